@@ -1,0 +1,3 @@
+from shapetune.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The HTTP API. This process never compiles, never imports CuPy and never runs users' code."""

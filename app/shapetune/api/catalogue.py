@@ -1,0 +1,52 @@
+"""From the names in a request to a set and a device."""
+
+from collections.abc import Callable, Sequence
+
+import sqlalchemy as sa
+from fastapi import HTTPException
+
+from shapetune import messages
+from shapetune.spec.errors import SpecError, unknown
+from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.properties import LANGUAGES
+from shapetune.store import devices, sets
+
+
+class Catalogue:
+    def __init__(self, known_devices: Callable[[], Sequence[messages.Device]]) -> None:
+        self._known_devices = known_devices
+        self._versions = sets.Versions()
+
+    def kernel_set(self, connection: sa.Connection, name: str, version: str | None) -> KernelSet:
+        chosen = version or sets.current_version(connection, name)
+        kernel_set = self._versions.get(connection, chosen) if chosen else None
+        if kernel_set and kernel_set.name == name:
+            return kernel_set
+        if sets.current_version(connection, name):
+            raise HTTPException(404, f"version: {name} has no version {version!r}")
+        raise HTTPException(404, f"set: {unknown('set', name, sets.names(connection))}")
+
+    def device(self, connection: sa.Connection, wanted: str | None, kernel_set: KernelSet) -> messages.Device:
+        # The list at hand is a moment old, so a worker that has just started is worth a second look.
+        matches = _matching(self._known_devices(), wanted, kernel_set)
+        if not any(device.workers for device in matches):
+            matches = _matching(listing := devices.listing(connection), wanted, kernel_set)
+            if not matches and wanted:
+                names = {name for device in listing for name in (device.id, device.kind)}
+                raise HTTPException(404, f"device: {unknown('device', wanted, names)}")
+            if not matches:
+                raise HTTPException(404, "device: no worker has joined this service yet")
+        matches = [device for device in matches if device.workers] or matches
+        if len({device.hardware for device in matches}) > 1:
+            raise SpecError("device", f"name one of {', '.join(device.id for device in matches)}")
+        # One model with several toolchains: a steady choice among the living, else the last one started.
+        return min(matches, key=lambda device: device.id) if matches[0].workers else matches[0]
+
+
+def _matching(listing: Sequence[messages.Device], wanted: str | None, kernel_set: KernelSet) -> list[messages.Device]:
+    if wanted:
+        return [device for device in listing if wanted in (device.id, device.hardware, device.kind)]
+    present = [device for device in listing if device.workers] or list(listing)
+    gpus = [device for device in present if device.kind == "cuda"]
+    for_gpus = any(tunable.language in LANGUAGES["cuda"] for tunable in kernel_set.spec.tunables)
+    return gpus if gpus and for_gpus else [device for device in present if device.kind == "cpu"] or gpus

@@ -1,0 +1,112 @@
+"""The `/v1` routes. The gate has checked the token before any of them runs."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Path, Query, Request, Response
+
+from shapetune import messages
+from shapetune.api import examples
+from shapetune.api.answers import reusable
+from shapetune.api.tuning import Tuning
+from shapetune.api.watcher import Watcher
+from shapetune.messages import Word
+
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    status: {"model": messages.Error, "description": meaning}
+    for status, meaning in {
+        401: "No valid token.",
+        404: "No such set, version, device, job or winner.",
+        422: "Malformed or inconsistent; `detail` names the field.",
+    }.items()
+}
+_UNFINISHED: dict[int | str, dict[str, Any]] = {
+    202: {"model": messages.Job, "description": "The job so far. `Location` is its address."},
+    403: {"model": messages.Error, "description": "The device's workers refuse uploaded code."},
+}
+TuneBody = Annotated[messages.TuneRequest, Body(openapi_examples=examples.TUNE)]
+
+
+def make_router(tuning: Tuning, watcher: Watcher) -> APIRouter:
+    router = APIRouter(prefix="/v1", responses=_ERRORS)
+
+    async def after(job: str, wait: float) -> messages.Job:
+        if ended := await watcher.ended(job, wait):
+            return ended
+        return await current(job)
+
+    async def current(job: str) -> messages.Job:
+        state = await asyncio.to_thread(tuning.job, job)
+        if state.status not in messages.ACTIVE:
+            await watcher.refresh()  # whoever sees a job end must see its winner too
+        return state
+
+    @router.get("/devices")
+    async def list_devices(
+        limit: Annotated[int, Query(ge=1, le=1000)] = 1000, offset: Annotated[int, Query(ge=0)] = 0
+    ) -> list[messages.Device]:
+        """Every device that has served, the most recently started first."""
+        await watcher.refresh(with_devices=True)
+        return watcher.devices[offset : offset + limit]
+
+    @router.put("/sets/{name}")
+    async def register_set(
+        name: Annotated[Word, Path(openapi_examples=examples.only("saxpy"))],
+        document: Annotated[dict[str, Any], Body(openapi_examples=examples.SET)],
+    ) -> messages.Registration:
+        """Register a version of a set and make it current. Sending the same set again changes nothing."""
+        registration = await asyncio.to_thread(tuning.register, name, document)
+        await watcher.refresh()
+        return registration
+
+    @router.get("/sets/{name}")
+    def get_set(
+        name: Annotated[Word, Path(openapi_examples=examples.only("matmul"))],
+        version: Annotated[Word | None, Query()] = None,
+    ) -> messages.StoredSet:
+        """A set as it is stored: the current version, or the one named."""
+        return tuning.stored_set(name, version)
+
+    @router.post("/plan")
+    def plan(request: TuneBody) -> messages.Plan:
+        """The key and the rounds that a tune would have. Nothing runs."""
+        return tuning.plan(request)
+
+    @router.post("/tune", response_model=messages.Job, responses=_UNFINISHED)
+    async def tune(request: TuneBody, http: Request) -> Response:
+        """The winner for these shapes: from the store, or from a job that this starts or joins."""
+        found = await asyncio.to_thread(tuning.submit, request)
+        if isinstance(found, str):
+            found = await after(found, request.wait)
+        elif found.status == "done":
+            return reusable(http.scope, found)
+        unfinished = found.status in messages.ACTIVE
+        headers = {"Location": f"/v1/jobs/{found.job}"} if unfinished else None
+        return Response(found.model_dump_json(), 202 if unfinished else 200, headers, "application/json")
+
+    @router.get("/jobs/{job}")
+    async def get_job(
+        job: Annotated[Word, Path()], wait: Annotated[float, Query(ge=0, le=messages.MAX_WAIT)] = 0
+    ) -> messages.Job:
+        """The job, after waiting up to `wait` seconds for it to end."""
+        state = await current(job)
+        return await after(job, wait) if wait and state.status in messages.ACTIVE else state
+
+    @router.delete("/jobs/{job}")
+    def cancel_job(job: Annotated[Word, Path()]) -> messages.Job:
+        """Cancel the job, for everyone who waits on it. One that has ended stays as it is."""
+        return tuning.cancel(job)
+
+    @router.get("/winners/{set}/{key}", response_model=messages.Ranking)
+    def get_winner(
+        http: Request,
+        name: Annotated[Word, Path(alias="set", openapi_examples=examples.only("matmul"))],
+        key: Annotated[str, Path(max_length=4000, openapi_examples=examples.only("K=256,M=512,N=512,T=float32"))],
+        device: Annotated[Word | None, Query()] = None,
+        version: Annotated[Word | None, Query()] = None,
+        dims: Annotated[str | None, Query(max_length=4000, description="One shape of the key: `N=126`.")] = None,
+    ) -> Response:
+        """The stored winner and ranking. This never tunes or waits."""
+        return reusable(http.scope, tuning.ranking(name, key, device, version, dims))
+
+    return router

@@ -1,0 +1,99 @@
+"""One task that watches the store for the whole process: for jobs that end, and answers that go stale."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from shapetune import messages
+from shapetune.api.answers import Answers
+from shapetune.store import database, devices, jobs
+from shapetune.store.bell import Bell
+
+_POLL_SECONDS = 0.2
+log = logging.getLogger(__name__)
+
+
+class Watcher:
+    def __init__(self, engine: sa.Engine, data: Path, answers: Answers) -> None:
+        self.devices: list[messages.Device] = []
+        self._engine, self._data, self._answers = engine, data, answers
+        self._state: object = None
+        self._waiters: dict[str, set[asyncio.Future[messages.Job | None]]] = defaultdict(set)
+        self._rung = asyncio.Event()
+        self._refreshing = asyncio.Lock()
+        self._closed = False
+
+    async def run(self) -> None:
+        bell = Bell(self._data, "api")
+
+        def hear() -> None:
+            bell.silence()
+            self._rung.set()
+
+        asyncio.get_running_loop().add_reader(bell.fileno(), hear)
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._rung.wait(), _POLL_SECONDS)
+                rung = self._rung.is_set()
+                self._rung.clear()
+                try:
+                    await self.refresh(with_devices=not rung)
+                except sa.exc.SQLAlchemyError as error:
+                    self._answers.clear()  # there is no telling what has changed
+                    log.warning("the database is not answering: %s", getattr(error, "orig", error))
+        finally:
+            asyncio.get_running_loop().remove_reader(bell.fileno())
+            bell.close()
+
+    async def refresh(self, with_devices: bool = False) -> None:
+        """After this, no cached answer is older than the call."""
+        async with self._refreshing:
+            ended, revision, listing = await asyncio.to_thread(self._read, list(self._waiters), with_devices)
+            self.devices = self.devices if listing is None else listing
+            # Which devices are alive decides what `cpu` and `cuda` stand for.
+            state = (revision, [(device.id, device.workers > 0) for device in self.devices])
+            if state != self._state:
+                self._state = state
+                self._answers.clear()
+        for job in ended:
+            self._release(job.job, job)
+
+    async def ended(self, job: str, seconds: float) -> messages.Job | None:
+        """The job once it has ended, or None if that takes longer."""
+        if seconds <= 0 or self._closed:
+            return None
+        waiter: asyncio.Future[messages.Job | None] = asyncio.get_running_loop().create_future()
+        self._waiters[job].add(waiter)
+        try:
+            return await asyncio.wait_for(waiter, seconds)
+        except TimeoutError:
+            return None
+        finally:
+            self._waiters[job].discard(waiter)
+            if not self._waiters[job]:
+                del self._waiters[job]
+
+    def close(self) -> None:
+        """Answer those who wait now, so that they do not hold up a shutdown."""
+        self._closed = True
+        for job in list(self._waiters):
+            self._release(job, None)
+
+    def _release(self, job: str, result: messages.Job | None) -> None:
+        for waiter in self._waiters.get(job, ()):
+            if not waiter.done():
+                waiter.set_result(result)
+
+    def _read(
+        self, awaited: list[str], with_devices: bool
+    ) -> tuple[list[messages.Job], int, list[messages.Device] | None]:
+        with self._engine.connect() as connection:
+            names = jobs.ended_among(connection, awaited) if awaited else []
+            ended = [job for name in names if (job := jobs.read(connection, name))]
+            # The revision is read after the jobs, so that it covers whatever they replaced.
+            return ended, database.revision(connection), devices.listing(connection) if with_devices else None

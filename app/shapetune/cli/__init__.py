@@ -1,0 +1,1 @@
+"""The `shapetune` command."""

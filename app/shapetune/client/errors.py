@@ -1,0 +1,63 @@
+"""What the SDK raises.
+
+ShapetuneError
+├── Unavailable       the service did not answer
+├── ServiceError      it answered with an error
+│   ├── Unauthorized
+│   ├── NotFound
+│   └── InvalidRequest    also for mistakes found before anything is sent
+├── TuneFailed        the job failed or was cancelled
+└── TuneTimeout       the job is still going
+"""
+
+from shapetune.messages import Job
+
+
+class ShapetuneError(Exception):
+    pass
+
+
+class Unavailable(ShapetuneError):
+    pass
+
+
+class ServiceError(ShapetuneError):
+    def __init__(self, detail: str, status: int = 422) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.status = status
+
+
+class Unauthorized(ServiceError):
+    pass
+
+
+class NotFound(ServiceError):
+    pass
+
+
+class InvalidRequest(ServiceError, ValueError):
+    pass
+
+
+class TuneFailed(ShapetuneError):
+    """`job.candidates` has each one's reason."""
+
+    def __init__(self, detail: str, job: Job | None = None) -> None:
+        super().__init__(detail)
+        self.job = job
+
+
+class TuneTimeout(ShapetuneError, TimeoutError):
+    """The job goes on, and asking again joins it."""
+
+    def __init__(self, detail: str, job: Job | None = None) -> None:
+        super().__init__(detail)
+        self.job = job
+
+
+def for_status(status: int, detail: str) -> ShapetuneError:
+    if status in (502, 503, 504):
+        return Unavailable(detail)
+    kinds = {401: Unauthorized, 403: Unauthorized, 404: NotFound, 413: InvalidRequest, 422: InvalidRequest}
+    return kinds.get(status, ServiceError)(detail, status)

@@ -1,0 +1,170 @@
+"""`Client` and `AsyncClient`: the operations, carried by httpx."""
+
+import json
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import httpx
+
+from shapetune import local
+from shapetune.client import errors, operations
+from shapetune.client.operations import Operation, Request
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_CONNECT_SECONDS = 2.0
+
+
+class _Connection:
+    def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
+        self.url = url or local.service_url()
+        try:
+            address = httpx.URL(self.url)
+        except httpx.InvalidURL:
+            address = httpx.URL()
+        if address.scheme not in ("http", "https") or not address.host:
+            raise errors.InvalidRequest(f"the service's URL must look like http://host:8700, not {self.url!r}")
+        on_this_machine = address.host in _LOOPBACK
+        token = token or local.service_token(on_this_machine)
+        if token and not (token.isascii() and token.isprintable()):
+            raise errors.InvalidRequest("the token has characters that no token has")
+        self._timeout = timeout
+        self._options: dict[str, Any] = {
+            "base_url": address,
+            "headers": {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {}),
+            # A proxy has no business with a local token, and plain HTTP need not load certificates.
+            "trust_env": not on_this_machine,
+            "verify": address.scheme == "https",
+        }
+
+    def _arguments(self, request: Request) -> dict[str, Any]:
+        try:
+            content = None if request.json is None else json.dumps(request.json, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise errors.InvalidRequest(f"this cannot be sent as JSON: {error}") from None
+        return {
+            "method": request.method,
+            "url": request.path,
+            "content": content,
+            "params": {name: value for name, value in request.params.items() if value is not None} or None,
+            "timeout": httpx.Timeout(self._timeout + request.wait, connect=min(self._timeout, _CONNECT_SECONDS)),
+        }
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.TransportError as error:
+            where = httpx.URL(self.url).copy_with(userinfo=b"")
+            raise errors.Unavailable(f"no answer from {where}: {str(error) or type(error).__name__}") from error
+
+
+def _blocking(operation: Callable[P, Operation[T]]) -> Callable[Concatenate["Client", P], T]:
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.perform(operation(*args, **kwargs))
+
+    method.__name__, method.__doc__ = operation.__name__, operation.__doc__
+    return method
+
+
+def _awaitable(operation: Callable[P, Operation[T]]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self.perform(operation(*args, **kwargs))
+
+    method.__name__, method.__doc__ = operation.__name__, operation.__doc__
+    return method
+
+
+class Client(_Connection):
+    """With no arguments: `SHAPETUNE_URL` and `SHAPETUNE_TOKEN`, or else the service on this machine.
+
+    `timeout` is for a reply that is due. Safe to share between threads.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        timeout: float = 30,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        super().__init__(url, token, timeout)
+        self._http = httpx.Client(**self._options, transport=transport)
+
+    register = _blocking(operations.register)
+    get_set = _blocking(operations.get_set)
+    tune = _blocking(operations.tune)
+    plan = _blocking(operations.plan)
+    winner = _blocking(operations.winner)
+    ranking = _blocking(operations.ranking)
+    job = _blocking(operations.job)
+    cancel = _blocking(operations.cancel)
+    devices = _blocking(operations.devices)
+
+    def perform(self, operation: Operation[T]) -> T:
+        try:
+            request = next(operation)
+            while True:
+                with self._reaching():
+                    response = self._http.request(**self._arguments(request))
+                request = operation.send(response)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Connection):
+    """`Client`, for asyncio."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        timeout: float = 30,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        super().__init__(url, token, timeout)
+        self._http = httpx.AsyncClient(**self._options, transport=transport)
+
+    register = _awaitable(operations.register)
+    get_set = _awaitable(operations.get_set)
+    tune = _awaitable(operations.tune)
+    plan = _awaitable(operations.plan)
+    winner = _awaitable(operations.winner)
+    ranking = _awaitable(operations.ranking)
+    job = _awaitable(operations.job)
+    cancel = _awaitable(operations.cancel)
+    devices = _awaitable(operations.devices)
+
+    async def perform(self, operation: Operation[T]) -> T:
+        try:
+            request = next(operation)
+            while True:
+                with self._reaching():
+                    response = await self._http.request(**self._arguments(request))
+                request = operation.send(response)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

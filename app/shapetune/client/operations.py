@@ -1,0 +1,212 @@
+"""Each thing that a client can do, as a generator of requests, so that `Client` and `AsyncClient` share it."""
+
+import operator
+import os
+import time
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from shapetune import messages
+from shapetune.client import errors
+from shapetune.spec.errors import SpecError, describe
+from shapetune.spec.files import read_set
+from shapetune.tuning.key import format_key
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+_LONG_POLL = 30.0
+_PROGRESS_POLL = 0.25
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Stands for an array in a request. With no dtype it has the set's own, or float32."""
+
+    shape: Sequence[int]
+    dtype: Any = None
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    json: Any = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    wait: float = 0  # seconds that the service may hold the reply
+
+
+Operation = Generator[Request, httpx.Response, T]
+
+
+def register(source: str | os.PathLike[str] | Mapping[str, Any]) -> Operation[messages.Registration]:
+    """Register a set, from a JSON or TOML file or a mapping, and make that version current."""
+    try:
+        document = dict(source) if isinstance(source, Mapping) else read_set(Path(source))
+    except SpecError as error:
+        raise errors.InvalidRequest(str(error)) from None
+    if not isinstance(document.get("name"), str) or not document["name"]:
+        raise errors.InvalidRequest("name: a set needs one")
+    return parse(messages.Registration, (yield Request("PUT", f"/v1/sets/{segment(document['name'])}", document)))
+
+
+def get_set(name: str, *, version: str | None = None) -> Operation[messages.StoredSet]:
+    """A set as it is stored: the current version, or the one named."""
+    return parse(messages.StoredSet, (yield Request("GET", f"/v1/sets/{segment(name)}", params={"version": version})))
+
+
+def tune(
+    set: str,
+    inputs: Mapping[str, Any] | None = None,
+    /,
+    *,
+    device: str | None = None,
+    version: str | None = None,
+    scalars: Mapping[str, float] | None = None,
+    cache: messages.Cache | None = None,
+    force: bool = False,
+    timeout: float | None = 600,
+    on_progress: Callable[[messages.Job], None] | None = None,
+    **arguments: Any,
+) -> Operation[messages.Job]:
+    """The finished job for these arrays, `Shape`s and scalars. Only shapes and dtypes are sent.
+
+    `inputs` is for arguments that are named like one of the options. Raises `TuneFailed`, or `TuneTimeout`
+    after `timeout` seconds.
+    """
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+
+    def patience() -> float:
+        return max(0.0, min(_PROGRESS_POLL if on_progress else _LONG_POLL, deadline - time.monotonic()))
+
+    options = {"device": device, "version": version, "cache": cache, "force": force, "wait": patience()}
+    body = tune_body(set, {**(inputs or {}), **arguments, **(scalars or {})}, options)
+    state = parse(messages.Job, (yield Request("POST", "/v1/tune", body, wait=patience())))
+    while state.status in messages.ACTIVE:
+        if on_progress:
+            on_progress(state)
+        if not patience():
+            why = f": {state.detail}" if state.detail else ""
+            raise errors.TuneTimeout(f"job {state.job} is still {state.status} after {timeout} s{why}", state)
+        state = yield from job(state.job, wait=patience())
+    if state.status != "done":
+        raise errors.TuneFailed(f"{set} at {state.key}: {state.detail}", state)
+    return state
+
+
+def plan(
+    set: str,
+    inputs: Mapping[str, Any] | None = None,
+    /,
+    *,
+    device: str | None = None,
+    version: str | None = None,
+    **arguments: Any,
+) -> Operation[messages.Plan]:
+    """The key and the rounds that a tune would have. Nothing runs."""
+    body = tune_body(set, {**(inputs or {}), **arguments}, {"device": device, "version": version})
+    return parse(messages.Plan, (yield Request("POST", "/v1/plan", body)))
+
+
+def ranking(
+    set: str,
+    key: str | Mapping[str, Any],
+    *,
+    device: str | None = None,
+    version: str | None = None,
+    dims: Mapping[str, float] | None = None,
+) -> Operation[messages.Ranking | None]:
+    """A key's checked candidates, fastest first, or None if it is not tuned. This never tunes or waits."""
+    path = f"/v1/winners/{segment(set)}/{segment(key if isinstance(key, str) else format_key(key))}"
+    params = {"device": device, "version": version, "dims": format_key(dims) if dims else None}
+    try:
+        return parse(messages.Ranking, (yield Request("GET", path, params=params)))
+    except errors.NotFound as error:
+        if error.detail.startswith(("key:", "dims:")):
+            return None
+        raise
+
+
+def winner(
+    set: str,
+    key: str | Mapping[str, Any],
+    *,
+    device: str | None = None,
+    version: str | None = None,
+    dims: Mapping[str, float] | None = None,
+) -> Operation[messages.Winner | None]:
+    """The fastest candidate that serves every shape of the key, or with `dims` that one shape. None if it
+    is not tuned. This never tunes or waits."""
+    found = yield from ranking(set, key, device=device, version=version, dims=dims)
+    return found.winner if found else None
+
+
+def job(job: str, *, wait: float = 0) -> Operation[messages.Job]:
+    """A job, after waiting up to `wait` seconds for it to end."""
+    return parse(messages.Job, (yield Request("GET", f"/v1/jobs/{segment(job)}", params={"wait": wait}, wait=wait)))
+
+
+def cancel(job: str) -> Operation[messages.Job]:
+    """Cancel a job, for everyone who waits on it."""
+    return parse(messages.Job, (yield Request("DELETE", f"/v1/jobs/{segment(job)}")))
+
+
+def devices() -> Operation[list[messages.Device]]:
+    """Every device that has served, the most recently started first."""
+    response = yield Request("GET", "/v1/devices")
+    return [messages.Device(**device) for device in checked(response).json()]
+
+
+def tune_body(set: str, arguments: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    inputs, scalars = {}, {}
+    for name, value in arguments.items():
+        if isinstance(value, bool | int | float):
+            scalars[name] = value
+        elif type(value).__module__ == "numpy" and not hasattr(value, "__len__"):
+            scalars[name] = value.item()
+        else:
+            try:
+                shape = [operator.index(size) for size in (value if isinstance(value, tuple) else value.shape)]
+            except (AttributeError, TypeError):
+                problem = f"expected an array, a Shape of integers or a number, not {value!r:.80}"
+                raise errors.InvalidRequest(f"{name}: {problem}") from None
+            inputs[name] = {"shape": shape, "dtype": dtype_name(getattr(value, "dtype", None))}
+    try:
+        request = messages.TuneRequest.model_validate({"set": set, "inputs": inputs, "scalars": scalars, **options})
+    except ValidationError as error:
+        raise errors.InvalidRequest(describe(error.errors())) from None
+    return request.model_dump(exclude_defaults=True)
+
+
+def dtype_name(dtype: Any) -> str | None:
+    """For a name, a NumPy, CuPy or PyTorch dtype, or a scalar type."""
+    return None if dtype is None else str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
+def segment(text: str) -> str:
+    """Keeps a name inside its own part of the path, even one such as `..`."""
+    return quote(text, safe="=,").replace(".", "%2E") if text.strip(".") == "" else quote(text, safe="=,")
+
+
+def checked(response: httpx.Response) -> httpx.Response:
+    if response.is_success:
+        return response
+    try:
+        detail = str(response.json()["detail"])
+    except (ValueError, LookupError, TypeError):
+        detail = f"{response.url.host} answered {response.status_code}: {response.text[:200]}"
+    if response.status_code == 401:
+        detail += " (set SHAPETUNE_TOKEN)"
+    raise errors.for_status(response.status_code, detail)
+
+
+def parse(model: type[M], response: httpx.Response) -> M:
+    try:
+        return model.model_validate_json(checked(response).content)
+    except ValidationError:
+        raise errors.ServiceError(f"{response.url} is not answering as shapetune", response.status_code) from None

@@ -1,0 +1,66 @@
+"""CUDA C++ to a cubin. NVRTC needs neither a driver nor a GPU."""
+
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from cuda import pathfinder
+from cuda.bindings import nvrtc
+
+from shapetune.compilers.sources import CompileError, with_macros, write_headers
+from shapetune.spec.dtypes import DTYPES
+from shapetune.spec.recipe import Binary, Unit
+
+_TYPE_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    if result[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise CompileError(result[0].name)
+    return result[1] if len(result) == 2 else result[1:]
+
+
+def version() -> str:
+    return "NVRTC {}.{}".format(*_checked(nvrtc.nvrtcVersion()))
+
+
+@cache
+def include_folders() -> list[str]:
+    found = []
+    for package in ("cudart", "cccl"):
+        with suppress(RuntimeError):
+            found.append(pathfinder.find_nvidia_header_directory(package))
+    return [folder for folder in found if folder]
+
+
+def architecture(compute_capability: int) -> str:
+    """A cubin serves one model of GPU, so it may use that model's own instructions (`sm_90a`)."""
+    return f"sm_{compute_capability}{'a' if compute_capability >= 90 else ''}"
+
+
+def compile_unit(unit: Unit, arch: str) -> Binary:
+    text = "".join(f"#include <{_TYPE_HEADERS[dtype]}>\n" for _, dtype in unit.types if dtype in _TYPE_HEADERS)
+    text += "".join(f"typedef {DTYPES[dtype].cuda} {name};\n" for name, dtype in unit.types)
+    program = _checked(nvrtc.nvrtcCreateProgram((text + with_macros(unit)).encode(), b"source", 0, [], []))
+    try:
+        names = [entry.name.encode() for entry in unit.entries]
+        for name in set(names):
+            _checked(nvrtc.nvrtcAddNameExpression(program, name))
+        with TemporaryDirectory() as folder:
+            write_headers(unit, Path(folder))
+            # NVRTC's own cache would start the driver. It always optimises, and refuses -O.
+            options = [f"-arch={arch}", "--no-cache", *(f"-I{path}" for path in [folder, *include_folders()])]
+            options += [flag for flag in unit.flags if not flag.startswith("-O")]
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = bytes(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
+            _checked(nvrtc.nvrtcGetProgramLog(program, log))
+            raise CompileError(log.rstrip(b"\0").decode(errors="replace") or status.name)
+        cubin = bytes(_checked(nvrtc.nvrtcGetCUBINSize(program)))
+        _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
+        symbols = [_checked(nvrtc.nvrtcGetLoweredName(program, name)).decode() for name in names]
+        return Binary.of("cuda", cubin, symbols)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

@@ -1,0 +1,1 @@
+"""Running, timing and checking kernels on real hardware, inside the process that holds the device."""

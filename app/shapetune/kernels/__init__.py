@@ -1,0 +1,12 @@
+"""The built-in sets, in the same form that users write."""
+
+from functools import cache
+from pathlib import Path
+
+from shapetune.spec.files import read_set
+from shapetune.spec.kernel_set import KernelSet
+
+
+@cache
+def builtin_sets() -> tuple[KernelSet, ...]:
+    return tuple(KernelSet.parse(read_set(path)) for path in sorted(Path(__file__).parent.glob("*/*.toml")))

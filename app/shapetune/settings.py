@@ -1,0 +1,39 @@
+"""A service's settings. Each can come from the environment: `data` from `SHAPETUNE_DATA`, and so on."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from shapetune import local
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SHAPETUNE_", env_ignore_empty=True, frozen=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(local.DEFAULT_PORT, ge=0, le=65535)
+    data: Path = Field(default_factory=local.default_data_folder, validate_default=True)
+    database: str | None = None
+    token: SecretStr | None = None
+    devices: Literal["all", "cpu", "cuda", "none"] = "all"
+    unconfined: bool = False
+    binary_cache_bytes: int = Field(2**31, gt=0)
+    answer_cache_bytes: int = Field(2**26, gt=0)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @field_validator("data")
+    @classmethod
+    def _absolute(cls, data: Path) -> Path:
+        return data.expanduser().resolve()
+
+    @property
+    def database_url(self) -> str:
+        return self.database or f"sqlite:///{self.data / 'shapetune.db'}"
+
+    @property
+    def database_files(self) -> list[Path]:
+        file = re.fullmatch(r"sqlite[^:]*:///([^?]+).*", self.database_url)
+        return [Path(file[1] + suffix).resolve() for suffix in ("", "-wal", "-shm")] if file else []

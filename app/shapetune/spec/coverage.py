@@ -1,0 +1,164 @@
+"""The shapes that share a key: who serves them all, and which are awkward enough to check."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Hashable, Iterator
+from typing import Any
+
+from shapetune.spec.dtypes import DTYPES
+from shapetune.spec.errors import SpecError
+from shapetune.spec.expression import Expression, Scope
+from shapetune.spec.kernel_set import Candidate
+from shapetune.spec.problem import MAX_DIMENSION, Problem
+from shapetune.spec.span import Span, Undecided, ends, span
+
+_ATTEMPTS = 5
+
+
+class Coverage:
+    """The key of `problem`, seen from that one shape. Names in `pinned` are held at their values."""
+
+    def __init__(self, problem: Problem, pinned: Collection[str] = ()) -> None:
+        self._problem = problem
+        spec = problem.kernel_set.spec
+        self._floats = [a.name for a in spec.scalars if a.is_free and not DTYPES[problem.dtype(a.dtype)].exact]
+        widest: dict[str, tuple[Any, Any]] = dict.fromkeys(problem.dims, (1, MAX_DIMENSION))
+        for arg in spec.scalars:
+            if arg.is_free:
+                dtype = DTYPES[problem.dtype(arg.dtype)]
+                widest[arg.name] = (dtype.lowest, dtype.highest)
+        self._scope = self._with_derived({n: span(*limits) for n, limits in widest.items() if n not in pinned})
+        for name in widest.keys() - set(pinned):
+            self._scope = self._with_derived({**self._open(), name: self._narrow(name)})
+        self._shapes: dict[Hashable, list[Problem]] = {}
+
+    def restriction(self, candidate: Candidate) -> Hashable:
+        """None if the candidate serves every shape of the key, else a value shared by those that serve
+        the same shapes."""
+        scope = {**self._scope, **candidate.params}
+        doubts = frozenset(
+            (condition.text, *(candidate.params.get(name) for name in sorted(condition.names)))
+            for condition in candidate.kernel.requires
+            if not _always(condition, scope)
+        )
+        return doubts or None
+
+    def second_scalars(self, candidate: Candidate | None = None) -> Problem:
+        """The same shape, with each free float scalar at another value where the key and `requires` allow."""
+        problem = self._problem
+        for name in self._floats:
+            # Towards zero with the same sign keeps an epsilon small and a probability a probability.
+            other = problem.at({name: problem.values[name] * 0.625 or 0.375})
+            if self._accepts(other, candidate):
+                problem = other
+        return problem
+
+    def awkward_shapes(self, candidate: Candidate) -> list[Problem]:
+        """Shapes near both ends of the key that the candidate claims to serve, as odd as it allows."""
+        restriction = self.restriction(candidate)
+        if restriction not in self._shapes:
+            found = {tuple(p.dims.values()): p for p in (self._end(candidate, 0), self._end(candidate, 1))}
+            found.pop(tuple(self._problem.dims.values()), None)
+            self._shapes[restriction] = list(found.values())
+        return self._shapes[restriction]
+
+    def _end(self, candidate: Candidate, side: int) -> Problem:
+        problem = self._problem
+        choices = {
+            name: list(_odd_sizes(size, *ends(self._scope[name]), side))
+            for name, size in problem.dims.items()
+            if isinstance(self._scope[name], Span)
+        }
+        # All at once first, for dimensions that must stay equal.
+        together = problem.at({name: sizes[0] for name, sizes in choices.items() if sizes})
+        if self._accepts(together, candidate):
+            return together
+        for name, sizes in choices.items():
+            moved = (problem.at({name: size}) for size in sizes)
+            problem = next((other for other in moved if self._accepts(other, candidate)), problem)
+        return problem
+
+    def _accepts(self, other: Problem, candidate: Candidate | None) -> bool:
+        timed = self._problem.layout
+        room = self._problem.memory_budget - timed.nbytes - 2 * timed.trial_bytes
+        try:
+            return (
+                other.key == self._problem.key
+                and not (candidate and candidate.unmet(other.scope))
+                and other.layout.nbytes + other.layout.trial_bytes <= room
+                and other.reference is not None
+            )
+        except SpecError:
+            return False
+
+    def _open(self) -> dict[str, Any]:
+        return {name: self._scope[name] for name in self._problem.values}
+
+    def _with_derived(self, values: Scope) -> dict[str, Any]:
+        scope = {**self._problem.scope, **values}
+        for arg in self._problem.kernel_set.spec.scalars:
+            if isinstance(arg.value, Expression):
+                try:
+                    scope[arg.name] = arg.value.value(scope)
+                except (Undecided, SpecError):
+                    dtype = DTYPES[self._problem.dtype(arg.dtype)]
+                    scope[arg.name] = Span(dtype.lowest, dtype.highest)
+        return scope
+
+    def _narrow(self, name: str) -> Any:
+        """A span around every value of `name` that can give this key."""
+        value, (low, high) = self._problem.values[name], ends(self._scope[name])
+        fields = self._problem.kernel_set.key_fields
+        if any(field.text == name for field in fields.values()):
+            return value
+        if name in self._floats:
+            return self._scope[name]
+        others = self._open()
+
+        def possible(start: int, stop: int) -> bool:
+            scope = self._with_derived({**others, name: span(start, stop)})
+            return all(_may_equal(f, scope, self._problem.key_fields[n]) for n, f in fields.items())
+
+        # The bisections gallop outwards first: a key's edge is usually within a factor of two.
+        def edge(direction: int, limit: int) -> int:
+            def beyond_is_impossible(distance: int) -> bool:
+                nearest = value + direction * (distance + 1)
+                return (limit - nearest) * direction < 0 or not possible(*sorted((nearest, limit)))
+
+            reach = abs(value) + 1
+            while not beyond_is_impossible(reach):
+                reach *= 16
+            if reach > MAX_DIMENSION:
+                return limit
+            return int(value + direction * bisect_left(range(reach), True, key=beyond_is_impossible))
+
+        return span(edge(-1, low), edge(1, high))
+
+
+def _always(condition: Expression, scope: Scope) -> bool:
+    try:
+        return bool(condition.value(scope))
+    except (Undecided, SpecError):
+        return False
+
+
+def _may_equal(expression: Expression, scope: Scope, value: Any) -> bool:
+    try:
+        low, high = ends(expression.value(scope))
+    except (Undecided, SpecError):
+        return True
+    return bool(low == value or (not isinstance(low, str) and not isinstance(value, str) and low <= value <= high))
+
+
+def _odd_sizes(size: int, low: int, high: int, side: int) -> Iterator[int]:
+    """Sizes from one end of a dimension's span: odd ones, then odd multiples of 2, of 4 and so on. Where
+    the span is only an outer limit they may all miss the key, so `size`'s neighbours come last."""
+    high = min(high, 2 * size + 15)
+    inwards = 1 if side == 0 else -1
+    for start, step in ((high if side else low, inwards), (size - inwards, -inwards)):
+        unit = 1
+        while unit <= high:
+            multiple = -(-start // unit) if step > 0 else start // unit
+            multiple += 0 if multiple % 2 else step
+            sizes = ((multiple + 2 * step * attempt) * unit for attempt in range(_ATTEMPTS))
+            yield from (other for other in sizes if low <= other <= high and other != size)
+            unit *= 2

@@ -1,0 +1,30 @@
+"""Mistakes in a set or a request, told by the field that holds them."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+_MOST_REPORTED = 5
+
+
+class SpecError(ValueError):
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"{field}: {problem}" if field else problem)
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """Words for a name that does not exist, with the nearest ones that do."""
+    names = sorted(known)
+    if near := get_close_matches(name[:80], names, n=1, cutoff=0.75):
+        return f"unknown {what} {name[:80]!r}; did you mean {near[0]!r}?"
+    return f"unknown {what} {name[:80]!r}; known: {', '.join(names[:30]) or 'none'}"
+
+
+def describe(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as one line: `tunables[0].grid: ...`."""
+    lines = []
+    for error in list(errors)[:_MOST_REPORTED]:
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in error["loc"])
+        message = "unknown field" if error["type"] == "extra_forbidden" else error["msg"]
+        lines.append(str(SpecError(path.removeprefix("."), message.removeprefix("Value error, "))))
+    return "; ".join(lines)

@@ -1,0 +1,253 @@
+"""The set format, field by field. `validation.py` checks how the fields fit together."""
+
+import keyword
+import math
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
+
+from shapetune.spec.dtypes import DTYPES, dtype_named, is_dtype_variable
+from shapetune.spec.expression import Expression
+
+MAX_SOURCE = 1_000_000
+_NOT_YET = {"strides": "strided arguments", "stride": "strided arguments", "fields": "structs"}
+_NOT_YET |= {"struct": "structs", "tensor_map": "tensor maps"}
+
+
+def _matching(pattern: str, description: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text[:80]!r} is not {description}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _not_a_keyword(name: str) -> str:
+    if keyword.iskeyword(name):
+        raise ValueError(f"{name!r} is a keyword in expressions; choose another name")
+    return name
+
+
+def _expression(value: object) -> Expression:
+    if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError("expected an expression or a finite number")
+    return Expression(value)
+
+
+def _number(value: object) -> float:
+    if not isinstance(value, int | float) or not abs(value) < 1e308:
+        raise ValueError("expected a finite number")
+    return value
+
+
+def _param_value(value: object) -> float | str:
+    if isinstance(value, str) and not re.fullmatch(r"[\w .:*<>()+-]{1,64}", value, re.ASCII):
+        raise ValueError(f"{value[:80]!r} is not a number or a short word")
+    return value if isinstance(value, str) else _number(value)
+
+
+def _dtype(name: str) -> str:
+    return name if is_dtype_variable(name) else dtype_named(name).name
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _text(value: object) -> object:
+    return value.text if isinstance(value, Expression) else value
+
+
+_EXPRESSION_SCHEMA = WithJsonSchema({"type": ["string", "number"]})
+Expr = Annotated[Expression, PlainValidator(_expression), PlainSerializer(_text), _EXPRESSION_SCHEMA]
+ScalarValue = Annotated[
+    Expression | float,
+    PlainValidator(lambda value: _expression(value) if isinstance(value, str) else _number(value)),
+    PlainSerializer(_text),
+    _EXPRESSION_SCHEMA,
+]
+Number = Annotated[Any, PlainValidator(_number), WithJsonSchema({"type": ["number", "boolean"]})]
+ParamValue = Annotated[Any, PlainValidator(_param_value), _EXPRESSION_SCHEMA]
+Name = Annotated[str, _matching(r"\w[\w.+-]{0,63}", "a name of up to 64 letters, digits, '_', '-', '+' or '.'")]
+Identifier = Annotated[str, _matching(r"[A-Za-z_]\w{0,63}", "an identifier"), AfterValidator(_not_a_keyword)]
+Entry = Annotated[str, _matching(r"[A-Za-z_][\w:]{0,200}(<[\w\s,:<>()*/%+-]{1,300}>)?", "a function's name")]
+HeaderName = Annotated[str, _matching(r"(\w[\w.+-]{0,80}/){0,8}\w[\w.+-]{0,80}", "a relative file name")]
+DTypeName = Annotated[str, AfterValidator(_dtype)]
+Source = Annotated[
+    str,
+    Field(max_length=MAX_SOURCE),
+    # The same code saved on Windows is the same version.
+    AfterValidator(lambda text: text.removeprefix("\ufeff").replace("\r\n", "\n")),
+]
+Shape = Annotated[list[Expr], Field(max_length=16)]
+Extent = Annotated[list[Expr], BeforeValidator(_listed), Field(min_length=1, max_length=3)]
+Conditions = Annotated[list[Expr], BeforeValidator(_listed), Field(max_length=32)]
+Language = Literal["cuda", "c", "c++", "python"]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _explain_absent_features(cls, data: Any) -> Any:
+        for field in data if isinstance(data, dict) else ():
+            if field in _NOT_YET:
+                raise ValueError(f"{field}: {_NOT_YET[field]} are not in the set format yet")
+            if field == "source_file":
+                raise ValueError("source_file works in a set's file only; over HTTP, send source")
+        return data
+
+
+class Init(Model):
+    """How an input array is filled. A bare word stands for `{"kind": word}`."""
+
+    kind: Literal["random", "zeros", "ones", "range", "indices", "permutation", "offsets", "generator"]
+    low: Expr | None = None
+    high: Expr | None = None
+    source: Source | None = None
+    entry: Identifier | None = None
+
+
+class Tolerance(Model):
+    rtol: float | None = Field(None, ge=0)
+    atol: float | None = Field(None, ge=0)
+
+
+class Arg(Model):
+    name: Identifier
+    dtype: DTypeName
+    shape: Shape | None = None
+    role: Literal["in", "out", "inout"] = "in"
+    value: ScalarValue | None = None
+    init: Annotated[Init | None, BeforeValidator(lambda v: {"kind": v} if isinstance(v, str) else v)] = None
+    memory: Literal["global", "constant"] = "global"
+    tolerance: Tolerance | None = None
+
+    @property
+    def is_free(self) -> bool:
+        return self.shape is None and not isinstance(self.value, Expression)
+
+
+class Scratch(Model):
+    name: Identifier
+    shape: Shape
+    dtype: DTypeName
+    zero: bool = False
+
+
+class LaunchArg(Model):
+    """An argument's or a scratch array's name, or an expression, which is passed as `dtype`."""
+
+    value: Expr
+    dtype: DTypeName | None = None
+
+
+class Launch(Model):
+    entry: Entry | None = None
+    grid: Extent | None = None
+    block: Extent | None = None
+    shared: Expr | None = None
+    args: list[Annotated[LaunchArg, BeforeValidator(lambda v: v if isinstance(v, dict) else {"value": v})]] | None = (
+        Field(None, max_length=128)
+    )
+
+
+class Kernel(Launch):
+    """Code and how to call it: by its own `entry`, or by several `launches`."""
+
+    language: Language
+    source: Source
+    headers: dict[HeaderName, Source] = Field({}, max_length=256)
+    flags: list[Annotated[str, Field(max_length=200)]] = Field([], max_length=64)
+    params: dict[Identifier, Annotated[list[ParamValue], BeforeValidator(_listed), Field(min_length=1)]] = Field(
+        {}, max_length=64
+    )
+    defines: dict[Identifier, Expr] = Field({}, max_length=64)
+    requires: Conditions = Field([])
+    scratch: list[Scratch] = Field([], max_length=16)
+    launches: list[Launch] | None = Field(None, min_length=1, max_length=32)
+
+    @property
+    def steps(self) -> list[Launch]:
+        return self.launches or [self]
+
+    @property
+    def expressions(self) -> list[Expression]:
+        """All that turn a shape into a call."""
+        found = [*self.defines.values(), *(size for array in self.scratch for size in array.shape)]
+        for step in self.steps:
+            found += [*(step.grid or ()), *(step.block or ()), *(arg.value for arg in step.args or ())]
+            found += [step.shared] if step.shared else []
+        return found
+
+
+class TunableSpec(Kernel):
+    name: Name
+    groups: dict[Name, Expr] = Field({}, max_length=64)
+    baseline: bool = False
+
+
+class Reference(Kernel):
+    name: Name = "reference"
+
+
+class Group(Model):
+    priority: Expr = Field(default_factory=lambda: Expression(0))
+    ordered: bool = False
+
+
+class Bound(Model):
+    ops_count: Expr
+    throughput: Expr
+    threshold: Expr
+
+
+def _reference(value: object) -> "Reference | str":
+    # Not a plain union, whose errors would speak of both alternatives.
+    return value if isinstance(value, str) else Reference.model_validate(value)
+
+
+class SetSpec(Model):
+    name: Name
+    description: str = Field("", max_length=10_000)
+    args: list[Arg] = Field(min_length=1, max_length=64)
+    key: dict[Identifier, Expr] | None = Field(None, max_length=32)
+    requires: Conditions = Field([])
+    reference: Annotated[Reference | str, BeforeValidator(_reference)]
+    bounds: list[Bound] = Field([], max_length=8)
+    groups: dict[Name, Group] = Field({}, max_length=64)
+    timeout: float = Field(10.0, gt=0, le=3600)
+    compile_timeout: float = Field(30.0, gt=0, le=3600)
+    tunables: list[TunableSpec] = Field(min_length=1, max_length=1000)
+
+    @property
+    def arrays(self) -> list[Arg]:
+        return [arg for arg in self.args if arg.shape is not None]
+
+    @property
+    def scalars(self) -> list[Arg]:
+        return [arg for arg in self.args if arg.shape is None]
+
+    @property
+    def dimensions(self) -> list[str]:
+        """The names that stand alone in an array's shape."""
+        scalars = {arg.name for arg in self.scalars}
+        sizes = (size for arg in self.arrays for size in arg.shape or ())
+        return list(dict.fromkeys(size.text for size in sizes if size.is_name and size.text not in scalars))
+
+    @property
+    def dtype_variables(self) -> list[str]:
+        return list(dict.fromkeys(arg.dtype for arg in self.arrays if arg.dtype not in DTYPES))

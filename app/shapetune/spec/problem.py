@@ -1,0 +1,266 @@
+"""One request against a set: its dimensions, dtypes and scalars, and the key and plan that follow."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+from shapetune.spec.dtypes import DTYPES, dtype_named
+from shapetune.spec.errors import SpecError, unknown
+from shapetune.spec.expression import Expression, Scope
+from shapetune.spec.kernel_set import Candidate, KernelSet
+from shapetune.spec.model import Arg, TunableSpec
+from shapetune.spec.properties import LANGUAGES, Properties
+from shapetune.spec.recipe import Array, Fill, Layout, Scalar
+from shapetune.spec.validation import CACHE_FIELD, INIT_ADVICE, fit_scalar
+from shapetune.tuning.bounds import AutotuneBound
+from shapetune.tuning.key import format_key
+from shapetune.tuning.plan import Plan, make_plan
+from shapetune.tuning.tunable import PRIORITIES, Tunable, TuneGroup
+
+MAX_DIMENSION = 2**48
+USABLE_MEMORY = 0.85
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`values` has every dimension, dtype variable and free scalar."""
+
+    kernel_set: KernelSet
+    device: Properties
+    values: Mapping[str, Any]
+    cold: bool
+
+    def at(self, values: Mapping[str, Any]) -> "Problem":
+        return replace(self, values={**self.values, **values})
+
+    def dtype(self, name: str) -> str:
+        return name if name in DTYPES else str(self.values[name])
+
+    @property
+    def dims(self) -> dict[str, int]:
+        return {name: self.values[name] for name in self.kernel_set.dimensions}
+
+    @cached_property
+    def scope(self) -> Scope:
+        scope = {**vars(self.device), **self.values}
+        for arg in self.kernel_set.spec.scalars:
+            if isinstance(arg.value, Expression):
+                field = f"{arg.value.field} ({arg.name} = {arg.value.text})"
+                scope[arg.name] = fit_scalar(field, arg.value.number(scope), DTYPES[self.dtype(arg.dtype)])
+        return scope
+
+    @cached_property
+    def key_fields(self) -> dict[str, Any]:
+        fields = {name: field.value(self.scope) for name, field in self.kernel_set.key_fields.items()}
+        whole = {name: int(v) for name, v in fields.items() if not isinstance(v, str) and v == int(v)}
+        warm_gpu = self.device.kind == "cuda" and not self.cold
+        return fields | whole | ({CACHE_FIELD: "warm"} if warm_gpu else {})
+
+    @cached_property
+    def key(self) -> str:
+        return format_key(self.key_fields)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Raises `SpecError` if the set does not take this shape."""
+        for condition in self.kernel_set.spec.requires:
+            if not condition.value(self.scope):
+                needs = f"{self.kernel_set.name} requires {condition.text}"
+                raise SpecError("inputs", f"{needs}, and here {condition.bindings(self.scope)}")
+        return Layout(tuple(map(self._argument, self.kernel_set.spec.args)), tuple(self.dims.items()))
+
+    @cached_property
+    def exclusions(self) -> dict[str, str]:
+        """The candidates that cannot serve this shape on this device, and why."""
+        reasons = {}
+        for name, candidate in self.kernel_set.candidates.items():
+            if candidate.kernel.language not in LANGUAGES[self.device.kind]:
+                reasons[name] = f"{candidate.kernel.language} does not run on a {self.device.kind} device"
+            elif condition := candidate.unmet(self.scope):
+                reasons[name] = f"requires {condition.text}"
+        return reasons
+
+    @cached_property
+    def plan(self) -> Plan:
+        groups = {
+            name: TuneGroup(name, partial(_priority, group.priority, {}), group.ordered)
+            for name, group in self.kernel_set.spec.groups.items()
+        }
+        tunables = []
+        for name, candidate in self.kernel_set.candidates.items():
+            if name not in self.exclusions and isinstance(candidate.kernel, TunableSpec):
+                tunable = Tunable(name, candidate, candidate.kernel.baseline)
+                for group, priority in candidate.kernel.groups.items():
+                    tunable = tunable.group(groups[group], partial(_priority, priority, candidate.params))
+                tunables.append(tunable)
+        return make_plan(tunables, vars(self.device) | self.key_fields)
+
+    @cached_property
+    def reference(self) -> Candidate:
+        for candidate in self.kernel_set.references:
+            if candidate.kernel.language == "cuda" and self.device.kind != "cuda":
+                raise SpecError("device", "the set's reference is a cuda kernel, which the CPU cannot run")
+            if not candidate.unmet(self.scope):
+                return candidate
+        raise SpecError("inputs", "the reference's requires do not hold for this shape")
+
+    @cached_property
+    def bounds(self) -> list[AutotuneBound]:
+        # Data that stays in the cache outruns the memory's peak, so that peak says nothing about it.
+        from_memory = self.cold or self.layout.nbytes > self.device.cache_bytes
+        return [
+            AutotuneBound(*(e.number(self.scope) for e in (b.throughput, b.threshold, b.ops_count)))
+            for b in self.kernel_set.spec.bounds
+            if from_memory or "peak_bytes" not in b.throughput.names
+        ]
+
+    @property
+    def memory_budget(self) -> int:
+        return int(self.device.memory_bytes * USABLE_MEMORY)
+
+    def ensure_tunable(self) -> None:
+        """Raise `SpecError` for whatever is known, before anything runs, to make a tune fail."""
+        if self.layout.tune_bytes > self.memory_budget:
+            raise SpecError(
+                "inputs",
+                f"too large for the device: the arrays take {_gib(self.layout.nbytes)}, checking them takes "
+                f"{_gib(self.layout.tune_bytes)}, and a tune may use {_gib(self.memory_budget)} of its memory",
+            )
+        _ = self.reference, self.bounds
+
+    def _argument(self, arg: Arg) -> Array | Scalar:
+        dtype = self.dtype(arg.dtype)
+        if arg.shape is None:
+            return Scalar(arg.name, dtype, self.scope[arg.name])
+        tolerance = dict(arg.tolerance or ())
+        shape = tuple(size.integer(self.scope, 1, MAX_DIMENSION) for size in arg.shape)
+        constant = arg.memory == "constant"
+        return Array(arg.name, shape, dtype, arg.role, self._fill(arg), constant, **tolerance, terms=self._terms(arg))
+
+    def _fill(self, arg: Arg) -> Fill:
+        dtype = DTYPES[self.dtype(arg.dtype)]
+        if arg.init is None:
+            if dtype.kind == "int" and arg.role != "out":
+                raise SpecError("inputs", f"{arg.name} would be an array of {dtype.name}: {INIT_ADVICE}")
+            return Fill()
+        low, high = (limit.number(self.scope) if limit else 0 for limit in (arg.init.low, arg.init.high))
+        if arg.init.high:
+            last = high - 1 if dtype.exact and arg.init.kind != "offsets" else high
+            if not dtype.lowest <= low <= last <= dtype.highest:
+                raise SpecError(arg.init.high.field, f"{low} to {high} is not a range of {dtype.name} values")
+        return Fill(arg.init.kind, low, high, arg.init.source or "", arg.init.entry or "")
+
+    def _terms(self, output: Arg) -> int:
+        """The product of the dimensions that an input has and this output has lost."""
+        if output.role == "in":
+            return 1
+        kept, *inputs = (
+            {name for size in arg.shape or () for name in size.names} & self.dims.keys()
+            for arg in [output, *self.kernel_set.spec.arrays]
+        )
+        return max(math.prod(self.values[name] for name in names - kept) for names in inputs)
+
+
+def bind(
+    kernel_set: KernelSet,
+    device: Properties,
+    inputs: Mapping[str, tuple[Sequence[int], str | None]],
+    scalars: Mapping[str, float],
+    cache: str | None = None,
+) -> Problem:
+    """`inputs` maps arrays' names to their shapes and dtypes. A dtype of None is the set's own, or float32."""
+    spec = kernel_set.spec
+    if cache == "cold" and device.kind == "cpu":
+        raise SpecError("cache", "the CPU device is timed with warm caches only")
+    values = _bind_arrays(kernel_set, inputs)
+    problem = Problem(kernel_set, device, values, cold=device.kind == "cuda" and cache != "warm")
+
+    free = {arg.name: arg for arg in spec.scalars if arg.is_free}
+    for name in scalars.keys() - free.keys():
+        derived = any(arg.name == name for arg in spec.scalars)
+        raise SpecError("scalars", f"{name} is derived by the set" if derived else unknown("scalar", name, free))
+    for name, arg in free.items():
+        value: Any = scalars.get(name, arg.value)
+        values[name] = fit_scalar(f"scalars.{name}", value, DTYPES[problem.dtype(arg.dtype)])
+
+    for array in problem.layout.arrays:
+        if array.name in inputs and tuple(inputs[array.name][0]) != array.shape:
+            expected, given = list(array.shape), list(inputs[array.name][0])
+            raise SpecError(f"inputs.{array.name}.shape", f"the set makes this {expected}, not {given}")
+    return problem
+
+
+def rebind(problem: Problem, texts: Mapping[str, str]) -> Problem:
+    """Another shape of the same key, from dimensions and scalars given as text."""
+    scalars = {arg.name: arg for arg in problem.kernel_set.spec.scalars if arg.is_free}
+    values: dict[str, float] = {}
+    for name, text in texts.items():
+        if name not in problem.dims and name not in scalars:
+            raise SpecError("dims", unknown("dimension", name, [*problem.dims, *scalars]))
+        try:
+            number = int(text) if text.lstrip("-").isdecimal() else float(text)
+        except ValueError:
+            raise SpecError("dims", f"{name} must be a number, not {text[:40]!r}") from None
+        if name in scalars:
+            values[name] = fit_scalar(f"dims.{name}", number, DTYPES[problem.dtype(scalars[name].dtype)])
+        elif isinstance(number, int) and 1 <= number <= MAX_DIMENSION:
+            values[name] = number
+        else:
+            raise SpecError("dims", f"{name} must be a whole number from 1 to 2**48, not {text[:40]}")
+    other = problem.at(values)
+    if other.key != problem.key:
+        raise SpecError("dims", f"that shape has the key {other.key}, not {problem.key}")
+    return other
+
+
+def _bind_arrays(kernel_set: KernelSet, inputs: Mapping[str, tuple[Sequence[int], str | None]]) -> dict[str, Any]:
+    arrays = {arg.name: arg for arg in kernel_set.spec.arrays}
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+
+    def agree(field: str, variable: str, value: object) -> None:
+        if values.setdefault(variable, value) != value:
+            problem = f"{variable} is {value} here but {values[variable]} in {origins[variable]}"
+            raise SpecError(field, problem)
+        origins.setdefault(variable, field)
+
+    for name, (shape, dtype) in inputs.items():
+        if name not in arrays:
+            raise SpecError("inputs", unknown("array", name, arrays))
+        field, arg, sizes = f"inputs.{name}", arrays[name], arrays[name].shape or []
+        if len(shape) != len(sizes):
+            pattern = ", ".join(size.text for size in sizes)
+            raise SpecError(f"{field}.shape", f"{name} has the dimensions [{pattern}], not {len(shape)} of them")
+        for size, length in zip(sizes, shape, strict=True):
+            if not 1 <= length <= MAX_DIMENSION:
+                raise SpecError(f"{field}.shape", f"each dimension must be from 1 to 2**48, not {length}")
+            if size.text in kernel_set.dimensions:
+                agree(f"{field}.shape", size.text, length)
+        if dtype is not None:
+            try:
+                dtype_named(dtype)
+            except ValueError as error:
+                raise SpecError(f"{field}.dtype", str(error)) from None
+            if arg.dtype not in DTYPES:
+                agree(f"{field}.dtype", arg.dtype, dtype)
+            elif dtype != arg.dtype:
+                raise SpecError(f"{field}.dtype", f"the set takes {arg.dtype} here, not {dtype}")
+
+    for name in inputs:
+        if arrays[name].dtype not in DTYPES:
+            values.setdefault(arrays[name].dtype, "float32")
+    for variable in [*kernel_set.dimensions, *kernel_set.spec.dtype_variables]:
+        if variable not in values:
+            holders = [n for n, a in arrays.items() if variable in [a.dtype, *(s.text for s in a.shape or ())]]
+            raise SpecError("inputs", f"{variable} is not bound; give {' or '.join(holders)}")
+    return values
+
+
+def _priority(expression: Expression, params: Scope, key: Scope) -> int:
+    return expression.integer({**key, **params}, PRIORITIES[0], PRIORITIES[-1])
+
+
+def _gib(nbytes: int) -> str:
+    return f"{nbytes / 2**30:.3g} GiB" if nbytes < 2**200 else "over 2**200 bytes"

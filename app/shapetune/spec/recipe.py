@@ -1,0 +1,134 @@
+"""A set with every expression evaluated: plain values that compilers and devices act on."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from shapetune.spec.dtypes import DTYPES
+
+
+@dataclass(frozen=True)
+class Fill:
+    kind: str = "random"
+    low: float = 0
+    high: float = 0
+    source: str = ""
+    entry: str = ""
+
+
+@dataclass(frozen=True)
+class Array:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    role: str  # in, out, inout, scratch or zeroed (scratch that each run starts by clearing)
+    fill: Fill = Fill()
+    constant: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+    terms: int = 1  # about how many input elements add up to one of this output's
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * DTYPES[self.dtype].size
+
+    @property
+    def is_input(self) -> bool:
+        return self.role in ("in", "inout")
+
+    @property
+    def is_output(self) -> bool:
+        return self.role in ("out", "inout")
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+    dtype: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A call's arguments, in order, and the dimensions that they came from."""
+
+    args: tuple[Array | Scalar, ...]
+    dims: tuple[tuple[str, int], ...]
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [arg for arg in self.args if isinstance(arg, Array)]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+    @property
+    def trial_bytes(self) -> int:
+        """What one trial keeps besides the arguments: the inputs as they were, and the reference's outputs."""
+        return sum(array.nbytes * (array.is_input + array.is_output) for array in self.arrays)
+
+    @property
+    def tune_bytes(self) -> int:
+        """Two trials at this shape, and one at another shape of the same size."""
+        return 2 * self.nbytes + 3 * self.trial_bytes
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A function to export. Each parameter is a scalar's dtype, or None for a pointer."""
+
+    name: str
+    parameters: tuple[str | None, ...]
+
+
+@dataclass(frozen=True)
+class Unit:
+    """All that a compiler sees of one candidate."""
+
+    language: str
+    source: str
+    entries: tuple[Entry, ...]
+    headers: tuple[tuple[str, str], ...] = ()
+    flags: tuple[str, ...] = ()
+    macros: tuple[tuple[str, str], ...] = ()
+    types: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Binary:
+    """Compiled code, or a Python kernel's source. It may hold other candidates besides these `symbols`."""
+
+    language: str
+    digest: str
+    symbols: tuple[str, ...]
+    code: bytes = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, language: str, code: bytes, symbols: Iterable[str]) -> "Binary":
+        return cls(language, hashlib.sha256(code).hexdigest(), tuple(symbols), code)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch. An argument is an array's name or a scalar."""
+
+    args: tuple[str | Scalar, ...]
+    grid: tuple[int, ...] = ()
+    block: tuple[int, ...] = ()
+    shared: int = 0
+
+
+@dataclass(frozen=True)
+class Call:
+    """How to run a binary at one shape: a step for each of its symbols."""
+
+    steps: tuple[Step, ...]
+    scratch: tuple[Array, ...] = ()
+    keywords: tuple[tuple[str, Any], ...] = ()
+    stoppable: bool = False  # it starts no threads, so a hopeless run can be abandoned
+
+
+Arrays = Mapping[str, Any]

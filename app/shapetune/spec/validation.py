@@ -1,0 +1,213 @@
+"""Checks that a set's fields fit together. Each expression also learns its field here, for later messages."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+
+from shapetune.spec import flags
+from shapetune.spec.dtypes import DTYPES, DType
+from shapetune.spec.errors import SpecError, unknown
+from shapetune.spec.expression import Expression
+from shapetune.spec.model import Arg, Init, Kernel, Launch, Reference, SetSpec
+from shapetune.spec.properties import PROPERTY_NAMES
+from shapetune.tuning.tunable import PRIORITIES
+
+MAX_CANDIDATES = 10_000
+CACHE_FIELD = "cache"
+_INIT_FIELDS = {"range": {"low", "high"}, "indices": {"high"}, "offsets": {"high"}, "generator": {"source", "entry"}}
+INIT_ADVICE = (
+    "random integers are rarely valid input, so say how to fill it with `init`: "
+    '"zeros", "permutation", {"kind": "range", "low": 0, "high": 100}, {"kind": "indices", "high": "N"}, '
+    '{"kind": "offsets", "high": "N"} or a generator'
+)
+
+
+def validate(spec: SetSpec) -> None:
+    scalars = [arg.name for arg in spec.scalars]
+    own = [*spec.dimensions, *spec.dtype_variables, *scalars]
+    _distinct("args", [*own, *(arg.name for arg in spec.arrays)], "an argument, a dimension or a dtype variable")
+    _distinct("tunables", [tunable.name for tunable in spec.tunables], "a tunable")
+    if all(arg.role == "in" for arg in spec.args):
+        raise SpecError("args", 'no argument has the role "out" or "inout", so there is nothing to check')
+    visible = PROPERTY_NAMES | set(own)
+
+    underived = {arg.name for arg in spec.scalars if not arg.is_free}
+    for index, arg in enumerate(spec.args):
+        _dtype(f"args[{index}].dtype", arg.dtype, spec)
+        if arg.shape is None:
+            _scalar(f"args[{index}]", arg, visible - underived)
+            underived.discard(arg.name)
+        else:
+            _array(f"args[{index}]", arg, visible)
+
+    _each("key", spec.key or {}, visible)
+    for name, expression in (spec.key or {}).items():
+        if name == CACHE_FIELD or (name in spec.dtype_variables and expression.text != name):
+            raise SpecError(f"key.{name}", "this field's name is taken")
+    _each("requires", spec.requires, visible)
+    for index, bound in enumerate(spec.bounds):
+        _each(f"bounds[{index}]", dict(bound), visible)
+
+    key_scope = PROPERTY_NAMES | set(key_fields(spec))
+    for name, group in spec.groups.items():
+        _priority(f"groups.{name}.priority", group.priority, key_scope)
+    for index, tunable in enumerate(spec.tunables):
+        field = f"tunables[{index}]"
+        _kernel(field, tunable, spec, visible)
+        if tunable.baseline and tunable.groups:
+            raise SpecError(f"{field}.groups", "a baseline is outside the plan, so it has no groups")
+        for name, priority in tunable.groups.items():
+            if name not in spec.groups:
+                raise SpecError(f"{field}.groups", unknown("group", name, spec.groups))
+            _priority(f"{field}.groups.{name}", priority, key_scope | set(tunable.params))
+    if isinstance(spec.reference, Reference):
+        _kernel("reference", spec.reference, spec, visible)
+
+    kernels: list[Kernel] = [*spec.tunables, *([spec.reference] if isinstance(spec.reference, Kernel) else [])]
+    count = sum(math.prod(map(len, kernel.params.values())) for kernel in kernels)
+    if count - (len(kernels) - len(spec.tunables)) > MAX_CANDIDATES:
+        raise SpecError("tunables", f"their params make more than the {MAX_CANDIDATES} candidates allowed")
+
+
+def key_fields(spec: SetSpec) -> dict[str, Expression]:
+    integers = [a.name for a in spec.scalars if a.is_free and a.dtype in DTYPES and DTYPES[a.dtype].exact]
+    exact = [*spec.dtype_variables, *([*spec.dimensions, *integers] if spec.key is None else [])]
+    return {name: Expression(name, "key") for name in exact} | (spec.key or {})
+
+
+def fit_scalar(field: str, value: float, dtype: DType) -> float:
+    """`value` as the Python type that goes with `dtype`."""
+    if dtype.kind == "complex":
+        raise SpecError(field, "complex scalars are not in the set format yet; pass two real ones")
+    if not dtype.lowest <= value <= dtype.highest or (dtype.exact and value != int(value)):
+        raise SpecError(field, f"{value} does not fit in {dtype.name}")
+    return int(value) if dtype.exact else float(value)
+
+
+def _scalar(field: str, arg: Arg, visible: Collection[str]) -> None:
+    if arg.role != "in" or arg.init or arg.tolerance or arg.memory != "global":
+        raise SpecError(field, f"{arg.name} has no shape, so it is a scalar and takes only a dtype and a value")
+    if arg.value is None:
+        raise SpecError(f"{field}.value", f"{arg.name} needs a value (for a scalar) or a shape (for an array)")
+    if isinstance(arg.value, Expression):
+        _expression(f"{field}.value", arg.value, visible)
+    elif arg.dtype in DTYPES:
+        fit_scalar(f"{field}.value", arg.value, DTYPES[arg.dtype])
+
+
+def _array(field: str, arg: Arg, visible: Collection[str]) -> None:
+    _each(f"{field}.shape", arg.shape or [], visible, lowest=1)
+    if arg.value is not None:
+        raise SpecError(f"{field}.value", "an array is filled by init; only a scalar has a value")
+    if arg.memory == "constant" and arg.role != "in":
+        raise SpecError(f"{field}.memory", "constant memory cannot be written")
+    if arg.tolerance and arg.role == "in":
+        raise SpecError(f"{field}.tolerance", "only outputs are compared")
+    if arg.init and arg.role == "out":
+        raise SpecError(f"{field}.init", 'an "out" array is poisoned before each run; use the role "inout"')
+    if arg.init:
+        _init(f"{field}.init", arg.init, visible)
+    elif arg.role != "out" and arg.dtype in DTYPES and DTYPES[arg.dtype].kind == "int":
+        raise SpecError(f"{field}.init", f"{arg.name} is an integer array: {INIT_ADVICE}")
+
+
+def _init(field: str, init: Init, visible: Collection[str]) -> None:
+    given = {name: value for name, value in init if value is not None and name != "kind"}
+    wanted = _INIT_FIELDS.get(init.kind, set())
+    if set(given) != wanted:
+        raise SpecError(field, f"{init.kind} takes {' and '.join(sorted(wanted)) or 'no other field'}")
+    _each(field, {name: value for name, value in given.items() if isinstance(value, Expression)}, visible)
+
+
+def _kernel(field: str, kernel: Kernel, spec: SetSpec, visible: frozenset[str]) -> None:
+    taken = [*spec.dimensions, *spec.dtype_variables, *(arg.name for arg in spec.args)]
+    scratch = [array.name for array in kernel.scratch]
+    _distinct(f"{field}.params", [*taken, *kernel.params], "a param, an argument or a dimension")
+    _distinct(f"{field}.scratch", [*taken, *kernel.params, *scratch], "an array, a param or a dimension")
+    _distinct(f"{field}.defines", [*kernel.params, *spec.dtype_variables, *kernel.defines], "a macro")
+    for name, values in kernel.params.items():
+        _distinct(f"{field}.params.{name}", map(str, values), "a value")
+    visible |= set(kernel.params)
+    _each(f"{field}.requires", kernel.requires, visible)
+    _each(f"{field}.defines", kernel.defines, visible)
+    for index, array in enumerate(kernel.scratch):
+        _each(f"{field}.scratch[{index}].shape", array.shape, visible, lowest=1)
+        _dtype(f"{field}.scratch[{index}].dtype", array.dtype, spec)
+
+    if kernel.language == "python":
+        for name in ("headers", "flags", "launches", "args"):
+            if getattr(kernel, name):
+                raise SpecError(f"{field}.{name}", "a python kernel takes none")
+    for index, flag in enumerate(kernel.flags):
+        if not flags.is_allowed(kernel.language, flag):
+            problem = f"{flag!r} is not an optimisation or language option for {kernel.language}"
+            raise SpecError(f"{field}.flags[{index}]", problem)
+    for name in Launch.model_fields if kernel.launches else ():
+        if getattr(kernel, name) is not None:
+            raise SpecError(f"{field}.{name}", "with launches, this goes inside each launch")
+    arrays = {*scratch, *(arg.name for arg in spec.arrays)}
+    for index, launch in enumerate(kernel.steps):
+        where = f"{field}.launches[{index}]" if kernel.launches else field
+        _launch(where, launch, kernel.language, visible)
+        for position, arg in enumerate(launch.args or ()):
+            bare_array = arg.value.text in arrays and arg.dtype is None
+            _expression(f"{where}.args[{position}]", arg.value, visible | arrays if bare_array else visible)
+            _dtype(f"{where}.args[{position}].dtype", arg.dtype or "int32", spec)
+
+
+def _launch(field: str, launch: Launch, language: str, visible: Collection[str]) -> None:
+    if launch.entry is None:
+        raise SpecError(f"{field}.entry", "name the function to call")
+    if language in ("c", "python") and not launch.entry.isidentifier():
+        raise SpecError(f"{field}.entry", f"{language} has no templates or namespaces")
+    for name in ("grid", "block", "shared"):
+        if language != "cuda" and getattr(launch, name) is not None:
+            raise SpecError(f"{field}.{name}", "only a cuda kernel has this")
+        if language == "cuda" and name != "shared" and getattr(launch, name) is None:
+            raise SpecError(f"{field}.{name}", "a cuda kernel needs a grid and a block")
+    _each(f"{field}.grid", launch.grid or [], visible, lowest=1)
+    _each(f"{field}.block", launch.block or [], visible, lowest=1)
+    if launch.shared:
+        _expression(f"{field}.shared", launch.shared, visible, lowest=0)
+
+
+def _dtype(field: str, name: str, spec: SetSpec) -> None:
+    if name not in DTYPES and name not in spec.dtype_variables:
+        raise SpecError(field, f"no array has the dtype variable {name}, so a request cannot bind it")
+
+
+def _priority(field: str, expression: Expression, visible: Collection[str]) -> None:
+    _expression(field, expression, visible, what="key field")
+    if not expression.names:
+        expression.integer({}, PRIORITIES[0], PRIORITIES[-1])
+
+
+def _each(
+    field: str,
+    expressions: Mapping[str, Expression] | list[Expression],
+    visible: Collection[str],
+    lowest: int | None = None,
+) -> None:
+    if isinstance(expressions, list):
+        labelled = {f"{field}[{index}]": expression for index, expression in enumerate(expressions)}
+    else:
+        labelled = {f"{field}.{name}": expression for name, expression in expressions.items()}
+    for label, expression in labelled.items():
+        _expression(label, expression, visible, lowest)
+
+
+def _expression(
+    field: str, expression: Expression, visible: Collection[str], lowest: int | None = None, what: str = "name"
+) -> None:
+    expression.field = field
+    for name in sorted(expression.names):
+        if name not in visible:
+            raise SpecError(field, unknown(what, name, visible))
+    if lowest is not None and not expression.names:
+        expression.integer({}, lowest)
+
+
+def _distinct(field: str, names: Iterable[str], what: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise SpecError(field, f"{name!r} is used twice as {what}")

@@ -1,0 +1,111 @@
+"""Opening and migrating the database."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from shapetune.store import queue
+from shapetune.store.models import Base, Revision
+
+_PACKAGED = Path(__file__).with_name("migrations")
+MIGRATIONS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "migrations"
+_MIGRATION_LOCK = 0x5AA9E
+
+
+class DatabaseError(Exception):
+    pass
+
+
+def open_database(url: str, flush_commits: bool = True) -> sa.Engine:
+    """An engine on a fully migrated database.
+
+    Without `flush_commits`, SQLite may forget the last commits in a power cut, though not in a crash. That
+    suits a worker, whose jobs would simply run again.
+    """
+    try:
+        address = sa.make_url(url)
+        if address.get_backend_name() == "sqlite" and address.database not in (None, "", ":memory:"):
+            engine = _sqlite(address, flush_commits)
+        elif address.get_backend_name() in ("postgresql", "postgres"):
+            engine = sa.create_engine(address.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+        else:
+            raise DatabaseError("the database must be sqlite:///FILE or postgresql://...")
+        with _exclusive(engine):
+            _migrate(engine)
+            queue.migrate(engine)
+    except (sa.exc.SQLAlchemyError, OSError) as error:
+        raise DatabaseError(f"cannot open the database: {getattr(error, 'orig', error)}") from None
+    return engine
+
+
+def insert(connection: sa.Connection, model: type[Base]) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that has `on_conflict_do_*`."""
+    return sqlite.insert(model) if connection.dialect.name == "sqlite" else postgresql.insert(model)
+
+
+def revision(connection: sa.Connection) -> int:
+    return connection.execute(sa.select(Revision.count)).scalar_one()
+
+
+def outdate_answers(connection: sa.Connection) -> None:
+    connection.execute(sa.update(Revision).values(count=Revision.count + 1))
+
+
+def _sqlite(address: sa.URL, flush_commits: bool) -> sa.Engine:
+    # A transaction takes the write lock at its first write, and waits its turn for it.
+    options = {"timeout": 30, "isolation_level": "IMMEDIATE"}
+    engine = sa.create_engine(address, connect_args=options, pool_size=8, max_overflow=32)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA foreign_keys=ON")
+        connection.execute(f"PRAGMA synchronous={'FULL' if flush_commits else 'NORMAL'}")
+
+    return engine
+
+
+@contextmanager
+def _exclusive(engine: sa.Engine) -> Iterator[None]:
+    """Many processes may start at once on an empty database."""
+    if engine.dialect.name == "sqlite":
+        with open(f"{engine.url.database}.lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not os.path.exists(path := str(engine.url.database)):
+                Path(path).touch(mode=0o600)
+            with engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            yield
+        return
+    # Polled, because the queue's CREATE INDEX CONCURRENTLY would wait for a session that waits for the lock.
+    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        while not connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_MIGRATION_LOCK))):
+            connection.execute(sa.select(sa.func.pg_sleep(0.05)))
+        try:
+            yield
+        finally:
+            connection.execute(sa.select(sa.func.pg_advisory_unlock(_MIGRATION_LOCK)))
+
+
+def _migrate(engine: sa.Engine) -> None:
+    known = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("*.py"))
+    with engine.begin() as connection:
+        if sa.inspect(connection).has_table("alembic_version"):
+            current = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+            if current == known[-1]:
+                return  # and Alembic, which is slow to import, is not needed
+            if current not in known:
+                raise DatabaseError(f"the database is from a newer shapetune (schema {current}); upgrade this one")
+
+        from alembic import command, config
+
+        if engine.dialect.name == "sqlite":
+            connection.exec_driver_sql("BEGIN IMMEDIATE")  # the driver would commit each CREATE by itself
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        command.upgrade(settings, "head")

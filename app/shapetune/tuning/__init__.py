@@ -1,0 +1,1 @@
+"""What to run, in which order, and who won. Pure logic: devices are reached through `race.Bench`."""

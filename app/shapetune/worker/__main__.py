@@ -1,0 +1,44 @@
+"""A worker process. Its supervisor sends one line of JSON, and closes standard input to stop it."""
+
+import json
+import logging
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from shapetune import local, logs
+from shapetune.settings import Settings
+from shapetune.worker.station import Station, Unusable
+
+
+def main() -> int:
+    order = json.loads(sys.stdin.readline())
+    settings = Settings(**order["settings"])
+    logs.configure(settings.log_level)
+    secrets = [local.default_data_folder(), *settings.database_files]
+    with ThreadPoolExecutor(1) as thread:
+        setting_up = thread.submit(Station, order["ordinal"], settings.data, secrets, settings.binary_cache_bytes)
+        # These take as long to import as the station takes to set up.
+        from shapetune.store.database import open_database
+        from shapetune.worker.service import Worker
+    try:
+        station = setting_up.result()
+    except Unusable as error:
+        print(json.dumps({"unusable": str(error)}), flush=True)
+        return 1
+    with closing(station):
+        engine = open_database(settings.database_url, flush_commits=False)
+        with closing(Worker(order["name"], settings, engine, station)) as worker:
+            print(json.dumps({"device": station.device_id}), flush=True)
+            worker.serve(stop=sys.stdin.fileno())
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        code = main()
+    except BaseException:
+        logging.getLogger("shapetune.worker").exception("the worker stopped")
+        code = 1
+    os._exit(code)  # a job that was handed back still holds one of DBOS's threads

@@ -1,0 +1,67 @@
+"""Messages between a worker and a child. Requests are pickles; replies, which user code could forge, are JSON."""
+
+import json
+import pickle
+import socket
+import struct
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from shapetune.tuning.outcome import Rejection, Status
+
+MAX_REPLY_BYTES = 256 * 2**20
+_LENGTH = struct.Struct("<Q")
+_DETAIL_CHARACTERS = 4200
+
+
+def send(connection: socket.socket, payload: bytes) -> None:
+    connection.sendall(_LENGTH.pack(len(payload)) + payload)
+
+
+def receive(connection: socket.socket, on_wait: Callable[[], None] = lambda: None) -> bytes:
+    """`on_wait` is called each time that the socket's timeout passes, and may raise to give up."""
+
+    def exactly(size: int) -> bytearray:
+        data = bytearray()
+        while len(data) < size:
+            try:
+                part = connection.recv(min(size - len(data), 2**20))
+            except TimeoutError:
+                on_wait()
+                continue
+            if not part:
+                raise EOFError
+            data += part
+            if len(data) < size:
+                on_wait()
+        return data
+
+    (size,) = _LENGTH.unpack(exactly(_LENGTH.size))
+    if size > MAX_REPLY_BYTES:
+        raise EOFError
+    return bytes(exactly(size))
+
+
+def serve(connection: socket.socket, handler: Any) -> None:
+    """The child's side: call `handler`'s methods until the worker hangs up."""
+    while True:
+        try:
+            serial, method, args = pickle.loads(receive(connection))
+        except (EOFError, ConnectionError):
+            return
+        try:
+            reply = {"value": getattr(handler, method)(*args)}
+        except BaseException as error:  # a Python kernel may well call sys.exit
+            status = error.status if isinstance(error, Rejection) else Status.RUNTIME_ERROR
+            detail = _explain(error)[:_DETAIL_CHARACTERS]
+            reply = {"status": status, "detail": detail, "fatal": not handler.survives(error)}
+        send(connection, json.dumps({"serial": serial, **reply}).encode())
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, Rejection):
+        return error.detail
+    ours = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith("<shapetune_kernel")]
+    where = f" (line {ours[-1].lineno}: {ours[-1].line})" if ours else ""
+    return f"{type(error).__name__}: {error}{where}"

@@ -1,0 +1,160 @@
+"""The worker's handle on its child processes."""
+
+import json
+import os
+import pickle
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from shapetune.tuning.outcome import Rejection, Status
+from shapetune.worker import channel
+from shapetune.worker.nursery import MESSAGE_BYTES
+from shapetune.worker.sandbox import Policy
+
+_PASSED_ON = (
+    *("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CC", "CXX", "OMP_NUM_THREADS"),
+    *("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"),
+    *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS"),
+)
+_ENVIRONMENT = {
+    "LC_ALL": "C.UTF-8",
+    "CUPY_CACHE_IN_MEMORY": "1",
+    "CUDA_CACHE_DISABLE": "1",
+    # By default these libraries' threads spin long after a call, right through the next candidate's sample.
+    "OPENBLAS_THREAD_TIMEOUT": "18",
+    "GOMP_SPINCOUNT": "5000",
+}
+_POLL_SECONDS = 0.05
+
+
+class Cancelled(Exception):
+    """The job was cancelled, or the worker is stopping."""
+
+
+class Fatal(Rejection):
+    """A fault that took the child with it."""
+
+
+class Nursery:
+    """Makes children that serve `handler`'s methods."""
+
+    def __init__(self, handler: type, *preload: str) -> None:
+        self._arguments = [f"{handler.__module__}:{handler.__name__}", *preload]
+        self._lock = threading.Lock()
+        self._start()
+
+    def spawn(self, policy: Policy | None) -> "Child":
+        ours, theirs = socket.socketpair()
+        with theirs, self._lock:
+            if self._process.poll() is not None:
+                self._stop()
+                self._start()
+            return Child(self, self._request("spawn", policy, theirs.fileno()), ours)
+
+    def end(self, pid: int) -> tuple[int, str]:
+        with self._lock, suppress(RuntimeError, OSError):
+            code, log = self._request("end", pid)
+            return code, log
+        return -signal.SIGKILL, ""  # it went with its nursery
+
+    def close(self) -> None:
+        with self._lock:
+            self._stop()
+
+    def _start(self) -> None:
+        self._root = tempfile.mkdtemp(prefix="shapetune-")
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        command = [sys.executable, "-P", "-m", "shapetune.worker.nursery", str(theirs.fileno()), self._root]
+        with theirs:
+            self._process = subprocess.Popen(
+                command + self._arguments,
+                env={name: os.environ[name] for name in _PASSED_ON if name in os.environ} | _ENVIRONMENT,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    def _stop(self) -> None:
+        self._socket.close()
+        self._process.wait()
+        shutil.rmtree(self._root, ignore_errors=True)
+
+    def _request(self, method: str, argument: object, *descriptors: int) -> Any:
+        socket.send_fds(self._socket, [pickle.dumps((method, argument))], descriptors)
+        message = self._socket.recv(MESSAGE_BYTES)
+        reply = pickle.loads(message) if message else RuntimeError("the nursery process died")
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+
+class Child:
+    def __init__(self, nursery: Nursery, pid: int, connection: socket.socket) -> None:
+        self.alive = True
+        self.memory_limit = 4 * 2**30
+        self._nursery = nursery
+        self._pid = pid
+        self._connection = connection
+        self._serial = 0
+
+    def call(self, method: str, *args: object, timeout: float, cancel: threading.Event | None = None) -> Any:
+        """Raises `Rejection` if the method did, and `Fatal` if the child is gone with it."""
+        self._serial += 1
+        deadline = time.monotonic() + timeout
+
+        def watch() -> None:
+            if cancel and cancel.is_set():
+                raise Cancelled
+            if time.monotonic() > deadline:
+                raise Fatal(Status.TIMEOUT, f"it did not finish within {timeout:.3g} s")
+            if self._resident_bytes() > self.memory_limit:
+                raise Fatal(Status.RUNTIME_ERROR, f"it used over {self.memory_limit / 2**30:.1f} GiB of memory")
+
+        try:
+            self._connection.settimeout(timeout)
+            channel.send(self._connection, pickle.dumps((self._serial, method, args)))
+            self._connection.settimeout(_POLL_SECONDS)
+            reply = json.loads(channel.receive(self._connection, watch))
+            if reply["serial"] != self._serial:
+                raise EOFError
+            if "value" in reply:
+                return reply["value"]
+            status = Status(reply["status"])
+            raise (Fatal if reply["fatal"] else Rejection)(status, str(reply["detail"]))
+        except (Fatal, Cancelled):
+            self.end()
+            raise
+        except (EOFError, OSError, ValueError, LookupError, TypeError, RecursionError):
+            raise Fatal(Status.RUNTIME_ERROR, self.end()) from None
+
+    def end(self) -> str:
+        """Kill it if it still runs, and say how it ended."""
+        if not self.alive:
+            return "it had ended already"
+        self.alive = False
+        code, log = self._nursery.end(self._pid)
+        self._connection.close()
+        cause = f"it exited with code {code}" if code >= 0 else f"it crashed: {_signal_name(-code)}"
+        return f"{cause}\n{log}".strip()
+
+    def _resident_bytes(self) -> int:
+        with suppress(psutil.Error):
+            return psutil.Process(self._pid).memory_info().rss
+        return 0
+
+
+def _signal_name(number: int) -> str:
+    with suppress(ValueError):
+        return f"{signal.Signals(number).name} ({signal.strsignal(number)})"
+    return f"signal {number}"

@@ -1,0 +1,49 @@
+"""What a compile child does."""
+
+import base64
+import resource
+from typing import Any
+
+from shapetune.compilers import cc
+from shapetune.compilers.sources import CompileError
+from shapetune.spec.recipe import Entry, Unit
+from shapetune.tuning.outcome import Rejection, Status
+
+_MAX_MEMORY = 4 * 2**30
+
+
+class Compiler:
+    def __init__(self) -> None:
+        # Inherited by the C compiler, which the worker's watch on this process would miss.
+        resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
+
+    @staticmethod
+    def preload(kind: str) -> None:
+        if kind == "cuda":
+            from shapetune.compilers import nvrtc
+
+            # NVRTC's first program costs twice as much as its later ones.
+            nvrtc.compile_unit(Unit("cuda", "__global__ void k() {}", (Entry("k", ()),)), "sm_80")
+
+    def survives(self, error: BaseException) -> bool:
+        return isinstance(error, Rejection)
+
+    def toolchain(self, kind: str) -> dict[str, Any]:
+        if kind == "cuda":
+            from shapetune.compilers import nvrtc
+
+            return {"versions": {"cuda": nvrtc.version()}, "folders": nvrtc.include_folders()}
+        versions = {language: cc.version(language) for language in ("c", "c++")}
+        return {"versions": {name: text for name, text in versions.items() if text}, "folders": cc.folders()}
+
+    def compile(self, units: list[Unit], compute_capability: int) -> dict[str, Any]:
+        try:
+            if units[0].language == "cuda":
+                from shapetune.compilers import nvrtc
+
+                binaries = [nvrtc.compile_unit(units[0], nvrtc.architecture(compute_capability))]
+            else:
+                binaries = cc.compile_units(units)
+        except CompileError as error:
+            raise Rejection(Status.COMPILE_ERROR, str(error)) from None
+        return {"code": base64.b64encode(binaries[0].code).decode(), "symbols": [b.symbols for b in binaries]}

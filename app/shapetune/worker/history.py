@@ -1,0 +1,66 @@
+"""What earlier tunes of a set tell the next one. It only suggests an order, and spares known hangs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from shapetune.spec.problem import Problem
+from shapetune.store import winners
+from shapetune.tuning.outcome import Outcome, Status
+from shapetune.tuning.plan import Plan
+
+_NEIGHBOURS = 2
+
+
+@dataclass(frozen=True)
+class History:
+    favourites: Sequence[str]  # what won at the nearest keys
+    suspects: frozenset[str]  # these hung or crashed at some other shape
+    doomed: Mapping[str, Outcome]  # these would hang or crash here
+
+    def rearrange(self, plan: Plan, reorder: bool) -> Plan:
+        """A good first candidate lets the hopeless be stopped early. With bounds the order is the user's."""
+        places = {name: index - len(self.favourites) for index, name in enumerate(self.favourites)}
+        places |= dict.fromkeys(self.suspects, 1)
+
+        def arrange(names: Sequence[str]) -> tuple[str, ...]:
+            possible = [name for name in names if name not in self.doomed]
+            return tuple(sorted(possible, key=lambda name: places.get(name, 0)) if reorder else possible)
+
+        return Plan(arrange(plan.baselines), tuple(filter(None, map(arrange, plan.rounds))))
+
+
+def recall(connection: sa.Connection, address: winners.Address, problem: Problem, force: bool) -> History:
+    nearest = sorted(winners.recent(connection, address), key=lambda tune: _distance(tune[0], problem))
+    favourites = dict.fromkeys(name for _, names in nearest[:_NEIGHBOURS] for name in names)
+    faults = winners.faults(connection, address)
+    doomed = {
+        fault.candidate: Outcome(
+            fault.candidate, Status(fault.status), detail=f"remembered from {fault.key}: {fault.detail}"
+        )
+        for fault in faults
+        if not force and _would_recur(fault, address, problem)
+    }
+    return History(list(favourites), frozenset(fault.candidate for fault in faults), doomed)
+
+
+def _distance(values: Mapping[str, Any], problem: Problem) -> float:
+    dims = problem.dims
+    return sum(
+        abs(math.log2(values[name] / value)) if name in dims else values[name] != value
+        for name, value in problem.values.items()
+    )
+
+
+def _would_recur(fault: sa.Row[Any], address: winners.Address, problem: Problem) -> bool:
+    if fault.key == address.key:
+        return True
+    dims = problem.dims
+    at_least_as_large = all(
+        value >= fault.problem[name] if name in dims else value == fault.problem[name]
+        for name, value in problem.values.items()
+    )
+    return fault.status == Status.TIMEOUT and at_least_as_large

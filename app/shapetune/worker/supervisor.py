@@ -1,0 +1,128 @@
+"""Finds this host's devices, and keeps a worker process alive for each."""
+
+import json
+import logging
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from shapetune.settings import Settings
+
+_COUNT_GPUS = "from cuda.bindings import driver as d; d.cuInit(0); print(d.cuDeviceGetCount()[1] or 0)"
+_RESTART_SECONDS = 0.5
+log = logging.getLogger(__name__)
+
+
+class NoDevice(Exception):
+    pass
+
+
+def count_gpus() -> int:
+    """Asked of another process, to keep the driver out of this one."""
+    if not (Path("/dev/nvidiactl").exists() or Path("/dev/dxg").exists()):
+        return 0
+    if not find_spec("cupy"):
+        log.warning("this host has a GPU, but CuPy is missing: install shapetune's cuda extra to tune on it")
+        return 0
+    probe = subprocess.run([sys.executable, "-P", "-c", _COUNT_GPUS], capture_output=True, text=True)
+    if probe.returncode:
+        log.warning("the GPU driver does not answer: %s", probe.stderr.strip().rpartition("\n")[2])
+    return 0 if probe.returncode else int(probe.stdout)
+
+
+class Supervisor:
+    """Starts the workers in the background. `on_death` hears the name of each that died unasked."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.on_death: Callable[[str], None] = lambda worker: None
+        self._settings = settings
+        self._processes: set[subprocess.Popen[str]] = set()
+        self._lock = threading.Lock()
+        self._stopping = False
+        starter = ThreadPoolExecutor(1)
+        self._started = starter.submit(self._start_all)
+        starter.shutdown(wait=False)
+
+    def wait_until_ready(self) -> list[str]:
+        """The ids of the devices being served."""
+        devices, problems = [], []
+        for first_start in self._started.result():
+            try:
+                devices.append(first_start.result())
+            except NoDevice as error:
+                problems.append(str(error))
+        if self._settings.devices != "none" and not devices:
+            raise NoDevice("; ".join(problems) or "no GPU was found")
+        for problem in problems:
+            log.error("%s", problem)
+        return devices
+
+    def close(self) -> None:
+        with self._lock:
+            self._stopping = True
+        for process in self._processes:
+            with suppress(OSError):
+                assert process.stdin
+                process.stdin.close()
+        for process in list(self._processes):
+            try:
+                process.wait(20)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+    def _start_all(self) -> list[Future[str]]:
+        def start(ordinal: int | None) -> Future[str]:
+            first_start: Future[str] = Future()
+            threading.Thread(target=self._keep_alive, args=(ordinal, first_start), daemon=True).start()
+            return first_start
+
+        wanted = self._settings.devices
+        cpu = [start(None)] if wanted in ("all", "cpu") else []
+        return cpu + [start(ordinal) for ordinal in range(count_gpus() if wanted in ("all", "cuda") else 0)]
+
+    def _keep_alive(self, ordinal: int | None, first_start: Future[str]) -> None:
+        label = "the CPU" if ordinal is None else f"GPU {ordinal}"
+        pause = _RESTART_SECONDS
+        while process := self._launch(name := uuid.uuid4().hex, ordinal):
+            assert process.stdout
+            greeting = json.loads(process.stdout.readline() or "{}")
+            if not first_start.done():
+                if "device" not in greeting:
+                    problem = greeting.get("unusable", "its worker did not start; see the log")
+                    first_start.set_exception(NoDevice(f"cannot tune on {label}: {problem}"))
+                    return
+                first_start.set_result(greeting["device"])
+            process.wait()
+            with self._lock:
+                if self._stopping:
+                    return
+                self._processes.discard(process)
+            log.error("the worker for %s ended with code %d; starting another", label, process.returncode)
+            with suppress(Exception):  # its missed heartbeats will tell the others just as well
+                self.on_death(name)
+            pause = _RESTART_SECONDS if "device" in greeting else min(30, 2 * pause)
+            time.sleep(pause)
+
+    def _launch(self, name: str, ordinal: int | None) -> subprocess.Popen[str] | None:
+        with self._lock:
+            if self._stopping:
+                return None
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "shapetune.worker"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                start_new_session=True,  # Ctrl-C is for the supervisor, which then stops it in good order
+            )
+            self._processes.add(process)
+            # Not in its arguments, where any user could read a database's password.
+            settings = self._settings.model_dump(mode="json", exclude={"token"})
+            print(json.dumps({"name": name, "ordinal": ordinal, "settings": settings}), file=process.stdin, flush=True)
+        return process

@@ -1,0 +1,84 @@
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import settings
+
+from shapetune.worker.supervisor import count_gpus
+from tests.service_process import Service
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+gpus = cache(count_gpus)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not gpus():
+        pytest.skip("needs an NVIDIA GPU and the cuda extra")
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("service"), "--unconfined", DUMMY_SECRET="hunter2") as running:
+        yield running
+
+
+@pytest.fixture
+def client(service):
+    return service.client
+
+
+@pytest.fixture
+def start_service(tmp_path):
+    """For tests that stop, break or configure a service of their own."""
+    with ExitStack() as stack:
+
+        def start(*options, folder="own", devices="cpu", unconfined=True, **more):
+            options += (f"--devices={devices}",) if devices else ("--no-worker",)
+            options += ("--unconfined",) if unconfined else ()
+            return stack.enter_context(Service(tmp_path / folder, *options, **more))
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
+    initdb = shutil.which("initdb", path=os.pathsep.join([*map(str, debian), os.environ["PATH"]]))
+    if not initdb:
+        pytest.skip("needs PostgreSQL's server programs")
+    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [Path(initdb).with_name(program), "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "-U", "tester", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-c listen_addresses= -k {folder} -c fsync=off")
+        yield sa.URL.create("postgresql+psycopg", "tester", database="postgres", query={"host": folder})
+        run("pg_ctl", "stop", "-m", "immediate")
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/store.db"
+    server, name = request.getfixturevalue("postgres_server"), f"test_{uuid.uuid4().hex}"
+    with sa.create_engine(server, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool).connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+    return server.set(drivername="postgresql", database=name).render_as_string()
