@@ -22,7 +22,7 @@ _KEYWORDS = frozenset(
     """alignas asm auto bool char class const decltype double enum final float int long namespace noexcept operator
     restrict short signed sizeof static_assert struct typename typeof union unsigned void volatile""".split()
 )
-_AFTER_A_DECLARED_NAME = frozenset(["(", "[", "=", ";", ",", "{", "}", ":", "__attribute__"])
+_AFTER_A_DECLARED_NAME = frozenset(["(", "[", "=", ";", ",", "{", "}", ":", "final", "__attribute__"])
 
 
 def can_share(unit: Unit) -> bool:
@@ -61,7 +61,7 @@ def _scan(source: str, headers: tuple[tuple[str, str], ...]) -> tuple[list[str],
             in_initialiser &= token != "}" or hidden > 0
         elif hidden:
             continue
-        elif token in ("=", ",", ";"):
+        elif token in ("=", ",", ";", ">"):
             in_initialiser = token == "="
         elif following in _AFTER_A_DECLARED_NAME and not in_initialiser:
             borrowed = previous == "::" or earlier == "using"

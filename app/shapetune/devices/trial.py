@@ -74,6 +74,10 @@ class Trial:
         """What a timed run changes and the next one needs back."""
         return [self._pair(region) for region in self._inputs if region.array.role == "inout"]
 
+    @property
+    def has_indices(self) -> bool:
+        return any(r.array.role == "in" and DTYPES[r.array.dtype].kind == "int" for r in self._inputs)
+
     def stage(self, scratch: Sequence[Region] = ()) -> None:
         """Set the workspace up for a run of this trial."""
         for region in self._inputs:

@@ -119,6 +119,9 @@ class Runner:
             self._staged = True
         for region in bound.scratch if program else ():
             region.arm()
+        if program and trial.has_indices:  # a second run would trip over what the first did to them
+            bound.kernel()
+            trial.inspect(bound.scratch, every_input=False)
         sample = self._device.time(bound.kernel, trial.restores, cold, cutoff)
         if program:
             trial.inspect(bound.scratch, every_input=False)
