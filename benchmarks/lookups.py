@@ -37,10 +37,9 @@ def wrk(url, method, keys, seconds=5, once=False):
 
 
 def warm(url, method, keys):
-    """Ask for every key once, and return the rate at which they were first answered."""
-    first = load = wrk(url, method, keys, 1, once=True)
-    while load.requests < keys:
-        load = wrk(url, method, keys, 2 + int(keys / first.rate), once=True)
+    """Ask for every key once, and return how the first second of that went."""
+    first = wrk(url, method, keys, 1, once=True)
+    wrk(url, method, keys, 2 + int(1.2 * keys / first.rate), once=True)
     return first
 
 
@@ -108,7 +107,7 @@ def main(stored):
             report(f"{method}, among {hot:,} keys asked before", method, wrk(service.url, method, hot))
         with tuning_all_the_while(service):
             report("GET, the same, while tunes run", "GET", wrk(service.url, "GET", hot))
-        warm(service.url, "GET", wide := min(stored, 200_000))
+        warm(service.url, "GET", wide := min(stored, 150_000))
         report(f"GET, among {wide:,} keys asked before", "GET", wrk(service.url, "GET", wide))
         seconds, _ = harness.timed(lambda: [service.client.winner("polynomial", "N=1") for _ in range(1000)])
         print(f"\nclient.winner(), one at a time: {seconds * 1e3:.0f} µs")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import stat
 import subprocess
@@ -188,11 +189,11 @@ def test_a_first_start_makes_a_private_token_that_the_sdk_finds(start_service, m
 
 
 def test_cached_answers_are_bounded_and_a_stale_one_is_not_kept():
-    answers, answer = Answers(max_bytes=10_000), Answer(b"etag", b"x" * 600)
+    answers, answer = Answers(max_bytes=10_000), Answer.of(random.Random(0).randbytes(750))
     for number in range(100):
         answers.put(b"%d" % number, answer, answers.generation)
         answers.get(b"0")
-    assert [number for number in range(100) if answers.get(b"%d" % number)] == [0, *range(91, 100)]
+    assert [number for number in range(100) if answers.get(b"%d" % number) == answer] == [0, *range(91, 100)]
     before = answers.generation
     answers.clear()
     answers.put(b"late", answer, before)

@@ -23,6 +23,7 @@ class Tuning:
     def __init__(self, engine: sa.Engine, data: Path, catalogue: Catalogue) -> None:
         self._engine, self._data, self._catalogue = engine, data, catalogue
         self._queue = Producer(engine)
+        self.reads_are_instant = engine.dialect.name == "sqlite"
         self._builtin = {kernel_set.version for kernel_set in builtin_sets()}
         with engine.begin() as connection:
             for kernel_set in builtin_sets():
@@ -47,11 +48,16 @@ class Tuning:
         rounds = [list(names) for names in problem.plan.rounds]
         return messages.Plan(key=problem.key, baselines=list(problem.plan.baselines), rounds=rounds)
 
+    def stored_answer(self, request: messages.TuneRequest) -> messages.Job | None:
+        with self._engine.connect() as connection:
+            problem, device = self._bind(connection, request)
+            return _stored_answer(connection, _address(problem, device), problem)
+
     def submit(self, request: messages.TuneRequest) -> messages.Job | str:
         """The answer if it is known, or else the id of the job that will give it."""
         with self._engine.connect() as connection:
             problem, device = self._bind(connection, request)
-            address = winners.Address(problem.kernel_set.version, device.id, problem.key)
+            address = _address(problem, device)
             slot = None
             while True:
                 if not request.force and (hit := _stored_answer(connection, address, problem)):
@@ -129,6 +135,10 @@ class Tuning:
         ):
             return job.model_copy(update={"detail": f"no worker is serving {job.device}; the job waits for one"})
         return job
+
+
+def _address(problem: Problem, device: messages.Device) -> winners.Address:
+    return winners.Address(problem.kernel_set.version, device.id, problem.key)
 
 
 def _stored_answer(connection: sa.Connection, address: winners.Address, problem: Problem) -> messages.Job | None:

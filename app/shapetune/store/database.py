@@ -16,6 +16,7 @@ from shapetune.store.models import Base, Revision
 _PACKAGED = Path(__file__).with_name("migrations")
 MIGRATIONS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "migrations"
 _MIGRATION_LOCK = 0x5AA9E
+_REVISION = sa.select(Revision.count)
 
 
 class DatabaseError(Exception):
@@ -49,8 +50,17 @@ def insert(connection: sa.Connection, model: type[Base]) -> sqlite.Insert | post
     return sqlite.insert(model) if connection.dialect.name == "sqlite" else postgresql.insert(model)
 
 
+def insert_if_new(connection: sa.Connection, model: type[Base]) -> sa.Executable:
+    """An INSERT that returns the row's first column, or no row if it would break a unique constraint."""
+    statements = connection.info.setdefault("insert_if_new", {})
+    if model not in statements:
+        statements[model] = insert(connection, model).on_conflict_do_nothing().returning(model.__table__.c[0])
+    statement: sa.Executable = statements[model]
+    return statement
+
+
 def revision(connection: sa.Connection) -> int:
-    return connection.execute(sa.select(Revision.count)).scalar_one()
+    return connection.execute(_REVISION).scalar_one()
 
 
 def outdate_answers(connection: sa.Connection) -> None:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.spec.problem import Problem
-from shapetune.store.database import insert
+from shapetune.store.database import insert_if_new
 from shapetune.store.models import IS_ACTIVE, Job, Measurement, SetVersion
 from shapetune.store.winners import Address, storable
 from shapetune.tuning.outcome import Outcome, Status
@@ -19,9 +19,12 @@ _ID = sa.bindparam("job", type_=sa.Text)
 _IS_THIS_AND_ACTIVE = sa.and_(Job.id == _ID, IS_ACTIVE)
 _READ = sa.select(Job, SetVersion.name).join(SetVersion).where(Job.id == _ID)
 _MEASUREMENTS = sa.select(Measurement).where(Measurement.job == _ID).order_by(Measurement.position)
+_ADD_MEASUREMENT = sa.insert(Measurement)
 _UPDATE = sa.update(Job).where(_IS_THIS_AND_ACTIVE)
 _START = _UPDATE.values(status="running", attempts=Job.attempts + 1).returning(Job)
 _IN_SLOT = sa.select(Job.id, Job.status, Job.conclusive, Job.problem).where(Job.slot == sa.bindparam("slot"))
+_QUEUED = sa.select(Job.id).where(IS_ACTIVE, Job.status == "queued", Job.device == sa.bindparam("device")).limit(1)
+_ENDED = sa.select(Job.id).where(Job.id.in_(sa.bindparam("jobs")), Job.ended_at.is_not(None))
 _LATEST_IN_SLOT = _IN_SLOT.order_by(Job.created_at.desc()).limit(50)
 
 
@@ -45,8 +48,8 @@ def create(connection: sa.Connection, slot: str, address: Address, problem: Prob
     """None if another request has just made the job for this slot."""
     row = {"id": uuid.uuid4().hex, "slot": slot, "status": "queued", "created_at": time.time()}
     details = {"problem": problem.values, "cold": problem.cold, "force": force}
-    statement = insert(connection, Job).on_conflict_do_nothing().returning(Job.id)
-    return connection.scalar(statement, {**row, **address._asdict(), **details})
+    job: str | None = connection.scalar(insert_if_new(connection, Job), {**row, **address._asdict(), **details})
+    return job
 
 
 def start(connection: sa.Connection, job: str) -> sa.Row[Any] | None:
@@ -88,11 +91,15 @@ def add_measurements(connection: sa.Connection, job: str, outcomes: Iterable[Out
         for position, outcome in enumerate(outcomes)
     ]
     if rows:
-        connection.execute(sa.insert(Measurement), rows)
+        connection.execute(_ADD_MEASUREMENT, rows)
+
+
+def any_queued(connection: sa.Connection, device: str) -> bool:
+    return connection.scalar(_QUEUED, {"device": device}) is not None
 
 
 def ended_among(connection: sa.Connection, jobs: Collection[str]) -> list[str]:
-    return list(connection.scalars(sa.select(Job.id).where(Job.id.in_(jobs), Job.status.not_in(messages.ACTIVE))))
+    return list(connection.scalars(_ENDED, {"jobs": list(jobs)}))
 
 
 def read(connection: sa.Connection, job: str) -> messages.Job | None:

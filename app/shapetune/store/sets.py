@@ -7,18 +7,19 @@ import sqlalchemy as sa
 from cachetools import LRUCache
 
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.store.database import insert, outdate_answers
+from shapetune.store.database import insert, insert_if_new, outdate_answers
 from shapetune.store.models import Set, SetVersion
 
 _PARSED_WEIGHT = 32 * 2**20
 _CANDIDATE_WEIGHT = 600
+_CURRENT = sa.select(Set.version).where(Set.name == sa.bindparam("name"))
 
 
 def register(connection: sa.Connection, kernel_set: KernelSet, builtin: bool = False) -> None:
     """Make this version current. A built-in one does not displace a user's own set of the same name."""
     name, version = kernel_set.name, kernel_set.version
     row = {"version": version, "name": name, "document": kernel_set.document, "builtin": builtin}
-    connection.execute(insert(connection, SetVersion).values(**row, created_at=time.time()).on_conflict_do_nothing())
+    connection.execute(insert_if_new(connection, SetVersion), row | {"created_at": time.time()})
     replaceable = Set.version != version
     if builtin:
         replaceable &= Set.version.in_(sa.select(SetVersion.version).where(SetVersion.builtin))
@@ -29,7 +30,7 @@ def register(connection: sa.Connection, kernel_set: KernelSet, builtin: bool = F
 
 
 def current_version(connection: sa.Connection, name: str) -> str | None:
-    return connection.scalar(sa.select(Set.version).where(Set.name == name))
+    return connection.scalar(_CURRENT, {"name": name})
 
 
 def names(connection: sa.Connection, limit: int = 1000) -> list[str]:

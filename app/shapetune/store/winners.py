@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
 from shapetune import messages
 from shapetune.spec.problem import Problem
-from shapetune.store.database import insert, outdate_answers
+from shapetune.store.database import insert_if_new, outdate_answers
 from shapetune.store.models import Fault, Winner
 from shapetune.tuning.outcome import Rejection
 
 _RECENT_KEYS = 16
-_RECENT_FAULTS = 2000
+_MOST_FAULTS = 2000
 
 
 class Address(NamedTuple):
@@ -33,19 +34,29 @@ class Stored:
     ranking: list[messages.Winner]
 
 
-_AT = (
-    (Winner.version == sa.bindparam("version"))
-    & (Winner.device == sa.bindparam("device"))
-    & (Winner.key == sa.bindparam("key"))
+def _of_the_device(model: type[Winner | Fault]) -> sa.ColumnElement[bool]:
+    return (model.version == sa.bindparam("version")) & (model.device == sa.bindparam("device"))
+
+
+# Built once: making a statement costs more than running it.
+_READ = sa.select(Winner.job, Winner.problem, Winner.cold, Winner.ranking).where(
+    _of_the_device(Winner), Winner.key == sa.bindparam("key")
 )
-_READ = sa.select(Winner.job, Winner.problem, Winner.cold, Winner.ranking).where(_AT)
+_RECENT = (
+    sa.select(Winner.problem, Winner.ranking)
+    .where(_of_the_device(Winner))
+    .order_by(Winner.updated_at.desc())
+    .limit(_RECENT_KEYS)
+)
+_FAULTS = sa.select(Fault).where(_of_the_device(Fault)).order_by(Fault.key != sa.bindparam("key")).limit(_MOST_FAULTS)
+_ENTRIES = TypeAdapter(list[messages.Winner])
 
 
 def read(connection: sa.Connection, address: Address, lock: bool = False) -> Stored | None:
     row = connection.execute(_READ.with_for_update() if lock else _READ, address._asdict()).first()
     if row is None:
         return None
-    return Stored(row.job, row.problem, row.cold, [messages.Winner(**entry) for entry in row.ranking])
+    return Stored(row.job, row.problem, row.cold, _ENTRIES.validate_python(row.ranking))
 
 
 def answer(ranking: Sequence[messages.Winner], problem: Problem) -> messages.Winner | None:
@@ -68,10 +79,9 @@ def merge(
     race keep their places either way.
     """
     row = {"job": job, "problem": problem.values, "cold": problem.cold, "updated_at": time.time()}
-    if fresh:
-        first = insert(connection, Winner).values(**address._asdict(), **row, ranking=_dump(fresh))
-        if connection.execute(first.on_conflict_do_nothing().returning(Winner.job)).first():
-            return fresh[0]
+    first = {**address._asdict(), **row, "ranking": _dump(fresh)}
+    if fresh and connection.scalar(insert_if_new(connection, Winner), first):
+        return fresh[0]
     stored = read(connection, address, lock=True)
     if stored is None:
         return None
@@ -98,14 +108,12 @@ def merge(
 
 def recent(connection: sa.Connection, address: Address) -> list[tuple[dict[str, Any], list[str]]]:
     """The shapes of the keys tuned last for this version and device, each with its ranked names."""
-    query = sa.select(Winner.problem, Winner.ranking).filter_by(version=address.version, device=address.device)
-    rows = connection.execute(query.order_by(Winner.updated_at.desc()).limit(_RECENT_KEYS))
+    rows = connection.execute(_RECENT, address._asdict())
     return [(row.problem, [entry["name"] for entry in row.ranking]) for row in rows]
 
 
 def faults(connection: sa.Connection, address: Address) -> Sequence[sa.Row[Any]]:
-    query = sa.select(Fault).filter_by(version=address.version, device=address.device)
-    return connection.execute(query.order_by(Fault.key != address.key).limit(_RECENT_FAULTS)).all()
+    return connection.execute(_FAULTS, address._asdict()).all()
 
 
 def record_faults(
@@ -113,8 +121,7 @@ def record_faults(
 ) -> None:
     for candidate, fault in found.items():
         row = {"candidate": candidate, "status": fault.status, "detail": storable(fault.detail)}
-        values = insert(connection, Fault).values(**address._asdict(), **row, problem=problem.values)
-        connection.execute(values.on_conflict_do_nothing())
+        connection.execute(insert_if_new(connection, Fault), {**address._asdict(), **row, "problem": problem.values})
 
 
 def storable(text: str) -> str:

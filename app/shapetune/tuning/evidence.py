@@ -15,18 +15,18 @@ class Rules:
     """The stopping rule. `benchmarks/stopping_rule.py` replays recorded GPU noise through it."""
 
     # A first sample this many times the leader's is hopeless. Brief runs are noisier and cheap to repeat.
-    hopeless: float = 1.5
+    hopeless: float = 1.35
     hopeless_if_brief: float = 2.0
     brief_seconds: float = 200e-6
     # How far behind a contender must be in both of two passes. The margin shrinks to -tie as passes add up.
-    first_margin: float = 0.08
+    first_margin: float = 0.1
     tie: float = 0.005
-    confidence: float = 1.6
+    confidence: float = 2.2
     min_passes: int = 3
     final_passes: int = 5
     max_passes: int = 40
     # After `final_passes`, a heat may go on for this long, or for as long as its field took to screen.
-    heat_seconds: float = 0.03
+    heat_seconds: float = 0.1
     incumbent_margin: float = 0.02
 
     def cutoff(self, leader_seconds: float) -> float:

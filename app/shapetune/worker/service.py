@@ -23,7 +23,7 @@ T = TypeVar("T")
 MAX_ATTEMPTS = 3
 _TICK_SECONDS = 0.25
 # A wake is lost while DBOS is still closing the last job, so it is repeated at these intervals.
-_WAKES = (0.002, 0.003, 0.005, 0.01, 0.03)
+_WAKES = (0.007, 0.007, 0.015, 0.03)
 log = logging.getLogger(__name__)
 
 
@@ -132,7 +132,8 @@ class Worker:
         if self._stopping:
             threading.Event().wait()  # returning would tell DBOS that the job is over
         bell.ring(self._data, "api")
-        self._bell.ring()
+        if self._insist(lambda connection: jobs.any_queued(connection, self._station.device_id)):
+            self._bell.ring()
 
     def _attempt(self, job_id: str) -> None:
         row = self._insist(lambda connection: jobs.start(connection, job_id))
