@@ -1,7 +1,8 @@
 """Every benchmark that needs a GPU, in under ten minutes."""
 
-from benchmarks import overhead, tuning, winners
+from benchmarks import overhead, triton_tuning, tuning, winners
 
 if __name__ == "__main__":
     overhead.main("cuda")
+    triton_tuning.main()
     winners.main("cuda", tunes=10, seconds=3, peer_winners=tuning.main("cuda"))

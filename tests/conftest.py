@@ -11,8 +11,9 @@ import pytest
 import sqlalchemy as sa
 from hypothesis import settings
 
+import shapetune as st
 from shapetune.worker.supervisor import count_gpus
-from tests.service_process import Service
+from tests.service_process import TOKEN, Service
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -35,9 +36,19 @@ def service(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    """No test sees the user's service or cache, or another test's."""
+    for name in [name for name in os.environ if name.startswith("SHAPETUNE_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
 @pytest.fixture
 def client(service):
-    return service.client
+    with st.Client(service.url, TOKEN) as connected:
+        yield connected
 
 
 @pytest.fixture

@@ -17,7 +17,11 @@ TOKEN = "token-for-tests"
 def clean_environment(home, **settings):
     """Keeps a process away from the user's own service and data."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SHAPETUNE_")}
-    return inherited | {"XDG_DATA_HOME": str(home)} | {name: str(value) for name, value in settings.items()}
+    return (
+        inherited
+        | {"XDG_DATA_HOME": str(home), "XDG_CACHE_HOME": f"{home}/cache"}
+        | {name: str(value) for name, value in settings.items()}
+    )
 
 
 class Service:

@@ -8,6 +8,7 @@ print(result.winner.name, result.winner.time_us)
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,9 +17,12 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, because workers' children import this package and need none of the SDK.
-    client = import_module("shapetune.client") if name == "__all__" or not name.startswith("_") else None
-    if client and (name == "__all__" or name in client.__all__):
-        return getattr(client, name)
+    if name == "__all__" or not name.startswith("_"):
+        if find_spec(f"shapetune.{name}"):
+            return import_module(f"shapetune.{name}")
+        client = import_module("shapetune.client")
+        if name == "__all__" or name in client.__all__:
+            return globals().setdefault(name, getattr(client, name))
     raise AttributeError(f"module 'shapetune' has no attribute {name!r}")
 
 

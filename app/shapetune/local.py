@@ -13,6 +13,12 @@ def default_data_folder() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "shapetune")
 
 
+def cache_folder() -> Path:
+    if folder := os.environ.get("SHAPETUNE_CACHE"):
+        return Path(folder).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shapetune")
+
+
 def token_file(data: Path) -> Path:
     return data / "token"
 
@@ -32,6 +38,10 @@ def withdraw(url: str) -> None:
     with suppress(OSError):
         if _announced()[0] == url:
             _notice_file().unlink()
+
+
+def has_service() -> bool:
+    return bool(os.environ.get("SHAPETUNE_URL")) or _notice_file().exists()
 
 
 def service_url() -> str:

@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictInt
 
 from shapetune.spec.properties import Kind
-from shapetune.tuning.outcome import Status
+from shapetune.tuning.outcome import Outcome, Status
 
 MAX_WAIT = 300
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 ACTIVE: tuple[JobStatus, ...] = ("queued", "running")
+Checked = Literal["reference", "agreement", "none"]
 Cache = Literal["cold", "warm"]
 Word = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
@@ -32,10 +33,20 @@ class TuneRequest(_Request):
     cache: Cache | None = Field(None, description="Left out: cold on a GPU, warm on the CPU.")
     wait: float = Field(30, ge=0, le=MAX_WAIT, description="The most seconds to hold the reply.")
     force: bool = Field(False, description="Tune again, even if there is a winner.")
+    own_build: bool = Field(False, description="Add the values that the set's `defines` use to the key.")
 
 
 class _Reply(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+class Build(_Reply):
+    """The code that was checked. `GET /v1/binaries/{digest}` has it."""
+
+    digest: str = Field(description="Its SHA-256.")
+    symbols: list[str]
+    unit: str = Field(description="Identifies the source and macros that it was compiled from.")
+    alignment: int = Field(description="It is known to be right on arrays aligned to this many bytes.")
 
 
 class Winner(_Reply):
@@ -49,6 +60,12 @@ class Winner(_Reply):
     roofline: float | None = Field(None, description="The ideal time of the set's bounds over its time.")
     requires: list[str] = []
     serves_key: bool = Field(True, description="Whether `requires` holds for every shape of the key.")
+    build: Build | None = Field(None, description="Null for a Python candidate.")
+
+    @classmethod
+    def of(cls, outcome: Outcome, **fields: Any) -> "Winner":
+        result = CandidateResult.of(outcome)
+        return cls(name=result.name, time_us=result.time_us or 0, spread=result.spread, **fields)
 
 
 class CandidateResult(_Reply):
@@ -59,6 +76,18 @@ class CandidateResult(_Reply):
     spread: float | None = None
     checked: bool = False
     detail: str | None = None
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "CandidateResult":
+        return cls(
+            name=outcome.name,
+            status=outcome.status,
+            time_us=outcome.seconds and float(f"{outcome.seconds * 1e6:.5g}"),
+            samples=len(outcome.samples),
+            spread=outcome.spread and round(outcome.spread, 4),
+            checked=outcome.checked,
+            detail=outcome.detail,
+        )
 
 
 class Progress(_Reply):
@@ -84,7 +113,7 @@ class Job(_Reply):
     device: str
     key: str
     cache: Cache
-    checked: Literal["reference", "agreement", "none"] = "reference"
+    checked: Checked = "reference"
     winner: Winner | None = None
     candidates: list[CandidateResult] = []
     detail: str | None = None
@@ -99,7 +128,7 @@ class Ranking(_Reply):
     key: str
     job: str
     cache: Cache
-    checked: Literal["reference", "agreement", "none"] = "reference"
+    checked: Checked = "reference"
     timed_at: dict[str, Any] = Field(description="The dimensions, dtypes and scalars of the timed shape.")
     winner: Winner | None = Field(description="Null if each entry serves only some shapes of the key.")
     ranking: list[Winner]
@@ -133,6 +162,52 @@ class Device(_Reply):
     workers: int = Field(description="How many are alive.")
     confined: bool = Field(description="Whether all of them confine the code that they run.")
     refusal: str | None = Field(None, description="Why none of them runs uploaded code, if none does.")
+
+
+def pick_toolchain(devices: list[Device]) -> Device:
+    """Among one model's devices, as listed: a steady choice of the living, else the last one started."""
+    return min((device for device in devices if device.workers), key=lambda device: device.id, default=devices[0])
+
+
+class Subject(_Request):
+    """What an in-process tune's result belongs to. `device` is a hardware id."""
+
+    set: Word
+    version: Word
+    device: Word
+    key: str = Field(max_length=4000, pattern=r"^[^\x00]*$")
+
+
+class Published(_Reply):
+    """The result of a tune in some client's process: names and numbers, never code."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    origin: Word = Field(description="The host and process that tuned it, by its own account.")
+    checked: Checked
+    ranking: list[Winner] = Field(min_length=1, max_length=10_000)
+    candidates: list[CandidateResult] = Field([], max_length=10_000)
+
+    @property
+    def winner(self) -> Winner:
+        return self.ranking[0]
+
+
+class LeaseRequest(Subject):
+    holder: Word = Field(description="Any name that no other process uses. Asking again renews the lease.")
+    release: bool = Field(False, description="Give the lease up without a result.")
+
+
+class Lease(_Reply):
+    """With no `result` and not `granted`, another process is tuning: ask again soon."""
+
+    result: Published | None = None
+    granted: bool = False
+    seconds: float = Field(0, description="How long the lease lasts unless it is renewed.")
+
+
+class Publication(Subject):
+    result: Published
 
 
 class Error(_Reply):

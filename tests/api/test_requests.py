@@ -143,7 +143,9 @@ def test_the_examples_on_the_openapi_page_work(service):
     paths = service.http.get("/openapi.json").json()["paths"]
     sent = []
     for path, methods in paths.items():
-        for method, operation in methods.items() if "{job}" not in path else ():
+        for method, operation in methods.items():
+            if path.endswith(("{job}", "{digest}")) or (method, path) == ("get", "/v1/results"):
+                continue  # these take what an earlier reply gave
             in_path = [p for p in operation.get("parameters", ()) if p["in"] == "path"]
             url = path.format(**{p["name"]: next(iter(p["examples"].values()))["value"] for p in in_path})
             examples = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("examples")

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from shapetune import locks
 from shapetune.spec.recipe import Binary, Unit
-from shapetune.worker import locks
 from shapetune.worker.binary_cache import BinaryCache
 from tests.service_process import eventually
 from tests.sets import DOUBLE, by_name, dawdle, kernel, make_set, run, statuses

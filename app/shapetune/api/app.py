@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from shapetune.api import errors
+from shapetune.api import errors, sharing
 from shapetune.api.answers import Answers
 from shapetune.api.catalogue import Catalogue
 from shapetune.api.gate import Gate
@@ -43,6 +43,7 @@ def make_app(settings: Settings, engine: sa.Engine, token: str) -> tuple[Gate, W
     )
     errors.install(app)
     app.include_router(make_router(tuning, watcher))
+    app.include_router(sharing.make_router(engine))
 
     @app.get("/healthz", openapi_extra={"security": []})
     async def health() -> dict[str, str]:

@@ -39,8 +39,7 @@ class Catalogue:
         matches = [device for device in matches if device.workers] or matches
         if len({device.hardware for device in matches}) > 1:
             raise SpecError("device", f"name one of {', '.join(device.id for device in matches)}")
-        # One model with several toolchains: a steady choice among the living, else the last one started.
-        return min(matches, key=lambda device: device.id) if matches[0].workers else matches[0]
+        return messages.pick_toolchain(matches)
 
 
 def _matching(listing: Sequence[messages.Device], wanted: str | None, kernel_set: KernelSet) -> list[messages.Device]:

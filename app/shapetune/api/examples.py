@@ -34,3 +34,11 @@ SET: dict[str, Example] = {"saxpy": {"summary": "Two ways to write saxpy", "valu
 
 def only(value: str) -> dict[str, Example]:
     return {value: {"value": value}}
+
+
+_SUBJECT = {"set": "softmax", "version": "1", "device": "cpu-example", "key": "(1024, 64)"}
+_WINNER = {"name": "fused", "tunable": "fused", "params": {}, "time_us": 12.5}
+LEASE: dict[str, Example] = {"softmax": {"value": _SUBJECT | {"holder": "process-1"}}}
+PUBLICATION: dict[str, Example] = {
+    "softmax": {"value": _SUBJECT | {"result": {"origin": "host:1", "checked": "reference", "ranking": [_WINNER]}}}
+}

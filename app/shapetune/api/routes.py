@@ -15,7 +15,7 @@ from shapetune.messages import Word
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_ERRORS: dict[int | str, dict[str, Any]] = {
+ERRORS: dict[int | str, dict[str, Any]] = {
     status: {"model": messages.Error, "description": meaning}
     for status, meaning in {
         401: "No valid token.",
@@ -31,7 +31,7 @@ TuneBody = Annotated[messages.TuneRequest, Body(openapi_examples=examples.TUNE)]
 
 
 def make_router(tuning: Tuning, watcher: Watcher) -> APIRouter:
-    router = APIRouter(prefix="/v1", responses=_ERRORS)
+    router = APIRouter(prefix="/v1", responses=ERRORS)
 
     async def look_up(read: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         # A read by key from SQLite waits for no lock, and is over sooner than a thread could take it.
@@ -116,5 +116,10 @@ def make_router(tuning: Tuning, watcher: Watcher) -> APIRouter:
     ) -> Response:
         """The stored winner and ranking. This never tunes or waits."""
         return reusable(http.scope, await look_up(tuning.ranking, name, key, device, version, dims))
+
+    @router.get("/binaries/{digest}", response_class=Response)
+    def get_binary(digest: Annotated[Word, Path()]) -> Response:
+        """The code of a ranked candidate: a shared library or a cubin."""
+        return Response(tuning.binary(digest), media_type="application/octet-stream")
 
     return router

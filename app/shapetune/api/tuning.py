@@ -75,6 +75,13 @@ class Tuning:
                     return created
                 connection.rollback()
 
+    def binary(self, digest: str) -> bytes:
+        with self._engine.connect() as connection:
+            code = winners.binary(connection, digest)
+        if code is None:
+            raise HTTPException(404, f"digest: there is no binary {digest!r}")
+        return code
+
     def job(self, job: str) -> messages.Job:
         with self._engine.connect() as connection:
             return self._read_job(connection, job)
@@ -115,7 +122,8 @@ class Tuning:
         kernel_set = self._catalogue.kernel_set(connection, request.set, request.version)
         device = self._catalogue.device(connection, request.device, kernel_set)
         inputs = {name: (array.shape, array.dtype) for name, array in request.inputs.items()}
-        return bind(kernel_set, Properties(**device.properties), inputs, request.scalars, request.cache), device
+        problem = bind(kernel_set, Properties(**device.properties), inputs, request.scalars, request.cache)
+        return problem.with_own_build() if request.own_build else problem, device
 
     def _admit(self, problem: Problem, device: messages.Device, address: winners.Address) -> str:
         if device.refusal and address.version not in self._builtin:

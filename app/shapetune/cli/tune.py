@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from shapetune import client as sdk
-from shapetune.cli.embedded import embedded_service
 from shapetune.cli.failure import BAD_INPUT, FAILED, Failure
 from shapetune.cli.report import show
+from shapetune.client.embedded import embedded_service
 from shapetune.spec.dtypes import is_dtype_variable
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.files import SUFFIXES, read_set
@@ -29,7 +29,9 @@ def run(options: argparse.Namespace) -> None:
         with ExitStack() as stack:
             with _progress() as update:
                 running = _running_service()
-                client = stack.enter_context(running or embedded_service(options.device))
+                client = stack.enter_context(
+                    running or sdk.Client(*stack.enter_context(embedded_service(options.device)))
+                )
                 job = _tune(client, options, document, words, update, cancel_if_interrupted=not running)
             if options.json:
                 print(job.model_dump_json(indent=2))

@@ -3,6 +3,8 @@
 from shapetune.client.errors import (
     InvalidRequest,
     NotFound,
+    NotTuned,
+    NoWorker,
     ServiceError,
     ShapetuneError,
     TuneFailed,
@@ -10,9 +12,13 @@ from shapetune.client.errors import (
     Unauthorized,
     Unavailable,
 )
+from shapetune.client.functions.tunable_set import TunableSet
+from shapetune.client.functions.tuner import Tuner
 from shapetune.client.http import AsyncClient, Client
+from shapetune.client.kernels.kernel import Kernel
 from shapetune.client.operations import Shape
-from shapetune.messages import CandidateResult, Device, Job, Plan, Ranking, Registration, StoredSet, Winner
+from shapetune.client.shelf import export_lock
+from shapetune.messages import CandidateResult, Device, Job, Plan, Published, Ranking, Registration, StoredSet, Winner
 from shapetune.tuning.bounds import AutotuneBound
 from shapetune.tuning.key import anchor
 from shapetune.tuning.outcome import Status
@@ -26,8 +32,12 @@ __all__ = [
     "Device",
     "InvalidRequest",
     "Job",
+    "Kernel",
+    "NoWorker",
     "NotFound",
+    "NotTuned",
     "Plan",
+    "Published",
     "Ranking",
     "Registration",
     "ServiceError",
@@ -36,11 +46,14 @@ __all__ = [
     "Status",
     "StoredSet",
     "Tunable",
+    "TunableSet",
     "TuneFailed",
     "TuneGroup",
     "TuneTimeout",
+    "Tuner",
     "Unauthorized",
     "Unavailable",
     "Winner",
     "anchor",
+    "export_lock",
 ]

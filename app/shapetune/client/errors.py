@@ -5,8 +5,10 @@ ShapetuneError
 ├── ServiceError      it answered with an error
 │   ├── Unauthorized
 │   ├── NotFound
+│   │   └── NoWorker      none has this hardware
 │   └── InvalidRequest    also for mistakes found before anything is sent
-├── TuneFailed        the job failed or was cancelled
+├── NotTuned          there is no winner, and the caller chose not to wait for one
+├── TuneFailed        the tune failed or was cancelled
 └── TuneTimeout       the job is still going
 """
 
@@ -33,6 +35,14 @@ class Unauthorized(ServiceError):
 
 
 class NotFound(ServiceError):
+    pass
+
+
+class NoWorker(NotFound):
+    pass
+
+
+class NotTuned(ShapetuneError):
     pass
 
 

@@ -1,15 +1,23 @@
 """`Client` and `AsyncClient`: the operations, carried by httpx."""
 
 import json
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
-from shapetune import local
-from shapetune.client import errors, operations
+from shapetune import local, messages
+from shapetune.client import errors, forking, operations
+from shapetune.client.embedded import embedded_service
+from shapetune.client.flights import OnMiss
+from shapetune.client.kernels.kernel import Kernel
+from shapetune.client.kernels.supplier import Supplier
+from shapetune.client.link import Link
 from shapetune.client.operations import Operation, Request
+from shapetune.client.shelf import Shelf, StrPath
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,7 +47,7 @@ class _Connection:
             "verify": address.scheme == "https",
         }
 
-    def _arguments(self, request: Request) -> dict[str, Any]:
+    def _arguments(self, request: Request, timeout: float) -> dict[str, Any]:
         try:
             content = None if request.json is None else json.dumps(request.json, allow_nan=False)
         except (TypeError, ValueError) as error:
@@ -49,7 +57,7 @@ class _Connection:
             "url": request.path,
             "content": content,
             "params": {name: value for name, value in request.params.items() if value is not None} or None,
-            "timeout": httpx.Timeout(self._timeout + request.wait, connect=min(self._timeout, _CONNECT_SECONDS)),
+            "timeout": httpx.Timeout(timeout + request.wait, connect=min(timeout, _CONNECT_SECONDS)),
         }
 
     @contextmanager
@@ -80,7 +88,8 @@ def _awaitable(operation: Callable[P, Operation[T]]) -> Callable[Concatenate["As
 class Client(_Connection):
     """With no arguments: `SHAPETUNE_URL` and `SHAPETUNE_TOKEN`, or else the service on this machine.
 
-    `timeout` is for a reply that is due. Safe to share between threads.
+    `timeout` is for a reply that is due. `lock` is a file from `export_lock`, whose answers come before the
+    service's. Safe to share between threads, and across a fork.
     """
 
     def __init__(
@@ -89,12 +98,28 @@ class Client(_Connection):
         token: str | None = None,
         *,
         timeout: float = 30,
+        lock: StrPath | None = None,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
         super().__init__(url, token, timeout)
-        self._http = httpx.Client(**self._options, transport=transport)
+        self.link = Link(str(httpx.URL(self.url).copy_with(userinfo=b"")), self.perform)
+        self.shelf = Shelf(lock)
+        self._transport = transport
+        self._kernels: dict[tuple[Any, ...], Kernel] = {}
+        forking.watch(self)
 
-    register = _blocking(operations.register)
+    def start_afresh(self) -> None:
+        self._http = httpx.Client(**self._options, transport=self._transport)
+        self._starting = threading.Lock()
+        self._own_services: dict[str, Client] = {}
+        self._cleanup = ExitStack()
+
+    def register(self, source: StrPath | Mapping[str, Any]) -> messages.Registration:
+        """Register a set, from a JSON or TOML file or a mapping, and make that version current."""
+        registration = self.perform(operations.register(source))
+        self._kernels = {k: kernel for k, kernel in self._kernels.items() if k[:2] != (registration.name, None)}
+        return registration
+
     get_set = _blocking(operations.get_set)
     tune = _blocking(operations.tune)
     plan = _blocking(operations.plan)
@@ -104,18 +129,46 @@ class Client(_Connection):
     cancel = _blocking(operations.cancel)
     devices = _blocking(operations.devices)
 
-    def perform(self, operation: Operation[T]) -> T:
+    def kernel(
+        self,
+        name: str,
+        *,
+        version: str | None = None,
+        on_miss: OnMiss = "wait",
+        timeout: float | None = 600,
+        tune_here: bool = False,
+    ) -> Kernel:
+        """The set as a function that runs its winner in this process. `version` pins the code.
+
+        For a shape with no winner yet, `on_miss` is "wait" (up to `timeout` seconds), "fallback" (run the
+        reference while the tune goes on) or "fail". With `tune_here`, this machine tunes if no worker can.
+        """
+        choices = (name, version, on_miss, timeout, tune_here)
+        if choices not in self._kernels:
+            supply = partial(Supplier, self.link, self.shelf, name, version, self._own_service if tune_here else None)
+            self._kernels.setdefault(choices, Kernel(supply, on_miss, timeout))
+        return self._kernels[choices]
+
+    def perform(self, operation: Operation[T], timeout: float | None = None) -> T:
         try:
             request = next(operation)
             while True:
                 with self._reaching():
-                    response = self._http.request(**self._arguments(request))
+                    response = self._http.request(**self._arguments(request, timeout or self._timeout))
                 request = operation.send(response)
         except StopIteration as done:
             result: T = done.value
             return result
 
+    def _own_service(self, hardware: str) -> Link:
+        with self._starting:
+            if hardware not in self._own_services:
+                address = self._cleanup.enter_context(embedded_service(hardware))
+                self._own_services[hardware] = self._cleanup.enter_context(Client(*address))
+        return self._own_services[hardware].link
+
     def close(self) -> None:
+        self._cleanup.close()
         self._http.close()
 
     def __enter__(self) -> Self:
@@ -154,7 +207,7 @@ class AsyncClient(_Connection):
             request = next(operation)
             while True:
                 with self._reaching():
-                    response = await self._http.request(**self._arguments(request))
+                    response = await self._http.request(**self._arguments(request, self._timeout))
                 request = operation.send(response)
         except StopIteration as done:
             result: T = done.value

@@ -1,5 +1,6 @@
 """Each thing that a client can do, as a generator of requests, so that `Client` and `AsyncClient` share it."""
 
+import hashlib
 import operator
 import os
 import time
@@ -20,7 +21,7 @@ from shapetune.tuning.key import format_key
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
-_LONG_POLL = 30.0
+_LONG_POLL = 10.0
 _PROGRESS_POLL = 0.25
 
 
@@ -70,6 +71,7 @@ def tune(
     scalars: Mapping[str, float] | None = None,
     cache: messages.Cache | None = None,
     force: bool = False,
+    own_build: bool = False,
     timeout: float | None = 600,
     on_progress: Callable[[messages.Job], None] | None = None,
     **arguments: Any,
@@ -84,7 +86,14 @@ def tune(
     def patience() -> float:
         return max(0.0, min(_PROGRESS_POLL if on_progress else _LONG_POLL, deadline - time.monotonic()))
 
-    options = {"device": device, "version": version, "cache": cache, "force": force, "wait": patience()}
+    options = {
+        "device": device,
+        "version": version,
+        "cache": cache,
+        "force": force,
+        "own_build": own_build,
+        "wait": patience(),
+    }
     body = tune_body(set, {**(inputs or {}), **arguments, **(scalars or {})}, options)
     state = parse(messages.Job, (yield Request("POST", "/v1/tune", body, wait=patience())))
     while state.status in messages.ACTIVE:
@@ -210,3 +219,25 @@ def parse(model: type[M], response: httpx.Response) -> M:
         return model.model_validate_json(checked(response).content)
     except ValidationError:
         raise errors.ServiceError(f"{response.url} is not answering as shapetune", response.status_code) from None
+
+
+def binary(digest: str) -> Operation[bytes]:
+    code = checked((yield Request("GET", f"/v1/binaries/{segment(digest)}"))).content
+    if hashlib.sha256(code).hexdigest() != digest:
+        raise errors.ServiceError(f"the binary that the service sent does not have the digest {digest}", 200)
+    return code
+
+
+def published(subject: messages.Subject) -> Operation[messages.Published | None]:
+    response = yield Request("GET", "/v1/results", params=subject.model_dump())
+    return None if response.status_code == 404 else parse(messages.Published, response)
+
+
+def lease(subject: messages.Subject, holder: str, release: bool = False) -> Operation[messages.Lease]:
+    body = subject.model_dump() | {"holder": holder, "release": release}
+    return parse(messages.Lease, (yield Request("POST", "/v1/leases", body)))
+
+
+def publish(subject: messages.Subject, result: messages.Published) -> Operation[messages.Published]:
+    body = subject.model_dump() | {"result": result.model_dump(mode="json", exclude_defaults=True)}
+    return parse(messages.Published, (yield Request("PUT", "/v1/results", body)))

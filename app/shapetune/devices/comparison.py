@@ -1,5 +1,6 @@
 """When an output counts as equal to the reference's."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,13 +19,19 @@ _PRECISION = {
 }
 # Large inputs are there to expose overflow. Most functions are worse conditioned on them.
 _SLACK_WHEN_LARGE = 4
-FEW_ELEMENTS = 64
+# An output this small needs more draws to say what size is typical.
+FEW_ELEMENTS, EXTRA_DRAWS = 64, 6
 
 
 @dataclass(frozen=True)
 class Tolerance:
     rtol: float
     atol: float
+
+
+def large_magnitude(float_sizes: Iterable[int]) -> float:
+    """Past where exp() overflows: 89 in float32, and 710 in float64."""
+    return 2048.0 if all(size == 8 for size in float_sizes) else 256.0
 
 
 def magnitudes(memory: Memory, array: DeviceArray) -> np.ndarray:

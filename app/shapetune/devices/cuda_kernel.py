@@ -1,7 +1,8 @@
 """Loading and launching cubins through CuPy."""
 
+import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from itertools import count
 from typing import Any
@@ -13,21 +14,22 @@ from cuda.bindings import driver
 from shapetune.devices.native import scalar_value
 from shapetune.spec.recipe import Arrays, Binary, Call, Scalar
 
-_modules: dict[tuple[int, str], Any] = {}
+_modules: dict[tuple[int, int, str], Any] = {}
+_constants_in_use = threading.Lock()
 
 
-def load(binary: Binary) -> Any:
-    place = (cupy.cuda.runtime.getDevice(), binary.digest)
+def load(binary: Binary, stream: int = 0) -> Any:
+    place = (cupy.cuda.runtime.getDevice(), stream, binary.digest)
     if place not in _modules:
         module = cupy.cuda.Module()
         module.load(binary.code)
-        _modules[place] = module
+        _modules.setdefault(place, module)
     return _modules[place]
 
 
-def scalar_bits(scalar: Scalar) -> Any:
+def scalar_bits(scalar: Scalar, arrays: Arrays) -> Any:
     """CuPy passes a scalar's bytes as they are, and knows the unsigned integer of every size."""
-    value = scalar_value(scalar)
+    value = scalar_value(scalar, arrays)
     return value.view(f"u{value.itemsize}")[()]
 
 
@@ -46,7 +48,8 @@ class CudaKernel:
     """Runs on CuPy's current stream."""
 
     def __init__(self, binary: Binary, call: Call, arrays: Arrays, constants: Sequence[str]) -> None:
-        module = load(binary)
+        # Constant memory belongs to the module, so streams that may overlap each get their own.
+        module = load(binary, cupy.cuda.get_current_stream().ptr if constants else 0)
         self._zeroed = [arrays[array.name] for array in call.scratch if array.role == "zeroed"]
         self._constants = []
         in_symbols = set()
@@ -63,7 +66,7 @@ class CudaKernel:
             function = module.get_function(symbol)
             sizes = _parameter_sizes(function.ptr)
             args = [arg for arg in step.args if len(step.args) == len(sizes) or arg not in in_symbols]
-            values = [arrays[arg] if isinstance(arg, str) else scalar_bits(arg) for arg in args]
+            values = [arrays[arg] if isinstance(arg, str) else scalar_bits(arg, arrays) for arg in args]
             _match_parameters(symbol, sizes, args, values)
             if step.shared:
                 _allow_shared(function, step.shared)
@@ -84,8 +87,9 @@ class CudaKernel:
                 raise RuntimeError(f"{error}, at grid {grid}, block {block}, shared {shared}") from None
 
     def __call__(self) -> None:
-        self.load_constants()
-        self.launch()
+        with _constants_in_use if self._constants else nullcontext():
+            self.load_constants()
+            self.launch()
 
 
 def _match_parameters(symbol: str, sizes: list[int], args: list[str | Scalar], values: list[Any]) -> None:

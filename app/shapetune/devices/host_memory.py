@@ -7,15 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from shapetune.devices.protocol import Pair
+from shapetune.devices.protocol import ALIGNMENTS, Pair
 
-ALIGNMENT = 64
 _CHUNK = 1 << 15
 _PAGE = 4096
 
 
 def _chunks(size: int, chunk: int = _CHUNK) -> Iterator[slice]:
     return (slice(start, start + chunk) for start in range(0, size, chunk))
+
+
+def unequal(got: Any, wanted: Any, rtol: float, atol: float) -> Any:
+    """A mask of the wrong elements, or None if there are none. It takes any library's arrays."""
+    # An infinity in `wanted` makes this NaN, which is not close.
+    close = abs(got - wanted) - rtol * abs(wanted) <= atol
+    if close.all():
+        return None
+    close |= (got == wanted) | ((got != got) & (wanted != wanted))
+    return None if close.all() else ~close
 
 
 class HostMemory:
@@ -26,7 +35,7 @@ class HostMemory:
 
     def allocate(self, nbytes: int) -> np.ndarray:
         # Arrays that all start at one offset in a page would fight over the same cache sets.
-        stagger = next(self._allocations) * 9 * ALIGNMENT
+        stagger = next(self._allocations) * 9 * ALIGNMENTS["cpu"]
         block = np.empty(nbytes + _PAGE, np.uint8)
         start = (stagger - block.ctypes.data) % _PAGE
         return block[start : start + nbytes]
@@ -62,12 +71,8 @@ class HostMemory:
                 if actual[part].tobytes() == expected[part].tobytes():
                     continue
                 got, wanted = actual[part].astype(wide, copy=False), expected[part].astype(wide, copy=False)
-                # An infinity in `wanted` makes this NaN, which is not close.
-                close = np.abs(got - wanted) - rtol * np.abs(wanted) <= atol
-                if not close.all():
-                    close |= (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-                    if not close.all():
-                        return int(part.start + close.argmin())
+                if (wrong := unequal(got, wanted, rtol, atol)) is not None:
+                    return int(part.start + wrong.argmax())
         return None
 
 

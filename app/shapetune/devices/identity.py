@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from shapetune.devices import driver
 from shapetune.spec.properties import Properties
 
 # What Python candidates are likely to call.
@@ -39,8 +40,12 @@ def device_id(hardware: Hardware, toolchain: Mapping[str, str]) -> str:
     return f"{hardware.id}.{_digest(toolchain)}"
 
 
-def library_versions(kind: str) -> dict[str, str]:
+def runtime_versions(hardware: Hardware) -> dict[str, str]:
+    """The toolchain, but for its compilers."""
+    kind = hardware.properties.kind
     versions = {"python": ".".join(platform.python_version_tuple()[:2])}
+    # A process may be held to some of the cores, which changes its timings but not what code it can run.
+    versions |= {"driver": str(driver.version())} if kind == "cuda" else {"cores": str(hardware.properties.cores)}
     for name in _LIBRARIES[kind]:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
@@ -63,28 +68,19 @@ def cpu_hardware() -> Hardware:
         vector_bytes=64 if "avx512f" in flags else 32 if "avx" in flags else 16,
     )
     model = [info.get(field) for field in ("cpu family", "model", "CPU implementer", "CPU part")]
-    return Hardware(_hardware_id("cpu", name, [model, flags, cores]), name, properties, "cpu")
+    return Hardware(_hardware_id("cpu", name, [model, flags]), name, properties, "cpu")
 
 
 @cache
 def cuda_hardware(ordinal: int) -> Hardware:
-    import cupy
+    name, uuid, facts = driver.describe(ordinal)
+    model = [facts["compute_capability"], facts["cores"], facts["cache_bytes"]]
+    return Hardware(_hardware_id("cuda", name, model), name, Properties("cuda", vector_bytes=16, **facts), uuid)
 
-    info = cupy.cuda.runtime.getDeviceProperties(ordinal)
-    properties = Properties(
-        kind="cuda",
-        cores=info["multiProcessorCount"],
-        memory_bytes=info["totalGlobalMem"],
-        cache_bytes=info["l2CacheSize"],
-        vector_bytes=16,
-        compute_capability=10 * info["major"] + info["minor"],
-        warp_size=info["warpSize"],
-        max_threads=info["maxThreadsPerBlock"],
-        shared_bytes=info["sharedMemPerBlockOptin"],
-    )
-    name = info["name"].decode()
-    model = [properties.compute_capability, properties.cores, properties.cache_bytes]
-    return Hardware(_hardware_id("cuda", name, model), name, properties, f"cuda-{info['uuid'][:16].hex()}")
+
+def hardware_at(ordinal: int | None) -> Hardware:
+    """`ordinal` is a GPU's number, or None for the CPU."""
+    return cpu_hardware() if ordinal is None else cuda_hardware(ordinal)
 
 
 def _hardware_id(kind: str, name: str, model: list[Any]) -> str:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from shapetune.devices.protocol import numpy_dtype
 from shapetune.spec.recipe import Arrays, Binary, Call, Scalar
 
 Function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_libm = ctypes.CDLL("libm.so.6")
 _libraries: dict[str, ctypes.CDLL] = {}
 
 
@@ -22,15 +22,16 @@ def load(binary: Binary) -> ctypes.CDLL:
         with open(descriptor, "wb", closefd=False) as file:
             file.write(binary.code)
         # A library built with -ffast-math switches the whole thread to flushing denormals as it loads.
-        environment = ctypes.create_string_buffer(256)
-        _libm.fegetenv(environment)
+        libm, environment = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(256)
+        libm.fegetenv(environment)
         try:
             _libraries[binary.digest] = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
         finally:
-            _libm.fesetenv(environment)
+            libm.fesetenv(environment)
     return _libraries[binary.digest]
 
 
+@lru_cache(maxsize=4096)
 def function(binary: Binary, symbol: str) -> Any:
     return Function((symbol, load(binary)))
 
@@ -39,8 +40,15 @@ def pointers(addresses: Sequence[int]) -> Any:
     return (ctypes.c_void_p * len(addresses))(*addresses)
 
 
-def scalar_value(scalar: Scalar) -> np.ndarray:
-    return np.array(scalar.value, numpy_dtype(scalar.dtype))
+def address(array: Any) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the time of the line below
+    except (TypeError, ValueError, BufferError):
+        return int(array.ctypes.data)
+
+
+def scalar_value(scalar: Scalar, arrays: Arrays) -> np.ndarray:
+    return np.array(arrays.get(scalar.name, scalar.value), numpy_dtype(scalar.dtype))
 
 
 class NativeKernel:
@@ -50,10 +58,11 @@ class NativeKernel:
         self.stoppable = call.stoppable
         self.zeroed = [arrays[array.name] for array in call.scratch if array.role == "zeroed"]
         self._values = [
-            [arrays[arg] if isinstance(arg, str) else scalar_value(arg) for arg in step.args] for step in call.steps
+            [arrays[arg] if isinstance(arg, str) else scalar_value(arg, arrays) for arg in step.args]
+            for step in call.steps
         ]
         self.steps = [
-            (function(binary, symbol), pointers([value.ctypes.data for value in values]))
+            (function(binary, symbol), pointers(list(map(address, values))))
             for symbol, values in zip(binary.symbols, self._values, strict=True)
         ]
 

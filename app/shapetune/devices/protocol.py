@@ -13,6 +13,8 @@ DeviceArray = Any  # NumPy's or CuPy's; always contiguous
 Pair = tuple[DeviceArray, DeviceArray]
 Kernel = Callable[[], None]
 SAMPLE_SIZE = 4096
+ALIGNMENTS = {"cpu": 64, "cuda": 256}  # of the arrays that kernels are checked on
+SHIFT_BYTES = 16
 
 
 class Memory(Protocol):

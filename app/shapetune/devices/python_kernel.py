@@ -4,6 +4,7 @@ import inspect
 import linecache
 import sys
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from itertools import count
 from types import ModuleType
 from typing import Any
@@ -44,9 +45,9 @@ class PythonKernel:
         self._zeroed = [arrays[array.name] for array in call.scratch if array.role == "zeroed"]
         self._own = {id(array) for array in arrays.values()}
         self._keywords = dict(call.keywords) | {array.name: arrays[array.name] for array in call.scratch}
-        values = {a.name: arrays[a.name] if isinstance(a, Array) else a.value for a in layout.args}
-        results = {array.name for array in layout.arrays if array.role == "out"}
-        self._args = _arguments(function, values, results, self._keywords)
+        values = {a.name: arrays[a.name] if isinstance(a, Array) else arrays.get(a.name, a.value) for a in layout.args}
+        results = tuple(array.name for array in layout.arrays if array.role == "out")
+        self._args = [values[name] for name in _arguments(function, tuple(values), results, tuple(self._keywords))]
 
     def __call__(self) -> None:
         """Leave the results in the output arrays."""
@@ -76,22 +77,23 @@ class PythonKernel:
                 self._xp.copyto(output, array.reshape(output.shape), casting="unsafe")
 
 
+@lru_cache(maxsize=1024)
 def _arguments(
-    function: Callable[..., Any], values: dict[str, Any], results: set[str], keywords: Mapping[str, Any]
-) -> list[Any]:
+    function: Callable[..., Any], every: tuple[str, ...], results: tuple[str, ...], keywords: tuple[str, ...]
+) -> tuple[str, ...]:
     """Every argument in order. A function with fewer parameters gets those that it names, or else all but
     the outputs that it returns."""
     try:
         signature = inspect.signature(function)
     except ValueError:  # written in C
-        return list(values.values())
-    named = [name for name, p in signature.parameters.items() if name not in keywords and p.default is p.empty]
-    choices = [list(values), *([named] if values.keys() >= set(named) else [])]
-    for names in [*choices, [name for name in values if name not in results]]:
+        return every
+    named = tuple(name for name, p in signature.parameters.items() if name not in keywords and p.default is p.empty)
+    inputs = tuple(name for name in every if name not in results)
+    for names in (every, named if set(named) <= set(every) else every, inputs):
         try:
-            signature.bind(*names, **keywords)
+            signature.bind(*names, **dict.fromkeys(keywords))
         except TypeError:
             continue
-        return [values[name] for name in names]
-    offered = ", ".join([*values, *(f"{name}=..." for name in keywords)])
+        return names
+    offered = ", ".join([*every, *(f"{name}=..." for name in keywords)])
     raise TypeError(f"it takes {signature}, but is called with ({offered})")

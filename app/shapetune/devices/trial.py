@@ -13,11 +13,8 @@ from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.recipe import Layout
 from shapetune.tuning.outcome import Rejection, Status
 
-# exp() overflows at 89 in float32 and at 710 in float64.
-_LARGE, _LARGE_FOR_DOUBLES = 256.0, 2048.0
 _HEADROOM = 8
 _OTHER_POISON = 0xA5
-_EXTRA_DRAWS = 6
 _CHEAP_TO_COMPARE = 2**18
 
 
@@ -56,8 +53,8 @@ class Trial:
         self._saved = {region: self._private(region) for region in self._inputs}
         self._expected = {region: self._private(region) for region in self._outputs}
 
-        doubles = all(DTYPES[region.array.dtype].component.size == 8 for region in self._outputs)
-        self._magnitude = (_LARGE_FOR_DOUBLES if doubles else _LARGE) if ordinary else 1.0
+        large = comparison.large_magnitude(DTYPES[region.array.dtype].component.size for region in self._outputs)
+        self._magnitude = large if ordinary else 1.0
         self._values = self._draw(keep=True)
         while ordinary and self._magnitude > 1 and self._overflowed(ordinary):
             self._magnitude /= 4
@@ -84,7 +81,7 @@ class Trial:
             self._device.copy(*self._pair(region))
         self._poison_and_arm(scratch)
 
-    def check(self, bound: Bound) -> None:
+    def check(self, bound: Bound, may_redraw: bool = True) -> None:
         """Run the kernel, and raise `Rejection` unless it does what the reference did and nothing else."""
         self.stage(bound.scratch)
         bound.kernel()
@@ -97,7 +94,7 @@ class Trial:
             before = self._ordinary_sizes[region] if self._ordinary_sizes else None
             allowed = comparison.tolerance_for(region.array, self._sizes[region], before)
             if wrong := comparison.mismatch(self._device, region.array.name, actual, expected, allowed):
-                if actual.size < comparison.FEW_ELEMENTS and not self._pooled:
+                if actual.size < comparison.FEW_ELEMENTS and may_redraw and not self._pooled:
                     self._pool_sizes()
                     return self.check(bound)
                 large = f" (with inputs up to {self._magnitude:g})" if self._magnitude > 1 else ""
@@ -176,7 +173,7 @@ class Trial:
     def _pool_sizes(self) -> None:
         """A sum can come out near zero by chance, with the rounding error of its usual size. So a handful
         of values is not trusted to say what is typical until more draws agree."""
-        draws = [self._values, *(self._draw(keep=False) for _ in range(_EXTRA_DRAWS))]
+        draws = [self._values, *(self._draw(keep=False) for _ in range(comparison.EXTRA_DRAWS))]
         self._values = {region: np.concatenate([draw[region] for draw in draws]) for region in self._outputs}
         self._sizes = self._typical_sizes()
         self._pooled = True

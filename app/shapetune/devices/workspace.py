@@ -1,8 +1,9 @@
 """The arrays that kernels run on, each between two guard zones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from shapetune.devices.protocol import DeviceArray, Memory, Pair, numpy_dtype
+from shapetune.devices.protocol import SHIFT_BYTES, DeviceArray, Memory, Pair, numpy_dtype
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.recipe import Array, Layout
 
@@ -16,12 +17,15 @@ def typed(raw: DeviceArray, array: Array) -> DeviceArray:
 
 class Region:
     def __init__(self, memory: Memory, array: Array, block: DeviceArray, guard: DeviceArray) -> None:
-        end = GUARD_BYTES + array.nbytes
         self.array = array
+        self._memory, self._block, self._guard = memory, block, guard
+        self.place(0)
+
+    def place(self, shift: int) -> None:
+        block, end = self._block[shift:], GUARD_BYTES + self.array.nbytes
         self.raw = block[GUARD_BYTES:end]
-        self.values = typed(self.raw, array)
-        self.guards: list[Pair] = [(block[:GUARD_BYTES], guard), (block[end : end + GUARD_BYTES], guard)]
-        self._memory = memory
+        self.values = typed(self.raw, self.array)
+        self.guards: list[Pair] = [(block[:GUARD_BYTES], self._guard), (block[end : end + GUARD_BYTES], self._guard)]
 
     def arm(self) -> None:
         for zone, pattern in self.guards:
@@ -37,9 +41,20 @@ class Workspace:
         self._scratch_blocks: dict[int, DeviceArray] = {}
         self.generation = 0  # changes when scratch moves, which outdates the kernels bound to it
         self.regions = [
-            self._region(array, position, memory.allocate(array.nbytes + 2 * GUARD_BYTES))
+            self._region(array, position, memory.allocate(array.nbytes + 2 * GUARD_BYTES + SHIFT_BYTES))
             for position, array in enumerate(layout.arrays)
         ]
+
+    @contextmanager
+    def shifted(self) -> Iterator[None]:
+        """With the arguments aligned no better than NumPy promises."""
+        for region in self.regions:
+            region.place(SHIFT_BYTES)
+        try:
+            yield
+        finally:
+            for region in self.regions:
+                region.place(0)
 
     def scratch(self, arrays: Sequence[Array]) -> list[Region]:
         regions = []

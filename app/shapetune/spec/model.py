@@ -251,3 +251,12 @@ class SetSpec(Model):
     @property
     def dtype_variables(self) -> list[str]:
         return list(dict.fromkeys(arg.dtype for arg in self.arrays if arg.dtype not in DTYPES))
+
+    @property
+    def names_in_expressions(self) -> set[str]:
+        """All that can change a key, a shape, a binary or a launch."""
+        found = [*(self.key or {}).values(), *self.requires, *(size for arg in self.args for size in arg.shape or ())]
+        found += [arg.value for arg in self.args if isinstance(arg.value, Expression)]
+        for kernel in [*self.tunables, *([self.reference] if isinstance(self.reference, Kernel) else [])]:
+            found += [*kernel.requires, *kernel.expressions]
+        return {name for expression in found for name in expression.names}

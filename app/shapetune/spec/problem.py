@@ -20,6 +20,7 @@ from shapetune.tuning.plan import Plan, make_plan
 from shapetune.tuning.tunable import PRIORITIES, Tunable, TuneGroup
 
 MAX_DIMENSION = 2**48
+BUILD_FIELD = "built_for_"
 USABLE_MEMORY = 0.85
 
 
@@ -42,6 +43,10 @@ class Problem:
     def dims(self) -> dict[str, int]:
         return {name: self.values[name] for name in self.kernel_set.dimensions}
 
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.dims.values()
+
     @cached_property
     def scope(self) -> Scope:
         scope = {**vars(self.device), **self.values}
@@ -56,6 +61,10 @@ class Problem:
         fields = {name: field.value(self.scope) for name, field in self.kernel_set.key_fields.items()}
         whole = {name: int(v) for name, v in fields.items() if not isinstance(v, str) and v == int(v)}
         warm_gpu = self.device.kind == "cuda" and not self.cold
+        if BUILD_FIELD in self.values:
+            defines = (value for tunable in self.kernel_set.spec.tunables for value in tunable.defines.values())
+            used = sorted({name for value in defines for name in value.names} & self.scope.keys())
+            fields |= {f"{BUILD_FIELD}{name}": self.scope[name] for name in used}
         return fields | whole | ({CACHE_FIELD: "warm"} if warm_gpu else {})
 
     @cached_property
@@ -70,6 +79,13 @@ class Problem:
                 needs = f"{self.kernel_set.name} requires {condition.text}"
                 raise SpecError("inputs", f"{needs}, and here {condition.bindings(self.scope)}")
         return Layout(tuple(map(self._argument, self.kernel_set.spec.args)), tuple(self.dims.items()))
+
+    def is_served_by(self, name: str) -> bool:
+        return not self.kernel_set.candidates[name].unmet(self.scope)
+
+    def with_own_build(self) -> "Problem":
+        """Under a key of its own for each value that the set's `defines` can take, and so for each binary."""
+        return self.at({BUILD_FIELD: True})
 
     @cached_property
     def exclusions(self) -> dict[str, str]:
@@ -135,12 +151,14 @@ class Problem:
         if arg.shape is None:
             return Scalar(arg.name, dtype, self.scope[arg.name])
         tolerance = dict(arg.tolerance or ())
-        shape = tuple(size.integer(self.scope, 1, MAX_DIMENSION) for size in arg.shape)
+        shape = tuple(size.integer(self.scope, 0 if self.is_empty else 1, MAX_DIMENSION) for size in arg.shape)
         constant = arg.memory == "constant"
         return Array(arg.name, shape, dtype, arg.role, self._fill(arg), constant, **tolerance, terms=self._terms(arg))
 
     def _fill(self, arg: Arg) -> Fill:
         dtype = DTYPES[self.dtype(arg.dtype)]
+        if self.is_empty:
+            return Fill()
         if arg.init is None:
             if dtype.kind == "int" and arg.role != "out":
                 raise SpecError("inputs", f"{arg.name} would be an array of {dtype.name}: {INIT_ADVICE}")
@@ -169,12 +187,14 @@ def bind(
     inputs: Mapping[str, tuple[Sequence[int], str | None]],
     scalars: Mapping[str, float],
     cache: str | None = None,
+    least: int = 1,
 ) -> Problem:
-    """`inputs` maps arrays' names to their shapes and dtypes. A dtype of None is the set's own, or float32."""
+    """`inputs` maps arrays' names to their shapes and dtypes. A dtype of None is the set's own, or float32.
+    No dimension may be below `least`."""
     spec = kernel_set.spec
     if cache == "cold" and device.kind == "cpu":
         raise SpecError("cache", "the CPU device is timed with warm caches only")
-    values = _bind_arrays(kernel_set, inputs)
+    values = _bind_arrays(kernel_set, inputs, least)
     problem = Problem(kernel_set, device, values, cold=device.kind == "cuda" and cache != "warm")
 
     free = {arg.name: arg for arg in spec.scalars if arg.is_free}
@@ -215,7 +235,9 @@ def rebind(problem: Problem, texts: Mapping[str, str]) -> Problem:
     return other
 
 
-def _bind_arrays(kernel_set: KernelSet, inputs: Mapping[str, tuple[Sequence[int], str | None]]) -> dict[str, Any]:
+def _bind_arrays(
+    kernel_set: KernelSet, inputs: Mapping[str, tuple[Sequence[int], str | None]], least: int
+) -> dict[str, Any]:
     arrays = {arg.name: arg for arg in kernel_set.spec.arrays}
     values: dict[str, Any] = {}
     origins: dict[str, str] = {}
@@ -234,7 +256,7 @@ def _bind_arrays(kernel_set: KernelSet, inputs: Mapping[str, tuple[Sequence[int]
             pattern = ", ".join(size.text for size in sizes)
             raise SpecError(f"{field}.shape", f"{name} has the dimensions [{pattern}], not {len(shape)} of them")
         for size, length in zip(sizes, shape, strict=True):
-            if not 1 <= length <= MAX_DIMENSION:
+            if not least <= length <= MAX_DIMENSION:
                 raise SpecError(f"{field}.shape", f"each dimension must be from 1 to 2**48, not {length}")
             if size.text in kernel_set.dimensions:
                 agree(f"{field}.shape", size.text, length)

@@ -1,6 +1,7 @@
 """A set with every expression evaluated: plain values that compilers and devices act on."""
 
 import hashlib
+import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -96,6 +97,12 @@ class Unit:
     macros: tuple[tuple[str, str], ...] = ()
     types: tuple[tuple[str, str], ...] = ()
 
+    @property
+    def fingerprint(self) -> str:
+        entries = [(entry.name, entry.parameters) for entry in self.entries]
+        parts = (self.language, self.source, entries, self.headers, self.flags, self.macros, self.types)
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
 
 @dataclass(frozen=True)
 class Binary:
@@ -109,6 +116,11 @@ class Binary:
     @classmethod
     def of(cls, language: str, code: bytes, symbols: Iterable[str]) -> "Binary":
         return cls(language, hashlib.sha256(code).hexdigest(), tuple(symbols), code)
+
+    @classmethod
+    def of_source(cls, unit: Unit) -> "Binary":
+        """For a Python kernel, which needs no compiler."""
+        return cls.of("python", unit.source.encode(), [unit.entries[0].name])
 
 
 @dataclass(frozen=True)
@@ -131,4 +143,4 @@ class Call:
     stoppable: bool = False  # it starts no threads, so a hopeless run can be abandoned
 
 
-Arrays = Mapping[str, Any]
+Arrays = Mapping[str, Any]  # by name; it may also hold a free scalar's value for one call

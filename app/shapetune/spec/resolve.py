@@ -24,7 +24,7 @@ def resolve(candidate: Candidate, problem: Problem) -> tuple[Unit, Call]:
     scratch = tuple(
         Array(
             array.name,
-            tuple(size.integer(scope, 1, MAX_DIMENSION) for size in array.shape),
+            tuple(size.integer(scope, 0 if problem.is_empty else 1, MAX_DIMENSION) for size in array.shape),
             problem.dtype(array.dtype),
             "zeroed" if array.zero else "scratch",
         )

@@ -108,20 +108,10 @@ def read(connection: sa.Connection, job: str) -> messages.Job | None:
         return None
     measured = [] if row.status in messages.ACTIVE else connection.execute(_MEASUREMENTS, {"job": job}).all()
     candidates = [
-        messages.CandidateResult(
-            name=m.candidate,
-            status=Status(m.status),
-            time_us=m.seconds and microseconds(m.seconds),
-            samples=len(m.samples),
-            spread=m.spread and round(m.spread, 4),
-            checked=m.checked,
-            detail=m.detail,
+        messages.CandidateResult.of(
+            Outcome(m.candidate, Status(m.status), m.seconds, m.spread, m.samples, m.checked, m.detail)
         )
         for m in measured
     ]
     cache: messages.Cache = "cold" if row.cold else "warm"
     return messages.Job(**row._asdict(), job=job, set=row.name, cache=cache, candidates=candidates)
-
-
-def microseconds(seconds: float) -> float:
-    return float(f"{seconds * 1e6:.5g}")

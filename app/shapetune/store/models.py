@@ -121,6 +121,31 @@ class Fault(_ForOneKey, Base):
     detail: Mapped[str]
 
 
+class Binary(Base):
+    """The code of a ranked candidate, for clients to run."""
+
+    __tablename__ = "binaries"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    code: Mapped[bytes]
+
+
+class SharedResult(Base):
+    """A tune in some client's process: first its lease, then its result. No worker's answer comes from here."""
+
+    __tablename__ = "shared_results"
+
+    id: Mapped[str] = mapped_column(primary_key=True)  # a hash of the next four, since a key may be long
+    name: Mapped[str]
+    version: Mapped[str]
+    device: Mapped[str]
+    key: Mapped[str]
+    holder: Mapped[str | None]
+    leased_until: Mapped[float] = mapped_column(default=0)
+    result: Mapped[dict[str, Any] | None]
+    published_at: Mapped[float | None]
+
+
 class Revision(Base):
     """One row, counting the changes that outdate an answer which an API process may have cached."""
 

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from shapetune import messages
 from shapetune.spec.problem import Problem
 from shapetune.store.database import insert_if_new, outdate_answers
-from shapetune.store.models import Fault, Winner
+from shapetune.store.models import Binary, Fault, Winner
 from shapetune.tuning.outcome import Rejection
 
 _RECENT_KEYS = 16
@@ -49,6 +49,7 @@ _RECENT = (
     .limit(_RECENT_KEYS)
 )
 _FAULTS = sa.select(Fault).where(_of_the_device(Fault)).order_by(Fault.key != sa.bindparam("key")).limit(_MOST_FAULTS)
+_HAS_BINARY = sa.select(Binary.digest).where(Binary.digest == sa.bindparam("digest"))
 _ENTRIES = TypeAdapter(list[messages.Winner])
 
 
@@ -61,7 +62,7 @@ def read(connection: sa.Connection, address: Address, lock: bool = False) -> Sto
 
 def answer(ranking: Sequence[messages.Winner], problem: Problem) -> messages.Winner | None:
     """The first entry that serves this exact shape."""
-    return next((entry for entry in ranking if _serves(entry, problem)), None)
+    return next((entry for entry in ranking if problem.is_served_by(entry.name)), None)
 
 
 def merge(
@@ -89,8 +90,8 @@ def merge(
     kept = [entry for entry in stored.ranking if entry.name not in failed]
     place = len(kept)
     if replace and fresh:
-        place = next((index for index, entry in enumerate(kept) if _serves(entry, problem)), place)
-        kept = [entry for entry in kept if not _serves(entry, problem)]
+        place = next((index for index, entry in enumerate(kept) if problem.is_served_by(entry.name)), place)
+        kept = [entry for entry in kept if not problem.is_served_by(entry.name)]
     names = {entry.name for entry in kept}
     ranking = kept[:place] + [entry for entry in fresh if entry.name not in names] + kept[place:]
     if ranking == stored.ranking and not replace:
@@ -124,13 +125,19 @@ def record_faults(
         connection.execute(insert_if_new(connection, Fault), {**address._asdict(), **row, "problem": problem.values})
 
 
+def keep_binaries(connection: sa.Connection, code_by_digest: Mapping[str, bytes]) -> None:
+    for digest, code in code_by_digest.items():
+        if not connection.scalar(_HAS_BINARY, {"digest": digest}):
+            connection.execute(insert_if_new(connection, Binary), {"digest": digest, "code": code})
+
+
+def binary(connection: sa.Connection, digest: str) -> bytes | None:
+    return connection.scalar(sa.select(Binary.code).where(Binary.digest == digest))
+
+
 def storable(text: str) -> str:
     """Kernels print anything, and PostgreSQL takes neither NUL nor lone surrogates."""
     return text.replace("\0", "?").encode(errors="replace").decode()
-
-
-def _serves(entry: messages.Winner, problem: Problem) -> bool:
-    return entry.serves_key or not problem.kernel_set.candidates[entry.name].unmet(problem.scope)
 
 
 def _dump(ranking: list[messages.Winner]) -> list[dict[str, Any]]:

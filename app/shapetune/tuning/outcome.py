@@ -1,7 +1,11 @@
 """What became of a candidate."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+
+_REASONS_GIVEN = 4
 
 
 class Status(StrEnum):
@@ -51,3 +55,12 @@ def gist(detail: str) -> str:
     """The one line of a log that says most."""
     lines = detail.splitlines() or [""]
     return next((line for line in lines if "error" in line.lower()), lines[0])[:300]
+
+
+def why_all_failed(outcomes: Sequence[Outcome]) -> str:
+    failures = [outcome for outcome in outcomes if outcome.status.failed]
+    if not failures:
+        return "no candidate serves this shape on this device"
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(f.status for f in failures).items())
+    reasons = "; ".join(f"{failure.name}: {gist(failure.detail or '')}" for failure in failures[:_REASONS_GIVEN])
+    return f"every candidate failed ({counts}); {reasons}"

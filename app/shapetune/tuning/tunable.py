@@ -32,6 +32,12 @@ class Tunable(Generic[F]):
     function: F
     baseline: bool = False
     memberships: tuple[tuple[TuneGroup, Priority], ...] = ()
+    identity: Any = None
+
+    @classmethod
+    def identified(cls, identity: object, function: F) -> Self:
+        """Named `str(identity)`. `Tuner.fastest_identity` gives the identity itself back."""
+        return cls(str(identity), function, identity=identity)
 
     def group(self, group: TuneGroup, priority: Priority = 0) -> Self:
         """A copy that is also a member of `group`."""

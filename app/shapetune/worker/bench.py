@@ -5,8 +5,11 @@ import time
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
+from shapetune import locks
+from shapetune.locks import Cancelled
 from shapetune.spec.coverage import Coverage
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import Candidate
@@ -15,8 +18,7 @@ from shapetune.spec.recipe import Binary, Call, Layout, Unit
 from shapetune.spec.resolve import resolve
 from shapetune.tuning.outcome import Rejection, Sample, Status
 from shapetune.tuning.tune import SMALL_FIELD
-from shapetune.worker import locks
-from shapetune.worker.children import Cancelled, Fatal
+from shapetune.worker.children import Fatal
 from shapetune.worker.runner import TIMED, Program
 from shapetune.worker.station import RunnerHandle, Station
 
@@ -139,20 +141,28 @@ class WorkerBench:
             trials += [(shape, False) for shape in self._coverage.awkward_shapes(candidate)]
         for problem, large in trials:
             try:
-                self._check_on(candidate, problem, large)
+                self._blaming(name, partial(self._check_on, candidate, problem, large))
             except Rejection as rejection:
                 if where := self._difference(problem):
                     rejection = Rejection(rejection.status, f"at {where}: {rejection.detail}")
                 raise rejection from None
 
-    def _check_on(self, candidate: Candidate, problem: Problem, large: bool) -> None:
-        def attempt() -> None:
-            number = self._trial(problem, large)
-            program = self._sendable(candidate.name, self._program(candidate, problem))
-            with self._on_the_clock():
-                self._call("check", number, program, timeout=self._timeout(candidate, problem, None, True))
+    def is_right_when_shifted(self, name: str) -> bool:
+        """Failing this is no fault: it only means that clients must align their arrays."""
+        candidate = self._candidates[name]
+        self._start_runner()
+        try:
+            for problem in [self._problem, *self._coverage.awkward_shapes(candidate)]:
+                self._check_on(candidate, problem, large=False, shifted=True)
+        except (Rejection, _ReferenceCrashed):
+            return False
+        return True
 
-        self._blaming(candidate.name, attempt)
+    def _check_on(self, candidate: Candidate, problem: Problem, large: bool, shifted: bool = False) -> None:
+        number = self._trial(problem, large)
+        program = self._sendable(candidate.name, self._program(candidate, problem))
+        with self._on_the_clock():
+            self._call("check", number, program, shifted, timeout=self._timeout(candidate, problem, None, True))
 
     def _blaming(self, name: str, attempt: Callable[[], T]) -> T:
         """A crash may be the doing of an earlier candidate, so it counts only when it happens alone."""

@@ -16,6 +16,7 @@ from typing import Any
 
 import psutil
 
+from shapetune.locks import Cancelled
 from shapetune.tuning.outcome import Rejection, Status
 from shapetune.worker import channel
 from shapetune.worker.nursery import MESSAGE_BYTES
@@ -35,10 +36,6 @@ _ENVIRONMENT = {
     "GOMP_SPINCOUNT": "5000",
 }
 _POLL_SECONDS = 0.05
-
-
-class Cancelled(Exception):
-    """The job was cancelled, or the worker is stopping."""
 
 
 class Fatal(Rejection):

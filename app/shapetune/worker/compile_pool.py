@@ -10,12 +10,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from queue import Empty, SimpleQueue
 
+from shapetune import locks
 from shapetune.compilers import unity
+from shapetune.locks import Cancelled
 from shapetune.spec.recipe import Binary, Unit
 from shapetune.tuning.outcome import Rejection, Status
-from shapetune.worker import locks
 from shapetune.worker.binary_cache import BinaryCache, Failure
-from shapetune.worker.children import Cancelled, Child, Nursery
+from shapetune.worker.children import Child, Nursery
 from shapetune.worker.sandbox import Policy
 
 _MAX_BATCH = 16
@@ -87,7 +88,7 @@ class CompilePool:
 
     def _known(self, unit: Unit) -> Binary | Failure | None:
         if unit.language == "python":
-            return Binary.of("python", unit.source.encode(), [unit.entries[0].name])
+            return Binary.of_source(unit)
         with self._cache_lock:
             result = self._cache.get(unit)
         if isinstance(result, Failure) and (result.timeout < self._timeout if result.timeout else self._retry):

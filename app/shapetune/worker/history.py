@@ -50,7 +50,7 @@ def recall(connection: sa.Connection, address: winners.Address, problem: Problem
 def _distance(values: Mapping[str, Any], problem: Problem) -> float:
     dims = problem.dims
     return sum(
-        abs(math.log2(values[name] / value)) if name in dims else values[name] != value
+        abs(math.log2(values[name] / value)) if name in dims else values.get(name) != value
         for name, value in problem.values.items()
     )
 
@@ -60,7 +60,7 @@ def _would_recur(fault: sa.Row[Any], address: winners.Address, problem: Problem)
         return True
     dims = problem.dims
     at_least_as_large = all(
-        value >= fault.problem[name] if name in dims else value == fault.problem[name]
+        value >= fault.problem[name] if name in dims else value == fault.problem.get(name)
         for name, value in problem.values.items()
     )
     return fault.status == Status.TIMEOUT and at_least_as_large

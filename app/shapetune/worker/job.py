@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -10,14 +9,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from shapetune import messages
+from shapetune import locks, messages
+from shapetune.devices.protocol import ALIGNMENTS, SHIFT_BYTES
 from shapetune.spec.coverage import Coverage
 from shapetune.spec.problem import Problem
 from shapetune.store import jobs, winners
 from shapetune.tuning.bounds import roofline_share, round_limit
-from shapetune.tuning.outcome import Outcome, Rejection, Status, gist
+from shapetune.tuning.outcome import Outcome, Rejection, Status, why_all_failed
 from shapetune.tuning.tune import tune
-from shapetune.worker import locks
 from shapetune.worker.bench import ReferenceFailed, WorkerBench
 from shapetune.worker.history import History, recall
 from shapetune.worker.station import Station
@@ -46,6 +45,7 @@ class TuneJob:
         self._address = winners.Address(row.version, row.device, row.key)
         self._force: bool = row.force
         self._bench: WorkerBench | None = None
+        self._binaries: dict[str, bytes] = {}
         self._started = time.perf_counter()
 
     @property
@@ -82,6 +82,7 @@ class TuneJob:
         if not verdict.outcomes:
             return
         jobs.add_measurements(connection, self.id, verdict.outcomes)
+        winners.keep_binaries(connection, self._binaries)
         winners.record_faults(connection, self._address, self._problem, verdict.casualties)
         failed = {outcome.name for outcome in verdict.outcomes if outcome.status.failed}
         answer = winners.merge(connection, self._address, self.id, self._problem, verdict.ranking, failed, self._force)
@@ -101,6 +102,7 @@ class TuneJob:
                 incumbent=incumbent,
                 restriction=lambda name: coverage.restriction(candidates[name]),
             )
+            ranking = self._entries([result.outcomes[name] for name in result.ranking], coverage, bench)
 
         planned = set(problem.plan.names)
         known = {name: outcome for name, outcome in history.doomed.items() if name in planned} | result.outcomes
@@ -114,38 +116,40 @@ class TuneJob:
             running=bench.clock(),
             compiled=bench.compiled,
         )
-        ranking = self._entries([known[name] for name in result.ranking], coverage)
-        detail = None if ranking else _why_all_failed(outcomes)
+        detail = None if ranking else why_all_failed(outcomes)
         return Verdict(ranking, None, outcomes, bench.casualties, detail, not ranking, timings)
 
-    def _entries(self, ranked: list[Outcome], coverage: Coverage) -> list[messages.Winner]:
+    def _entries(self, ranked: list[Outcome], coverage: Coverage, bench: WorkerBench) -> list[messages.Winner]:
         """The first few, and after them only those that serve shapes which none before them does."""
         entries = []
         seen: set[object] = set()
         for place, outcome in enumerate(ranked):
             candidate = self._problem.kernel_set.candidates[outcome.name]
             restriction = coverage.restriction(candidate)
-            if outcome.seconds and (place < _RUNNERS_UP or not {None, restriction} & seen):
-                share = roofline_share(self._problem.bounds, outcome.seconds)
-                entries.append(
-                    messages.Winner(
-                        name=candidate.name,
-                        tunable=candidate.kernel.name,
-                        params=dict(candidate.params),
-                        time_us=jobs.microseconds(outcome.seconds),
-                        spread=outcome.spread and round(outcome.spread, 4),
-                        roofline=share and round(share, 4),
-                        requires=[condition.text for condition in candidate.kernel.requires],
-                        serves_key=restriction is None,
-                    )
-                )
+            is_an_answer = not {None, restriction} & seen
             seen.add(restriction)
+            if outcome.seconds and (is_an_answer or place < _RUNNERS_UP):
+                share = roofline_share(self._problem.bounds, outcome.seconds)
+                entry = messages.Winner.of(
+                    outcome,
+                    tunable=candidate.kernel.name,
+                    params=dict(candidate.params),
+                    roofline=share and round(share, 4),
+                    requires=[condition.text for condition in candidate.kernel.requires],
+                    serves_key=restriction is None,
+                    build=self._build(bench, candidate.name, is_an_answer),
+                )
+                entries.append(entry)
         return entries
 
-
-def _why_all_failed(outcomes: Sequence[Outcome]) -> str:
-    failures = [outcome for outcome in outcomes if outcome.status.failed]
-    if not failures:
-        return "no candidate serves this shape on this device"
-    counts = ", ".join(f"{count} {status}" for status, count in Counter(f.status for f in failures).items())
-    return f"every candidate failed ({counts}); {failures[0].name}: {gist(failures[0].detail or '')}"
+    def _build(self, bench: WorkerBench, name: str, is_an_answer: bool) -> messages.Build | None:
+        unit, binary = bench.binary(name)
+        if unit.language == "python":
+            return None
+        self._binaries[binary.digest] = binary.code
+        # NumPy aligns to 16 bytes only. Knowing that this will do spares clients a copy of every array.
+        loose = is_an_answer and self._station.kind == "cpu" and bench.is_right_when_shifted(name)
+        alignment = SHIFT_BYTES if loose else ALIGNMENTS[self._station.kind]
+        return messages.Build(
+            digest=binary.digest, symbols=list(binary.symbols), unit=unit.fingerprint, alignment=alignment
+        )

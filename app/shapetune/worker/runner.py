@@ -6,6 +6,7 @@ import importlib
 import os
 import socket
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,11 +58,8 @@ class Runner:
         return not isinstance(error, (Tampered, Overrun) if self._device.xp is numpy else Tampered)
 
     def describe(self, ordinal: int | None) -> dict[str, Any]:
-        hardware = identity.cpu_hardware() if ordinal is None else identity.cuda_hardware(ordinal)
-        versions = identity.library_versions(hardware.properties.kind)
-        if ordinal is not None:
-            versions["driver"] = str(importlib.import_module("cupy").cuda.runtime.driverGetVersion())
-        return {"hardware": dataclasses.asdict(hardware), "versions": versions}
+        hardware = identity.hardware_at(ordinal)
+        return {"hardware": dataclasses.asdict(hardware), "versions": identity.runtime_versions(hardware)}
 
     def open(self, support: Binary, ordinal: int | None) -> None:
         if ordinal is None:
@@ -101,11 +99,12 @@ class Runner:
         bound = self._bind(reference, workspace, layout)
         self._trials[number] = Trial(self._device, workspace, layout, bound, ordinary)
 
-    def check(self, number: int, program: Program) -> None:
+    def check(self, number: int, program: Program, shifted: bool) -> None:
         trial = self._trials[number]
         if trial.workspace is self._trials[TIMED].workspace:
             self._staged = False
-        trial.check(self._bind(program, trial.workspace, trial.layout))
+        with trial.workspace.shifted() if shifted else nullcontext():
+            trial.check(self._bind(program, trial.workspace, trial.layout), may_redraw=not shifted)
 
     def sample(self, owner: str, program: Program | None, cold: bool, cutoff: float | None) -> tuple[float, bool]:
         """`program` comes with a candidate's first sample, after which what it wrote is inspected."""

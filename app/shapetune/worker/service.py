@@ -10,12 +10,12 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from shapetune.kernels import builtin_sets
+from shapetune.locks import Cancelled
 from shapetune.settings import Settings
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
 from shapetune.store import bell, devices, jobs, sets
 from shapetune.store.queue import Consumer
-from shapetune.worker.children import Cancelled
 from shapetune.worker.job import TuneJob, Verdict
 from shapetune.worker.station import Station
 

@@ -10,11 +10,11 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from shapetune import locks
 from shapetune.devices.identity import Hardware, device_id
 from shapetune.spec.properties import Kind, Properties
 from shapetune.spec.recipe import Binary, Unit
 from shapetune.tuning.outcome import Rejection
-from shapetune.worker import locks
 from shapetune.worker.binary_cache import BinaryCache
 from shapetune.worker.children import Child, Nursery
 from shapetune.worker.compile_pool import CompilePool

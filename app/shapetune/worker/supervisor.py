@@ -15,7 +15,7 @@ from pathlib import Path
 
 from shapetune.settings import Settings
 
-_COUNT_GPUS = "from cuda.bindings import driver as d; d.cuInit(0); print(d.cuDeviceGetCount()[1] or 0)"
+_COUNT_GPUS = "from shapetune.devices import driver; print(driver.device_count())"
 _RESTART_SECONDS = 0.5
 log = logging.getLogger(__name__)
 

@@ -10,21 +10,44 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 
-from shapetune.worker.children import Cancelled
+
+class Cancelled(Exception):
+    """The job was cancelled, or the worker is stopping."""
 
 
 def holding_device(serial: str, cancel: threading.Event | None = None) -> AbstractContextManager[None]:
     """One tune at a time on a physical device."""
-    return _locked(serial, fcntl.LOCK_EX, cancel)
+    return _waiting(serial, fcntl.LOCK_EX, cancel)
 
 
 def compiling(cancel: threading.Event | None = None) -> AbstractContextManager[None]:
-    return _locked("cores", fcntl.LOCK_SH, cancel)
+    return _waiting("cores", fcntl.LOCK_SH, cancel)
 
 
 def timing_on_the_cpu(cancel: threading.Event | None = None) -> AbstractContextManager[None]:
     """Keeps compilers out, and waits for those at work."""
-    return _locked("cores", fcntl.LOCK_EX, cancel)
+    return _waiting("cores", fcntl.LOCK_EX, cancel)
+
+
+@contextmanager
+def attempt(name: str, mode: int = fcntl.LOCK_EX) -> Iterator[bool]:
+    """Whether the lock was free, and is now held."""
+    path, flags = f"{_folder()}/{name}", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW
+    try:
+        descriptor = os.open(path, flags, 0o600)
+    except FileNotFoundError:
+        _folder().mkdir(mode=0o700, exist_ok=True)
+        descriptor = os.open(path, flags, 0o600)
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        held = True
+    except BlockingIOError:
+        held = False
+    try:
+        yield held
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if this process has forked meanwhile
+        os.close(descriptor)
 
 
 @cache
@@ -33,26 +56,11 @@ def _folder() -> Path:
 
 
 @contextmanager
-def _locked(name: str, mode: int, cancel: threading.Event | None) -> Iterator[None]:
-    path, flags = f"{_folder()}/{name}", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW
-    try:
-        descriptor = os.open(path, flags, 0o600)
-    except FileNotFoundError:
-        _folder().mkdir(mode=0o700, exist_ok=True)
-        descriptor = os.open(path, flags, 0o600)
-    try:
-        while not _try_lock(descriptor, mode):
-            if cancel and cancel.is_set():
-                raise Cancelled
-            time.sleep(0.002)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _try_lock(descriptor: int, mode: int) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _waiting(name: str, mode: int, cancel: threading.Event | None) -> Iterator[None]:
+    while not (cancel and cancel.is_set()):
+        with attempt(name, mode) as held:
+            if held:
+                yield
+                return
+        time.sleep(0.002)
+    raise Cancelled

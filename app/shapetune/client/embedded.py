@@ -1,4 +1,4 @@
-"""A service for one command, when none is running. It keeps its results where `shapetune serve` would."""
+"""A service of this process's own. It keeps its results where `shapetune serve` would."""
 
 import os
 import secrets
@@ -7,14 +7,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shapetune.cli.failure import Failure
-from shapetune.client import Client
+from shapetune.client import errors
 
 
 @contextmanager
-def embedded_service(device: str | None) -> Iterator[Client]:
-    token = secrets.token_urlsafe(32)
-    # The only code that it gets is the user's own, so a host that cannot confine is no reason to refuse.
+def embedded_service(device: str | None) -> Iterator[tuple[str, str]]:
+    """Its URL and token."""
+    token, parent = secrets.token_urlsafe(32), os.getpid()
+    # It gets only code that this user chose to run, so a host that cannot confine is no reason to refuse.
     command = ["serve", "--embedded", "--unconfined", "--host=127.0.0.1", "--port=0"]
     command += ["--devices=cpu"] if device and device.startswith("cpu") else []
     with subprocess.Popen(
@@ -28,6 +28,9 @@ def embedded_service(device: str | None) -> Iterator[Client]:
         assert service.stdout
         greeting = service.stdout.readline()
         if not greeting:
-            raise Failure("no service is running, and one could not be started here")
-        with Client(greeting.split()[-1], token) as client:
-            yield client
+            raise errors.ShapetuneError("a service could not be started here; it printed why")
+        try:
+            yield greeting.split()[-1], token
+        finally:
+            if os.getpid() == parent:
+                service.terminate()  # a forked child may be holding its standard input open

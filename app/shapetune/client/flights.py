@@ -1,0 +1,81 @@
+"""One search for each missing answer, however many threads miss it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, wait
+from typing import Any, Literal, TypeVar, get_args
+
+from shapetune.client import errors, forking
+
+T = TypeVar("T")
+OnMiss = Literal["wait", "fallback", "fail"]
+_RETRY_SECONDS = 30.0
+log = logging.getLogger("shapetune")
+
+
+def valid_on_miss(choice: OnMiss) -> OnMiss:
+    if choice not in get_args(OnMiss):
+        raise errors.InvalidRequest(f"on_miss must be 'wait', 'fallback' or 'fail', not {choice!r}")
+    return choice
+
+
+class Flights:
+    def __init__(self) -> None:
+        forking.watch(self)
+
+    def start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._flying: dict[Hashable, Future[Any]] = {}
+        self._grounded: dict[Hashable, float] = {}
+
+    def is_handled(self, name: Hashable) -> bool:
+        """Is it under way, or did it fail in the background a moment ago?"""
+        return name in self._flying or self._grounded.get(name, 0) > time.monotonic()
+
+    def join(self, name: Hashable, work: Callable[[], T], timeout: float | None) -> T:
+        """Do the work, or wait for the thread that is doing it."""
+        future, is_ours = self._claim(name)
+        if is_ours:
+            self._fly(name, future, work)
+        elif not wait([future], timeout).done:
+            raise errors.TuneTimeout(f"another thread is still tuning after {timeout} s")
+        result: T = future.result()
+        return result
+
+    def launch(self, name: Hashable, work: Callable[[], object]) -> None:
+        """Do the work in the background, unless it is being done."""
+
+        def logged() -> object:
+            try:
+                return work()
+            except Exception as error:
+                log.warning("a background tune failed: %s", error)
+                now = time.monotonic()
+                self._grounded = {n: t for n, t in list(self._grounded.items()) if t > now}
+                self._grounded[name] = now + _RETRY_SECONDS
+                raise
+
+        future, is_ours = self._claim(name)
+        if is_ours:
+            threading.Thread(target=self._fly, args=(name, future, logged), daemon=True).start()
+
+    def finish(self, timeout: float | None) -> bool:
+        return not wait(list(self._flying.values()), timeout).not_done
+
+    def _claim(self, name: Hashable) -> tuple[Future[Any], bool]:
+        ours: Future[Any] = Future()
+        with self._lock:
+            future = self._flying.setdefault(name, ours)
+        return future, future is ours
+
+    def _fly(self, name: Hashable, future: Future[Any], work: Callable[[], object]) -> None:
+        try:
+            result = work()
+        except BaseException as error:
+            self._flying.pop(name, None)
+            future.set_exception(error)
+        else:
+            self._flying.pop(name, None)
+            future.set_result(result)

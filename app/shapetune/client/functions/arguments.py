@@ -1,0 +1,124 @@
+"""Private copies of a call's arguments, so that tuning leaves the caller's own alone."""
+
+import copy
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from shapetune.client import arrays, errors
+from shapetune.client.arrays import NumPyArrays
+
+_MAX_DEPTH = 8
+_CHANGEABLE = (list, dict, set, bytearray, np.ndarray, np.random.Generator, np.random.RandomState, random.Random)
+
+
+def leaves(value: Any, label: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Each array or plain value inside containers and objects, with a label such as `result[0].scale`."""
+    if arrays.library_of(value) or depth > _MAX_DEPTH or isinstance(value, type | ModuleType | FunctionType):
+        yield label, value
+    elif isinstance(value, Mapping):
+        for name, member in value.items():
+            yield from leaves(member, f"{label}[{name!r}]", depth + 1)
+    elif isinstance(value, tuple | list) and not (value and all(isinstance(item, int | float) for item in value)):
+        for index, member in enumerate(value):
+            yield from leaves(member, f"{label}[{index}]", depth + 1)
+    elif attributes := _attributes(value):
+        for name, member in attributes.items():
+            yield from leaves(member, f"{label}.{name}", depth + 1)
+    else:
+        yield label, value
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if isinstance(value, np.ndarray):  # a subclass, such as a masked array
+        return {}
+    fields = getattr(value, "__dataclass_fields__", None)
+    return {name: getattr(value, name, None) for name in fields} if fields else getattr(value, "__dict__", {})
+
+
+@dataclass(eq=False)
+class Block:
+    """Memory that one or more of the arrays lie in."""
+
+    library: NumPyArrays
+    ordinal: int | None
+    start: int
+    stop: int
+    members: list[Any]
+
+    @property
+    def raw(self) -> Any:
+        return self.library.raw(self.members[0], self.start, self.stop)
+
+
+class Arguments:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs = args, kwargs
+        self.arrays: dict[str, Any] = {}
+        self._holders: set[int] = set()
+        for label, value in [*((f"argument {i}", value) for i, value in enumerate(args)), *kwargs.items()]:
+            if inside := {name: leaf for name, leaf in leaves(value, label) if arrays.library_of(leaf)}:
+                self.arrays |= inside
+                self._holders.add(id(value))
+        self.blocks = _blocks(self.arrays.values())
+
+    @property
+    def has_other_state(self) -> bool:
+        """Might a function change something in them besides arrays?"""
+        values = (*self.args, *self.kwargs.values())
+        return any(self._is_copied(value) and not arrays.library_of(value) for value in values)
+
+    def gpu(self) -> tuple[arrays.GpuArrays, int] | None:
+        for block in self.blocks:
+            if block.ordinal is not None and isinstance(block.library, arrays.GpuArrays):
+                return block.library, block.ordinal
+        return None
+
+    def copy(self) -> "Arguments":
+        """Strides, alignment and overlaps between the arrays are all kept."""
+        moved: dict[int, Any] = {}
+        for block in self.blocks:
+            library = block.library
+            raw = arrays.aligned_block(library, block.stop - block.start, block.ordinal, like=block.start)
+            library.assign(raw, block.raw)
+            moved |= {id(a): library.relocated(a, raw, library.address(a) - block.start) for a in block.members}
+        return self.around(moved)
+
+    def around(self, replacements: dict[int, Any]) -> "Arguments":
+        """Fresh containers and objects, holding other arrays: `replacements` goes by the id of each of ours."""
+        memo = {id(array): array for array in self.arrays.values()} | replacements
+
+        def duplicate(value: Any) -> Any:
+            try:
+                return copy.deepcopy(value, memo) if self._is_copied(value) else value
+            except Exception as error:
+                raise errors.InvalidRequest(
+                    f"tuning needs its own copy of a {type(value).__name__} argument, and cannot make one "
+                    f"({error}); give the set `inputs`"
+                ) from None
+
+        return Arguments(tuple(map(duplicate, self.args)), {name: duplicate(v) for name, v in self.kwargs.items()})
+
+    def _is_copied(self, value: Any) -> bool:
+        return id(value) in self._holders or isinstance(value, _CHANGEABLE) or hasattr(value, "__array__")
+
+
+def _blocks(found: Any) -> list[Block]:
+    spans = []
+    for array in {id(array): array for array in found if arrays.size_of(array)}.values():
+        library = arrays.library_of(array)
+        assert library
+        spans.append(Block(library, library.ordinal(array), *library.extent(array), [array]))
+    merged: list[Block] = []
+    for span in sorted(spans, key=lambda block: (id(block.library), block.ordinal or -1, block.start)):
+        last = merged[-1] if merged else None
+        if last and (last.library, last.ordinal) == (span.library, span.ordinal) and span.start < last.stop:
+            last.stop = max(last.stop, span.stop)
+            last.members += span.members
+        else:
+            merged.append(span)
+    return merged

@@ -1,0 +1,1 @@
+"""Calling the winner of a set that workers tune."""

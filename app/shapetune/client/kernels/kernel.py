@@ -1,0 +1,198 @@
+"""`client.kernel(name)`: a set as a function, which runs the winner for its arguments' shapes."""
+
+import logging
+from collections.abc import Callable, Hashable
+from functools import cached_property, partial
+from typing import Any
+
+from shapetune import messages
+from shapetune.client import arrays, errors
+from shapetune.client.flights import Flights, OnMiss, valid_on_miss
+from shapetune.client.kernels.launcher import Launcher
+from shapetune.client.kernels.supplier import Supplier
+from shapetune.client.operations import Shape, dtype_name
+from shapetune.devices.identity import Hardware, hardware_at
+from shapetune.spec.errors import SpecError, unknown
+from shapetune.spec.problem import Problem, bind
+from shapetune.spec.recipe import Binary, Call
+from shapetune.spec.resolve import resolve
+
+_MOST_SHAPES = 4096
+log = logging.getLogger("shapetune")
+
+
+class Kernel:
+    """Call it with the set's input arrays and free scalars, in order or by name. An `out` array is allocated
+    unless it is given by name. Returns the outputs: one array, or a tuple."""
+
+    def __init__(self, supply: Callable[[Hardware], Supplier], on_miss: OnMiss, timeout: float | None) -> None:
+        self._supply = supply
+        self._on_miss, self._timeout = valid_on_miss(on_miss), timeout
+        self._suppliers: dict[int | None, Supplier] = {}
+        self._launchers: dict[Hashable, Launcher] = {}
+        self._flights = Flights()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        library, ordinal = _place([*args, *kwargs.values()])
+        supplier = self._suppliers.get(ordinal) or self._connect(ordinal)
+        order, plain_floats = self._calling_convention
+        given = dict(zip(order, args, strict=False), **kwargs)
+        if len(given) != len(args) + len(kwargs):
+            raise errors.InvalidRequest(f"{supplier.kernel_set.name} takes ({', '.join(order)}), each of them once")
+
+        signature: list[Hashable] = [ordinal]
+        per_call = {}
+        for name, value in given.items():
+            if name in plain_floats and not isinstance(value, Shape) and arrays.library_of(value) is None:
+                per_call[name] = _number(name, value)
+            elif arrays.library_of(value) is library:
+                per_call[name] = value
+                signature += (name, value.shape, value.dtype)
+            else:
+                signature += (
+                    name,
+                    *((tuple(value.shape), value.dtype) if isinstance(value, Shape) else [_number(name, value)]),
+                )
+        launcher = self._launchers.get(key := tuple(signature))
+        if launcher is None:
+            try:
+                launcher = self._prepare(supplier, _bind(supplier, given, library, plain_floats), key)
+            except SpecError as error:
+                raise errors.InvalidRequest(str(error)) from None
+        return launcher(library, ordinal, per_call)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait for the tunes that `on_miss="fallback"` started. False if some are still going."""
+        return self._flights.finish(timeout)
+
+    def _connect(self, ordinal: int | None) -> Supplier:
+        def connect() -> Supplier:
+            if ordinal not in self._suppliers:
+                self._suppliers[ordinal] = self._supply(hardware_at(ordinal))
+            return self._suppliers[ordinal]
+
+        return self._flights.join(ordinal, connect, self._timeout)
+
+    @cached_property
+    def _calling_convention(self) -> tuple[list[str], frozenset[str]]:
+        """The positional arguments, and the float scalars that are only passed along, and so may change from
+        call to call at no cost."""
+        spec = next(iter(self._suppliers.values())).kernel_set.spec
+        order = [arg.name for arg in spec.args if arg.is_free or (arg.shape is not None and arg.role != "out")]
+        floats = {arg.name for arg in spec.scalars if arg.is_free and "float" in arg.dtype}
+        return order, frozenset(floats - spec.names_in_expressions)
+
+    def _prepare(self, supplier: Supplier, problem: Problem, signature: Hashable) -> Launcher:
+        if problem.is_empty:
+            launcher = _for_empty_arrays(problem)
+        else:
+            try:
+                launcher = self._winner(supplier, problem)
+            except _Untuned as miss:
+                return miss.safe  # not remembered: the winner replaces it as soon as there is one
+        if len(self._launchers) >= _MOST_SHAPES:
+            self._launchers.clear()
+        self._launchers[signature] = launcher
+        return launcher
+
+    def _winner(self, supplier: Supplier, problem: Problem, own_build: bool = False) -> Launcher:
+        flight = (id(supplier), problem.key, tuple(problem.exclusions))
+        ranking = supplier.ranking(problem, ask=not self._flights.is_handled(flight))
+        trouble = None
+        for entry in ranking or self._on_a_miss(supplier, problem, flight):
+            unit, call = resolve(problem.kernel_set.candidates[entry.name], problem)
+            if entry.build and entry.build.unit != unit.fingerprint and not own_build:
+                # Its `defines` come out differently for this shape than for the one that was tuned.
+                return self._winner(supplier, problem.with_own_build(), own_build=True)
+            try:
+                if entry.build is None:
+                    return Launcher(problem, Binary.of_source(unit), call, alignment=1)
+                if entry.build.unit == unit.fingerprint:
+                    code = supplier.code(entry.build.digest)
+                    binary = Binary(unit.language, entry.build.digest, tuple(entry.build.symbols), code)
+                    return Launcher(problem, binary, call, entry.build.alignment)
+            except (ImportError, OSError, errors.Unavailable) as error:
+                log.warning("%s cannot run here, so the next best does: %s", entry.name, error)
+                trouble = error
+        raise errors.ShapetuneError(f"no checked candidate of {problem.kernel_set.name} can run here: {trouble}")
+
+    def _on_a_miss(self, supplier: Supplier, problem: Problem, flight: Hashable) -> list[messages.Winner]:
+        missing = errors.NotTuned(f"{problem.kernel_set.name} has no winner for {problem.key} on this hardware")
+        if self._on_miss == "fail":
+            raise missing
+        tune, safe = partial(supplier.tune, problem, self._timeout), _reference(problem)
+        if arrays.is_capturing():
+            raise _Untuned(safe) if safe else missing
+        try:
+            if safe and self._on_miss == "fallback":
+                if not self._flights.is_handled(flight):
+                    supplier.ensure_a_worker()
+                    self._flights.launch(flight, tune)
+                raise _Untuned(safe)
+            return self._flights.join(flight, tune, self._timeout)
+        except errors.Unavailable:
+            if safe:
+                raise _Untuned(safe) from None
+            raise
+
+
+class _Untuned(Exception):
+    def __init__(self, safe: Launcher) -> None:
+        self.safe = safe
+
+
+def _place(values: list[Any]) -> tuple[arrays.NumPyArrays, int | None]:
+    places = {(library, library.ordinal(value)) for value in values if (library := arrays.library_of(value))}
+    if len(places) != 1:
+        raise errors.InvalidRequest(
+            "a kernel takes NumPy, CuPy or PyTorch arrays, all of one library and on one device"
+        )
+    library, ordinal = places.pop()
+    library.ensure_no_gradient(values)
+    return library, ordinal
+
+
+def _number(name: str, value: Any) -> float:
+    number = value.item() if type(value).__module__ in ("numpy", "ml_dtypes") else value
+    if not isinstance(number, int | float):
+        raise errors.InvalidRequest(f"{name}: expected a plain array or a number, not {type(value).__name__}")
+    return number
+
+
+def _bind(supplier: Supplier, given: dict[str, Any], library: arrays.NumPyArrays, skip: frozenset[str]) -> Problem:
+    spec = supplier.kernel_set.spec
+    declared = {arg.name: arg for arg in spec.args}
+    inputs: dict[str, tuple[Any, str | None]] = {}
+    scalars: dict[str, float] = {}
+    for name, value in given.items():
+        if name not in declared:
+            raise SpecError("", unknown("argument", name, declared))
+        is_array = arrays.library_of(value) is not None
+        if declared[name].shape is None and not is_array:
+            scalars |= {} if name in skip else {name: _number(name, value)}
+        elif declared[name].shape is None or not (
+            is_array or (isinstance(value, Shape) and declared[name].role == "out")
+        ):
+            raise SpecError(name, f"expected {'a number' if is_array else 'an array'}")
+        else:
+            inputs[name] = (value.shape, library.dtype_name(value) if is_array else dtype_name(value.dtype))
+    for arg in spec.arrays:
+        if arg.role != "out" and arg.name not in given:
+            raise SpecError(arg.name, "this input is missing")
+    return bind(supplier.kernel_set, supplier.properties, inputs, scalars, least=0)
+
+
+def _reference(problem: Problem) -> Launcher | None:
+    """The safe candidate: right by definition, and runnable with no compiler if it is in Python."""
+    if problem.reference.kernel.language != "python":
+        return None
+    unit, call = resolve(problem.reference, problem)
+    return Launcher(problem, Binary.of_source(unit), call, alignment=1)
+
+
+def _for_empty_arrays(problem: Problem) -> Launcher:
+    if not any(array.nbytes for array in problem.layout.arrays if array.is_output):
+        return Launcher(problem, None, Call(()), alignment=1)
+    if launcher := _reference(problem):
+        return launcher
+    raise SpecError("inputs", "only a reference in Python can say what this set makes of empty inputs")

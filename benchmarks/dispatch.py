@@ -1,0 +1,89 @@
+"""What a warm call costs before the winner runs, beside `triton.autotune`; and what importing costs.
+
+The winners are replaced by a function that does nothing, and the cost of calling that directly is taken off.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import timeit
+from statistics import median
+from types import SimpleNamespace
+
+import numpy as np
+
+import shapetune as st
+from benchmarks import harness
+
+
+def nothing(*args, **kwargs):
+    pass
+
+
+def microseconds(calls, number=20_000):
+    """The best of many short runs of each, taken in turn."""
+    rounds = [[timeit.timeit(call, number=number) / number * 1e6 for call in calls] for _ in range(15)]
+    return map(min, zip(*rounds, strict=True))
+
+
+def dispatch():
+    import triton
+
+    from benchmarks.triton_kernels import KERNELS
+
+    function, configs, key, make_call = KERNELS["matmul"]
+    grid, args, _ = make_call(16, "cpu")
+    theirs = triton.autotune(configs[:2], key, do_bench=lambda call, quantiles: [1, 1, 1])(function)
+    ours = st.triton.autotune(configs[:2], key)(function)
+    for kernel in (theirs, ours):
+        kernel[grid](*args)
+        kernel.fn = SimpleNamespace(run=nothing)
+    settings, (a, b, *_) = configs[0].all_kwargs(), args
+    tuner, products = st.Tuner(), st.TunableSet("product", lambda a, b: (a.shape, b.shape, a.dtype), [nothing])
+    tuner.execute(products, a, b)
+
+    launch, call, peer, for_triton, for_functions = microseconds(
+        [
+            lambda: nothing(*args, grid=grid, warmup=False, **settings),
+            lambda: nothing(a, b),
+            lambda: theirs[grid](*args),
+            lambda: ours[grid](*args),
+            lambda: tuner.execute(products, a, b),
+        ]
+    )
+    harness.heading(f"Warm dispatch, Triton {triton.__version__}", "Call", "Ours", "triton.autotune", "Faster")
+    for label, cost in [("shapetune.triton.autotune", for_triton - launch), ("Tuner.execute", for_functions - call)]:
+        harness.row(label, f"{cost:.2f} µs", f"{peer - launch:.2f} µs", f"{(peer - launch) / cost:.1f}x")
+
+
+def whole_calls():
+    harness.heading("client.kernel('matmul'), whole calls", "Size", "Winner", "Its own time", "The call", "a @ b")
+    with harness.fresh_service("cpu") as service:
+        matmul = service.client.kernel("matmul")
+        for size in (8, 96, 700):
+            a = np.ones((size, size), np.float32)
+            winner = service.client.tune("matmul", a=a, b=a).winner
+            times = microseconds([lambda a=a: matmul(a, a), lambda a=a: a @ a], number=max(2, 10**4 // size**2 * 10))
+            harness.row(size, winner.tunable, *(f"{time:,.1f} µs" for time in (winner.time_us, *times)))
+
+
+def imports():
+    statements = ["import httpx, pydantic, numpy", "import shapetune", "from shapetune import Client, Tuner"]
+
+    def seconds(statement):
+        code = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
+        return float(subprocess.check_output([sys.executable, "-c", code]))
+
+    times = [median(column) for column in zip(*([seconds(s) for s in statements] for _ in range(11)), strict=True)]
+    harness.heading("Importing", "Statement", "Time", "Ratio")
+    for statement, time in zip(statements, times, strict=True):
+        harness.row(f"`{statement}`", f"{time * 1e3:.0f} ms", f"{time / times[0]:.2f}x")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ |= {"TRITON_INTERPRET": "1", "XDG_CACHE_HOME": folder, "XDG_DATA_HOME": folder}
+        dispatch()
+        whole_calls()
+        imports()
