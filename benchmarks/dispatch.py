@@ -3,11 +3,13 @@
 The winners are replaced by a function that does nothing, and the cost of calling that directly is taken off.
 """
 
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import timeit
+from functools import partial
 from statistics import median
 from types import SimpleNamespace
 
@@ -27,7 +29,7 @@ def microseconds(calls, number=20_000):
     return map(min, zip(*rounds, strict=True))
 
 
-def dispatch():
+def dispatch(client):
     import triton
 
     from benchmarks.triton_kernels import KERNELS
@@ -43,32 +45,40 @@ def dispatch():
     tuner, products = st.Tuner(), st.TunableSet("product", lambda a, b: (a.shape, b.shape, a.dtype), [nothing])
     tuner.execute(products, a, b)
 
-    launch, call, peer, for_triton, for_functions = microseconds(
+    matmul, x = client.kernel("matmul"), np.ones((8, 8), np.float32)
+    matmul(x, x)
+    matmul._launches = dict.fromkeys(matmul._launches, nothing)
+
+    launch, call, peer, for_triton, for_functions, for_kernels = microseconds(
         [
             lambda: nothing(*args, grid=grid, warmup=False, **settings),
             lambda: nothing(a, b),
             lambda: theirs[grid](*args),
             lambda: ours[grid](*args),
             lambda: tuner.execute(products, a, b),
+            lambda: matmul(x, x),
         ]
     )
     harness.heading(f"Warm dispatch, Triton {triton.__version__}", "Call", "Ours", "triton.autotune", "Faster")
-    for label, cost in [("shapetune.triton.autotune", for_triton - launch), ("Tuner.execute", for_functions - call)]:
+    for label, cost in [
+        ("shapetune.triton.autotune", for_triton - launch),
+        ("Tuner.execute", for_functions - call),
+        ("client.kernel", for_kernels - call),
+    ]:
         harness.row(label, f"{cost:.2f} µs", f"{peer - launch:.2f} µs", f"{(peer - launch) / cost:.1f}x")
 
 
-def whole_calls():
+def whole_calls(client):
     harness.heading("client.kernel('matmul'), whole calls", "Size", "Winner", "Its own time", "The call", "a @ b")
-    with harness.fresh_service("cpu") as service:
-        matmul = service.client.kernel("matmul")
-        for size in (8, 96, 700):
-            a = np.ones((size, size), np.float32)
-            winner = service.client.tune("matmul", a=a, b=a).winner
-            times = microseconds([lambda a=a: matmul(a, a), lambda a=a: a @ a], number=max(2, 10**4 // size**2 * 10))
-            harness.row(size, winner.tunable, *(f"{time:,.1f} µs" for time in (winner.time_us, *times)))
+    for size in (16, 96, 700):
+        matmul, a = client.kernel("matmul"), np.ones((size, size), np.float32)
+        winner = client.tune("matmul", a=a, b=a).winner
+        times = microseconds([partial(matmul, a, a), partial(np.matmul, a, a)], number=max(2, 10**6 // size**2))
+        harness.row(size, winner.tunable, *(f"{time:,.1f} µs" for time in (winner.time_us, *times)))
 
 
 def imports():
+    compileall.compile_dir(st.__path__[0], quiet=1)  # as installing it would
     statements = ["import httpx, pydantic, numpy", "import shapetune", "from shapetune import Client, Tuner"]
 
     def seconds(statement):
@@ -84,6 +94,7 @@ def imports():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"TRITON_INTERPRET": "1", "XDG_CACHE_HOME": folder, "XDG_DATA_HOME": folder}
-        dispatch()
-        whole_calls()
+        with harness.fresh_service("cpu") as service:
+            dispatch(service.client)
+            whole_calls(service.client)
         imports()

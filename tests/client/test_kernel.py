@@ -168,6 +168,16 @@ def test_a_dimension_compiled_into_the_kernel_gets_its_own_build(client):
         assert (double(x) == 2 * x).all()
 
 
+def test_a_float_scalar_may_change_on_every_call_even_one_that_the_set_computes_with(client):
+    args = [X, Y, N, {"name": "a", "dtype": "float32", "value": 1}, {"name": "b", "dtype": "float32", "value": "2 * a"}]
+    for factor, declared in (("a", args[:4]), ("b", args)):
+        signature = "float *x, float *y, int n, float a" + ", float b" * (factor == "b")
+        tunable = kernel("k", DOUBLE.replace("2", factor), signature=signature)
+        scale = client.kernel(registered(client, tunable, args=declared, reference="k"))
+        values = [0.5, 1.5, 3, np.float32(4), 0.5]
+        assert [scale(np.ones(3, np.float32), a)[0] for a in values] == [a * (1 + (factor == "b")) for a in values]
+
+
 def test_warm_calls_make_no_request_and_sixteen_threads_make_one_tune(service, client):
     name, transport = registered(client, kernel("k"), key={"N": "anchor(N)"}), Counting()
     shared, inputs = st.Client(service.url, TOKEN, transport=transport), [random(100 + i) for i in range(16)]
@@ -285,7 +295,7 @@ def test_a_forked_child_has_its_own_connection(client):
         (lambda f: f(random(3, 4)), "b: this input is missing"),
         (lambda f: f(random(3, 3), random(3, 3), random(3, 3)), r"matmul takes \(a, b\)"),
         (lambda f: f(random(3, 3), [[1]]), "b: expected a plain array"),
-        (lambda f: f(random(3, 3), 2), "b: expected an array"),
+        (lambda f: f(random(3, 3), 2), "b: expected a plain array"),
         (lambda f: f(random(3, 3), random(3, 3).astype("float64")), "T is float64 here but float32"),
         (lambda f: f(*[random(3, 3).astype(">f4")] * 2), "unknown dtype '>f4'"),
         (lambda f: f(random(3, 3), random(3, 3), c=random(2, 3)), "M is 2 here but 3"),

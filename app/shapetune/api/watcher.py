@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ class Watcher:
         self._rung = asyncio.Event()
         self._refreshing = asyncio.Lock()
         self._closed = False
+        self._listed_at = 0.0
 
     async def run(self) -> None:
         bell = Bell(self._data, "api")
@@ -39,10 +41,9 @@ class Watcher:
             while True:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._rung.wait(), _POLL_SECONDS)
-                rung = self._rung.is_set()
                 self._rung.clear()
                 try:
-                    await self.refresh(with_devices=not rung)
+                    await self.refresh(with_devices=time.monotonic() - self._listed_at >= _POLL_SECONDS)
                 except sa.exc.SQLAlchemyError as error:
                     self._answers.clear()  # there is no telling what has changed
                     log.warning("the database is not answering: %s", getattr(error, "orig", error))
@@ -54,7 +55,8 @@ class Watcher:
         """After this, no cached answer is older than the call."""
         async with self._refreshing:
             ended, revision, listing = await asyncio.to_thread(self._read, list(self._waiters), with_devices)
-            self.devices = self.devices if listing is None else listing
+            if listing is not None:
+                self.devices, self._listed_at = listing, time.monotonic()
             # Which devices are alive decides what `cpu` and `cuda` stand for.
             state = (revision, [(device.id, device.workers > 0) for device in self.devices])
             if state != self._state:

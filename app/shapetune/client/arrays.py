@@ -3,7 +3,7 @@
 import ctypes
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from types import SimpleNamespace
@@ -46,7 +46,7 @@ class NumPyArrays:
         if not getattr(array.flags, "writeable", True):
             raise errors.InvalidRequest(f"{name} is an output, but the array is read-only")
 
-    def ensure_no_gradient(self, values: list[Any]) -> None:
+    def ensure_no_gradient(self, values: Sequence[Any]) -> None:
         pass
 
     def assign(self, target: Any, source: Any) -> None:
@@ -167,7 +167,7 @@ class TorchArrays(NumPyArrays):
         if not array.is_inference():
             self.xp.autograd.graph.increment_version(array)  # so that autograd notices the write
 
-    def ensure_no_gradient(self, values: list[Any]) -> None:
+    def ensure_no_gradient(self, values: Sequence[Any]) -> None:
         if self.xp.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in values):
             raise errors.InvalidRequest("a kernel has no gradient: detach its arguments, or call it under no_grad()")
 
@@ -261,6 +261,7 @@ class TorchArrays(NumPyArrays):
 
 GpuArrays = CuPyArrays | TorchArrays
 NUMPY = NumPyArrays()
+KNOWN_TYPES: set[type] = {np.ndarray}  # the array types met so far
 
 
 def _cupy_stream(stream: Any) -> Any:
@@ -274,10 +275,15 @@ def _cupy_stream(stream: Any) -> Any:
 def _library_for(kind: type) -> NumPyArrays | None:
     cupy, torch = sys.modules.get("cupy"), sys.modules.get("torch")
     if kind in (np.ndarray, np.memmap):
-        return NUMPY
-    if cupy and kind is cupy.ndarray:
-        return _imported("cupy")
-    return _imported("torch") if torch and kind in (torch.Tensor, torch.nn.Parameter) else None
+        library = NUMPY
+    elif cupy and kind is cupy.ndarray:
+        library = _imported("cupy")
+    elif torch and kind in (torch.Tensor, torch.nn.Parameter):
+        library = _imported("torch")
+    else:
+        return None
+    KNOWN_TYPES.add(kind)
+    return library
 
 
 @cache

@@ -19,7 +19,7 @@ _CACHE_BYTES = 2**29
 _MOST_EXPORTED = 200_000
 
 
-class _LockFile(BaseModel):
+class _LockFile(BaseModel, defer_build=True):
     format: Literal[1]
     records: dict[str, dict[str, Any]]
     binaries: dict[str, str]

@@ -81,7 +81,9 @@ class CudaDevice:
 
     def first_mismatch(self, actual: DeviceArray, expected: DeviceArray, rtol: float, atol: float) -> int | None:
         size = actual.size
-        (left,) = self._reduce([("first_mismatch", size, actual, expected, _code(actual), u64(size), rtol, atol)])
+        (left,) = self._reduce(
+            [("first_mismatch", size, actual, expected, _code(actual), u64(size), f64(rtol), f64(atol))]
+        )
         return size - left if left else None
 
     def bind(self, binary: Binary, call: Call, arrays: Arrays, constants: Sequence[str]) -> Kernel:

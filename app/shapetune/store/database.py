@@ -70,7 +70,8 @@ def outdate_answers(connection: sa.Connection) -> None:
 def _sqlite(address: sa.URL, flush_commits: bool) -> sa.Engine:
     # A transaction takes the write lock at its first write, and waits its turn for it.
     options = {"timeout": 30, "isolation_level": "IMMEDIATE"}
-    engine = sa.create_engine(address, connect_args=options, pool_size=8, max_overflow=32)
+    # No limit on connections, so that a reader never queues behind writers that are waiting for the lock.
+    engine = sa.create_engine(address, connect_args=options, pool_size=8, max_overflow=-1)
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:

@@ -125,6 +125,11 @@ def record_faults(
         connection.execute(insert_if_new(connection, Fault), {**address._asdict(), **row, "problem": problem.values})
 
 
+def forgive(connection: sa.Connection, address: Address, candidates: Collection[str]) -> None:
+    """They have run at this key after all."""
+    connection.execute(sa.delete(Fault).filter_by(**address._asdict()).where(Fault.candidate.in_(candidates)))
+
+
 def keep_binaries(connection: sa.Connection, code_by_digest: Mapping[str, bytes]) -> None:
     for digest, code in code_by_digest.items():
         if not connection.scalar(_HAS_BINARY, {"digest": digest}):

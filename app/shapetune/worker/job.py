@@ -83,6 +83,8 @@ class TuneJob:
             return
         jobs.add_measurements(connection, self.id, verdict.outcomes)
         winners.keep_binaries(connection, self._binaries)
+        if self._force:
+            winners.forgive(connection, self._address, [o.name for o in verdict.outcomes if o.samples])
         winners.record_faults(connection, self._address, self._problem, verdict.casualties)
         failed = {outcome.name for outcome in verdict.outcomes if outcome.status.failed}
         answer = winners.merge(connection, self._address, self.id, self._problem, verdict.ranking, failed, self._force)

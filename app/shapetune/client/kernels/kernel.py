@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Callable, Hashable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from shapetune import messages
 from shapetune.client import arrays, errors
@@ -12,11 +14,13 @@ from shapetune.client.kernels.launcher import Launcher
 from shapetune.client.kernels.supplier import Supplier
 from shapetune.client.operations import Shape, dtype_name
 from shapetune.devices.identity import Hardware, hardware_at
+from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.problem import Problem, bind
 from shapetune.spec.recipe import Binary, Call
 from shapetune.spec.resolve import resolve
 
+_Launch = Callable[[tuple[Any, ...]], Any]
 _MOST_SHAPES = 4096
 log = logging.getLogger("shapetune")
 
@@ -29,37 +33,22 @@ class Kernel:
         self._supply = supply
         self._on_miss, self._timeout = valid_on_miss(on_miss), timeout
         self._suppliers: dict[int | None, Supplier] = {}
-        self._launchers: dict[Hashable, Launcher] = {}
+        self._launches: dict[Hashable, _Launch] = {}
+        self._floats_only_pass = True
         self._flights = Flights()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        library, ordinal = _place([*args, *kwargs.values()])
-        supplier = self._suppliers.get(ordinal) or self._connect(ordinal)
-        order, plain_floats = self._calling_convention
-        given = dict(zip(order, args, strict=False), **kwargs)
-        if len(given) != len(args) + len(kwargs):
-            raise errors.InvalidRequest(f"{supplier.kernel_set.name} takes ({', '.join(order)}), each of them once")
-
-        signature: list[Hashable] = [ordinal]
-        per_call = {}
-        for name, value in given.items():
-            if name in plain_floats and not isinstance(value, Shape) and arrays.library_of(value) is None:
-                per_call[name] = _number(name, value)
-            elif arrays.library_of(value) is library:
-                per_call[name] = value
-                signature += (name, value.shape, value.dtype)
+        values = (*args, *kwargs.values()) if kwargs else args
+        signature: list[Any] = [*kwargs]
+        for value in values:
+            kind = type(value)
+            if kind in arrays.KNOWN_TYPES:
+                device = value.device  # CuPy's have no hash, but an id
+                signature += kind, value.shape, value.dtype, getattr(device, "id", device)
             else:
-                signature += (
-                    name,
-                    *((tuple(value.shape), value.dtype) if isinstance(value, Shape) else [_number(name, value)]),
-                )
-        launcher = self._launchers.get(key := tuple(signature))
-        if launcher is None:
-            try:
-                launcher = self._prepare(supplier, _bind(supplier, given, library, plain_floats), key)
-            except SpecError as error:
-                raise errors.InvalidRequest(str(error)) from None
-        return launcher(library, ordinal, per_call)
+                signature.append(float if kind is float and self._floats_only_pass else _describe(value))
+        launch = self._launches.get(tuple(signature)) or self._prepare(args, kwargs, tuple(signature))
+        return launch(values)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the tunes that `on_miss="fallback"` started. False if some are still going."""
@@ -73,27 +62,46 @@ class Kernel:
 
         return self._flights.join(ordinal, connect, self._timeout)
 
-    @cached_property
-    def _calling_convention(self) -> tuple[list[str], frozenset[str]]:
-        """The positional arguments, and the float scalars that are only passed along, and so may change from
-        call to call at no cost."""
-        spec = next(iter(self._suppliers.values())).kernel_set.spec
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], signature: Hashable) -> _Launch:
+        library, ordinal = _place([*args, *kwargs.values()])
+        supplier = self._suppliers.get(ordinal) or self._connect(ordinal)
+        spec = supplier.kernel_set.spec
         order = [arg.name for arg in spec.args if arg.is_free or (arg.shape is not None and arg.role != "out")]
-        floats = {arg.name for arg in spec.scalars if arg.is_free and "float" in arg.dtype}
-        return order, frozenset(floats - spec.names_in_expressions)
+        given = dict(zip(order, args, strict=False), **kwargs)
+        if len(given) != len(args) + len(kwargs):
+            raise errors.InvalidRequest(f"{spec.name} takes ({', '.join(order)}), each of them once")
+        try:
+            problem = _bind(supplier, given, library)
+            launcher, is_final = (
+                (_for_empty_arrays(problem) if problem.is_empty else self._winner(supplier, problem)),
+                True,
+            )
+        except _Untuned as miss:
+            launcher, is_final = miss.safe, False
+        except SpecError as error:
+            raise errors.InvalidRequest(str(error)) from None
 
-    def _prepare(self, supplier: Supplier, problem: Problem, signature: Hashable) -> Launcher:
-        if problem.is_empty:
-            launcher = _for_empty_arrays(problem)
-        else:
-            try:
-                launcher = self._winner(supplier, problem)
-            except _Untuned as miss:
-                return miss.safe  # not remembered: the winner replaces it as soon as there is one
-        if len(self._launchers) >= _MOST_SHAPES:
-            self._launchers.clear()
-        self._launchers[signature] = launcher
-        return launcher
+        floats = {a.name for a in spec.scalars if a.is_free and not DTYPES[problem.dtype(a.dtype)].exact}
+        passed = [
+            (position, name)
+            for position, (name, value) in enumerate(given.items())
+            if arrays.library_of(value) or (type(value) is float and name in floats)
+        ]
+
+        def launch(values: tuple[Any, ...]) -> Any:
+            library.ensure_no_gradient(values)
+            return launcher(library, ordinal, {name: values[position] for position, name in passed})
+
+        # Only a float that no expression reads may change from call to call under one signature.
+        varying = {name for name, value in given.items() if type(value) is float}
+        if varying - (floats - spec.names_in_expressions) and self._floats_only_pass:
+            self._floats_only_pass = False
+            self._launches.clear()
+        elif is_final:
+            if len(self._launches) >= _MOST_SHAPES:
+                self._launches.clear()
+            self._launches[signature] = launch
+        return launch
 
     def _winner(self, supplier: Supplier, problem: Problem, own_build: bool = False) -> Launcher:
         flight = (id(supplier), problem.key, tuple(problem.exclusions))
@@ -147,9 +155,14 @@ def _place(values: list[Any]) -> tuple[arrays.NumPyArrays, int | None]:
         raise errors.InvalidRequest(
             "a kernel takes NumPy, CuPy or PyTorch arrays, all of one library and on one device"
         )
-    library, ordinal = places.pop()
-    library.ensure_no_gradient(values)
-    return library, ordinal
+    return places.pop()
+
+
+def _describe(value: Any) -> Hashable:
+    """For a signature: all that is not an array of a type seen before."""
+    if isinstance(value, Shape):
+        return tuple(value.shape), dtype_name(value.dtype)
+    return value if isinstance(value, int | float | np.generic) else object()
 
 
 def _number(name: str, value: Any) -> float:
@@ -159,7 +172,7 @@ def _number(name: str, value: Any) -> float:
     return number
 
 
-def _bind(supplier: Supplier, given: dict[str, Any], library: arrays.NumPyArrays, skip: frozenset[str]) -> Problem:
+def _bind(supplier: Supplier, given: dict[str, Any], library: arrays.NumPyArrays) -> Problem:
     spec = supplier.kernel_set.spec
     declared = {arg.name: arg for arg in spec.args}
     inputs: dict[str, tuple[Any, str | None]] = {}
@@ -169,11 +182,11 @@ def _bind(supplier: Supplier, given: dict[str, Any], library: arrays.NumPyArrays
             raise SpecError("", unknown("argument", name, declared))
         is_array = arrays.library_of(value) is not None
         if declared[name].shape is None and not is_array:
-            scalars |= {} if name in skip else {name: _number(name, value)}
+            scalars[name] = _number(name, value)
         elif declared[name].shape is None or not (
             is_array or (isinstance(value, Shape) and declared[name].role == "out")
         ):
-            raise SpecError(name, f"expected {'a number' if is_array else 'an array'}")
+            raise SpecError(name, f"expected {'a number' if is_array else 'a plain array'}")
         else:
             inputs[name] = (value.shape, library.dtype_name(value) if is_array else dtype_name(value.dtype))
     for arg in spec.arrays:
