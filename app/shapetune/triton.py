@@ -24,7 +24,7 @@ from shapetune import local, messages
 from shapetune.client import Client, Tuner, errors, forking
 from shapetune.client.functions.arguments import Arguments
 from shapetune.client.functions.bench import LocalBench
-from shapetune.client.functions.fingerprint import fingerprint
+from shapetune.client.functions.fingerprint import Origin, fingerprint
 from shapetune.client.functions.keys import key_text
 from shapetune.client.functions.likeness import Precision
 from shapetune.client.functions.timers import GpuTimer, Prepare, Timer, host_timer
@@ -177,7 +177,7 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         # writes too little. Scaling every float down changes the answer and keeps the inputs valid.
         trials = [Trial(call, precision), Trial(perturbed(call), precision)]
         for trial in trials:
-            trial.vote(runs, dict.fromkeys(runs))
+            trial.vote(runs, {name: Origin("the kernel", name) for name in runs})
         if len({name for trial in trials for name in trial.dissent}) == len(runs):
             for trial in trials:  # each is outvoted somewhere, which is what random outputs look like
                 trial.abstain()

@@ -32,6 +32,7 @@ def test_tune_needs_no_service_and_remembers(shapetune):
     assert first.returncode == 0, first.stderr
     assert "matmul K=32,M=64,N=64,T=float32 on cpu-" in first.stdout
     assert "tuned in" in first.stdout
+    assert second.stderr == ""
     assert "from the store" in second.stdout
     assert first.stdout.splitlines()[:-1] == second.stdout.splitlines()[:-1]
     times = [

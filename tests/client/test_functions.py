@@ -3,6 +3,9 @@
 import dataclasses
 import enum
 import functools
+import os
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -74,6 +77,16 @@ def test_with_no_reference_the_majority_decides_with_one_vote_for_each_function(
     copies = [st.Tunable(str(index), functools.partial(thrice)) for index in range(3)]
     assert tuned([*copies, added, summed], random(100))[1].winner.name == "added"
     assert tuned([twice], random(100))[1].checked == "none"
+
+
+def test_closures_of_one_factory_share_a_vote_unless_that_is_a_tie():
+    def scaling(factor):
+        return lambda x: factor * x
+
+    assert tuned([scaling(3), scaling(3), scaling(3), added, summed], random(100))[1].winner.name == "added"
+    assert tuned([thrice, scaling(2), scaling(2)], random(101))[2]["thrice"].status == "wrong_result"
+    with pytest.raises(st.TuneFailed, match="no majority"):
+        tuned([st.Tunable("a", thrice), st.Tunable("b", thrice), twice], random(100))
 
 
 @pytest.mark.parametrize("x", [random(100), np.zeros(100)], ids=["random", "zeros"])
@@ -275,6 +288,25 @@ def test_an_edit_or_another_captured_value_is_another_version(template):
 
     assert version(2) == version(2, before="# a comment\n\n")
     assert version(2) != version(3)
+
+
+def test_a_version_is_the_same_in_every_process():
+    code = """
+import dataclasses, enum, logging, threading, numpy as np, shapetune as st
+@dataclasses.dataclass(frozen=True)
+class Tile:
+    size: int
+    def __call__(self, x): return x in {"a", "b", "c"} and Mode.ON
+class Mode(enum.Enum):
+    ON = 1
+def make(names, lock, log): return lambda x: (names, lock, log, np.sort(x))
+print(st.TunableSet("s", len, [Tile(4), make({"x", "y", "z"}, threading.Lock(), logging.getLogger()), np.exp]).version)
+"""
+    versions = {
+        subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "123"
+    }
+    assert len(versions) == 1
 
 
 def test_sixteen_threads_on_a_cold_key_make_one_tune():

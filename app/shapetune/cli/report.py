@@ -25,7 +25,7 @@ def show(console: Console, job: Job, everything: bool) -> None:
 
     console.print(_text(f"{job.set} {job.key} on {job.device}, {job.cache} cache"), soft_wrap=True)
     table = Table(box=None, pad_edge=False)
-    for heading in ("#", "candidate", "time (us)", "vs winner", "samples", "status"):
+    for heading in ("#", "candidate", "time (us)", "ratio", "samples", "status"):
         table.add_column(heading, justify="left" if heading in ("candidate", "status") else "right", overflow="fold")
     for place, row in enumerate(rows, 1):
         timing = [str(place), f"{row.time_us:,.2f}"] if row.time_us else ["", ""]

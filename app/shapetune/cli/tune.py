@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -36,7 +37,7 @@ def run(options: argparse.Namespace) -> None:
             if options.json:
                 print(job.model_dump_json(indent=2))
             else:
-                show(Console(), job, options.all)
+                show(Console(width=None if sys.stdout.isatty() else 200), job, options.all)
     except (SpecError, sdk.InvalidRequest, sdk.NotFound) as error:
         raise Failure(str(error), BAD_INPUT) from None
     except sdk.ShapetuneError as error:

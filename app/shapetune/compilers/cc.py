@@ -68,7 +68,7 @@ def compile_units(units: Sequence[Unit]) -> list[Binary]:
         write_headers(first, folder)
         # Errors quote lines from the file that `#line` names.
         (folder / "source").write_text(first.source, encoding="utf-8")
-        strict = ["-Werror=implicit-function-declaration", "-Werror=int-conversion"] if is_c else []
+        strict = ["-Werror=int-conversion"] if is_c else []  # an array where the entry takes a number
         arguments = [*FLAGS, *strict, *first.flags, "-I.", "-x", first.language, "-", "-o", ".library", "-lm", "-ldl"]
         try:
             done = subprocess.run(

@@ -11,11 +11,11 @@ import hashlib
 import sys
 import sysconfig
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Hashable, Iterator, Mapping, Set
 from contextlib import suppress
 from enum import Enum
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,13 +36,21 @@ def fingerprint(value: Any) -> str:
     return digest.hexdigest()[:24]
 
 
-def origin_of(function: Any) -> object:
-    """What closures and partials of one function have in common."""
-    while isinstance(function, functools.partial | MethodType):
-        function = function.func if isinstance(function, functools.partial) else function.__func__
+class Origin(NamedTuple):
+    family: Hashable  # shared by closures of one factory, and by instances of one class
+    member: Hashable  # shared only by one function under several names, and by its partials
+
+
+def origin_of(function: Any) -> Origin:
+    while isinstance(function, functools.partial):
+        function = function.func
+    if isinstance(function, MethodType):
+        return Origin(id(function.__func__), (id(function.__func__), id(function.__self__)))
     if isinstance(function, FunctionType):
-        return function.__code__
-    return id(function) if _is_installed(type(function)) else type(function)
+        # One decorator around two functions leaves them two.
+        wrapped = [c.cell_contents for c in function.__closure__ or () if _is_filled(c) and callable(c.cell_contents)]
+        return Origin((id(function.__code__), *map(id, wrapped)), id(function))
+    return Origin(id(function) if _is_installed(type(function)) else id(type(function)), id(function))
 
 
 class _Walk:

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from shapetune.client.arrays import library_of
 from shapetune.client.functions.arguments import Arguments
+from shapetune.client.functions.fingerprint import Origin
 from shapetune.client.functions.likeness import Expected, Precision, is_float
 from shapetune.client.functions.stage import STRUCTURE, Stage
 from shapetune.devices.comparison import EXTRA_DRAWS
@@ -53,8 +55,8 @@ class Trial:
         observed = self.stage.observe(reference)
         self.expected = {label: self._expect(label, value) for label, value in observed.items()}
 
-    def vote(self, runs: Mapping[str, Run], origins: Mapping[str, object]) -> None:
-        """Each distinct function has one vote, which its closures and configs share. One that raises has none."""
+    def vote(self, runs: Mapping[str, Run], origins: Mapping[str, Origin]) -> None:
+        """A function that raises has no vote."""
         parties: dict[str, list[_Party]] = {}
         for name in _voters(origins):
             self._oracle = self._oracle or runs[name]
@@ -73,13 +75,10 @@ class Trial:
                     known.append(party := _Party(self._expect(label, value, kept=True)))
                 party.members.append(name)
 
-        shares = Counter(origins[name] for name in self.voted)
         for label, known in parties.items():
             # On large inputs, a result that overflowed is no rival to one that did not.
             standing = [p for p in known if p.expected.is_finite or not self._ordinary] or known
-            weights = [sum(1 / shares[origins[name]] for name in party.members) for party in standing]
-            largest = standing[weights.index(max(weights))]
-            if max(weights) > sum(weights) / 2 + 1e-9:
+            if largest := _majority(standing, {name: origins[name] for name in self.voted}):
                 self.expected[label] = largest.expected
                 for party in known:
                     if party is not largest and (words := largest.expected.difference(party.expected.value)):
@@ -139,6 +138,17 @@ class Trial:
         return Expected(label, value if kept else self.stage.keep(label, value), self._precision, ordinary_size)
 
 
+def _majority(parties: list[_Party], origins: Mapping[str, Origin]) -> _Party | None:
+    """Variants of one function are likely to share its faults, so they share one vote. Only when that gives
+    no majority does each distinct variant count."""
+    for voter in (attrgetter("family"), attrgetter("member")):
+        shares = Counter(map(voter, origins.values()))
+        votes = {party: sum(1 / shares[voter(origins[name])] for name in party.members) for party in parties}
+        if winners := [party for party in parties if votes[party] > sum(votes.values()) / 2 + 1e-9]:
+            return winners[0]
+    return None
+
+
 def _redrawn(source: Arguments, values: Callable[[Any, Any], Any]) -> Arguments:
     copy = source.copy()
     for array in {id(array): array for array in copy.arrays.values() if is_float(array)}.values():
@@ -159,9 +169,9 @@ def perturbed(source: Arguments) -> Arguments:
     return _redrawn(source, lambda library, array: array * library.uniform(array, 0.5, 1))
 
 
-def _voters(origins: Mapping[str, object]) -> list[str]:
+def _voters(origins: Mapping[str, Origin]) -> list[str]:
     """A large field is polled: every distinct function first, then an even spread of the rest."""
     names = list(origins)
-    firsts = list({origins[name]: name for name in reversed(names)}.values())[::-1]
+    firsts = list({origins[name].family: name for name in reversed(names)}.values())[::-1]
     spread = names[:: -(-len(names) // _MOST_VOTERS)]
     return list(dict.fromkeys(firsts + spread))[:_MOST_VOTERS]

@@ -1,0 +1,7 @@
+"""The benchmarks of tuning on the CPU, in about a quarter of an hour."""
+
+from benchmarks import overhead, tuning, winners
+
+if __name__ == "__main__":
+    overhead.main("cpu")
+    winners.main("cpu", peer_winners=tuning.main("cpu"))
