@@ -18,9 +18,9 @@ from shapetune.spec.recipe import Arrays, Binary, Call
 from shapetune.tuning.outcome import Sample
 
 _TICK = 1e-9
-_BATCH_SECONDS = 25e-6  # a thousand clock readings
-_MAX_BATCH = 256
-_BRIEF = 60e-6  # below this a sample is the median of three batches
+_BATCH_SECONDS = 80e-6  # with 25 us, loops of about a microsecond were ranked 4% off their steady state
+_MAX_BATCH = 1000
+_BRIEF = 60e-6  # below this a sample is the best of three batches
 _NEEDS_WARM_UP = 500e-6  # below this, cold caches and branch predictors show in a run's time
 _WORTH_STOPPING = 500e-6
 _EARLIEST_STOP = 3e-3  # a run that ends by then is worth its time, for the record
@@ -147,7 +147,7 @@ class _Stopwatch:
         if second >= _BRIEF:
             return second
         runs = min(_MAX_BATCH, 1 + int(_BATCH_SECONDS / max(second, _TICK)))
-        return sorted(self._run(runs) for _ in range(3))[1]
+        return min(self._run(runs) for _ in range(3))
 
     def _run(self, runs: int, cutoff: float = 0) -> float:
         seconds: float = self._time_runs(self._setup.block, self._steps.block, runs, cutoff, self._code)
