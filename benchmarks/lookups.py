@@ -36,11 +36,9 @@ def wrk(url, method, keys, seconds=5, once=False):
     return Load(int(requests), int(requests) / float(elapsed), float(p99))
 
 
-def warm(url, method, keys):
-    """Ask for every key once, and return how the first second of that went."""
-    first = wrk(url, method, keys, 1, once=True)
-    wrk(url, method, keys, 2 + int(1.2 * keys / first.rate), once=True)
-    return first
+def warm(url, method, keys, rate):
+    """Ask for every key once, given the rate at which new keys are answered."""
+    wrk(url, method, keys, 2 + int(1.3 * keys / rate), once=True)
 
 
 def fill(service, count):
@@ -103,11 +101,14 @@ def main(stored):
 
         hot = min(stored, 10_000)
         for method in ("GET", "POST"):
-            report(f"{method}, first time for each key", method, warm(service.url, method, hot))
+            report(
+                f"{method}, first time for each key", method, first := wrk(service.url, method, stored, 2, once=True)
+            )
+            warm(service.url, method, hot, first.rate)
             report(f"{method}, among {hot:,} keys asked before", method, wrk(service.url, method, hot))
         with tuning_all_the_while(service):
             report("GET, the same, while tunes run", "GET", wrk(service.url, "GET", hot))
-        warm(service.url, "GET", wide := min(stored, 150_000))
+        warm(service.url, "GET", wide := min(stored, 200_000), first.rate)
         report(f"GET, among {wide:,} keys asked before", "GET", wrk(service.url, "GET", wide))
         seconds, _ = harness.timed(lambda: [service.client.winner("polynomial", "N=1") for _ in range(1000)])
         print(f"\nclient.winner(), one at a time: {seconds * 1e3:.0f} µs")

@@ -32,7 +32,7 @@ def device(request):
 
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("service"), "--unconfined", DUMMY_SECRET="hunter2") as running:
+    with Service(tmp_path_factory.mktemp("service") / "50% naïve?", "--unconfined", DUMMY_SECRET="hunter2") as running:
         yield running
 
 

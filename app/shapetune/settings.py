@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 from typing import Literal
+from urllib.parse import quote, unquote
 
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -21,7 +22,7 @@ class Settings(BaseSettings):
     devices: Literal["all", "cpu", "cuda", "none"] = "all"
     unconfined: bool = False
     binary_cache_bytes: int = Field(2**31, gt=0)
-    answer_cache_bytes: int = Field(2**26, gt=0)
+    answer_cache_bytes: int = Field(80 * 2**20, gt=0)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @field_validator("data")
@@ -31,9 +32,9 @@ class Settings(BaseSettings):
 
     @property
     def database_url(self) -> str:
-        return self.database or f"sqlite:///{self.data / 'shapetune.db'}"
+        return self.database or f"sqlite:///{quote(str(self.data))}/shapetune.db"
 
     @property
     def database_files(self) -> list[Path]:
         file = re.fullmatch(r"sqlite[^:]*:///([^?]+).*", self.database_url)
-        return [Path(file[1] + suffix).resolve() for suffix in ("", "-wal", "-shm")] if file else []
+        return [Path(unquote(file[1]) + suffix).resolve() for suffix in ("", "-wal", "-shm")] if file else []

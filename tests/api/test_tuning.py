@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
 
 import pytest
 
@@ -112,6 +113,13 @@ def test_a_flag_can_be_in_the_key_and_a_macro(client):
     assert [(job.key, job.status) for job in jobs] == [("N=100,negate=0", "done"), ("N=100,negate=1", "done")]
 
 
+def test_a_flag_that_the_key_leaves_out_is_checked_both_ways(client):
+    args = [X, Y, N, {"name": "negate", "dtype": "bool", "value": False}]
+    ignoring = kernel("k", signature="float *x, float *y, int n, int negate")
+    document = make_set(ignoring, args=args, key={"N": "N"}, reference="def f(x, negate): return (2 - 4 * negate) * x")
+    assert "at negate=1: y[0]" in run(client, document).detail
+
+
 def test_a_forced_tune_keeps_the_winner_among_equals(client):
     source = "import time\ndef f(x, WHICH):\n    time.sleep(0.002)\n    return 2 * x"
     document = make_set(python(source, "k", params={"WHICH": [0, 1, 2]}))
@@ -137,7 +145,7 @@ def test_a_winner_has_an_etag_that_changes_with_it(service):
 
 
 def test_another_api_process_drops_an_old_answer_within_a_second(service, start_service):
-    other = start_service(f"--database=sqlite:///{service.data}/shapetune.db", devices=None)
+    other = start_service(f"--database=sqlite:///{quote(str(service.data))}/shapetune.db", devices=None)
     document = make_set(kernel("k"))
     first = run(service.client, document)
 

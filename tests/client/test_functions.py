@@ -166,6 +166,16 @@ def test_the_callers_arrays_change_exactly_once(library):  # noqa: F811
     assert found["lazy"].status == "wrong_result"
 
 
+@pytest.mark.parametrize("values", [[3, 1, 2], ["b", "a"], [(2, "x"), (1, "y")], np.ma.array([3.0, 1.0])], ids=repr)
+def test_what_a_function_does_to_a_list_is_compared_too(values):
+    def idle(values):
+        pass
+
+    sort, expected = slowly(lambda values: values.sort()), sorted(values)
+    assert tuned([idle, sort], values, reference=sort)[2]["idle"].status == "wrong_result"
+    assert list(values) == expected
+
+
 def test_arrays_inside_objects_and_overlapping_arrays_are_copied_as_they_lie():
     class Box:
         def __init__(self, values):

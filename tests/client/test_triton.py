@@ -131,6 +131,24 @@ def test_a_config_that_fails_is_passed_over_and_if_all_do_the_error_is_tritons(a
         kernel[grid_for(8)](ones(8), ones(8), 8, BLOCK=64)
 
 
+@triton.jit
+def negated(v):
+    return -v
+
+
+@triton.jit
+def apply(x, n, FUNCTION: tl.constexpr, KIND: tl.constexpr, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x + 2 * at, FUNCTION(tl.load(x + 2 * at, at < n).to(KIND)), at < n)
+
+
+def test_functions_and_dtypes_may_be_arguments_and_a_pointer_may_reach_past_its_view(autotune):
+    kernel, x = autotune(blocks(16, 32), key=["n", "FUNCTION", "KIND"])(apply), ones(81)
+    kernel[grid_for(40)](x[1:2], 40, negated, tl.float32)
+    assert x.tolist() == [1, -1] * 40 + [1]
+    assert only_result(kernel).checked == "agreement"
+
+
 def test_a_timer_of_the_users_own_decides(autotune):
     seen = []
 

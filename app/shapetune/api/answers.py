@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 _ENTRY_OVERHEAD = 200
 _ETAG_BYTES = 22
-_WINDOW = -11  # raw deflate, with a window that is quick to set up
+_WINDOW = -12  # raw deflate, with a window that is quick to set up
 _SCOPE_KEY = "shapetune.answer"
 
 

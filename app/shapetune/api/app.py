@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from importlib import metadata
 from typing import Any
 
@@ -15,6 +16,7 @@ from shapetune.api.answers import Answers
 from shapetune.api.catalogue import Catalogue
 from shapetune.api.gate import Gate
 from shapetune.api.routes import make_router
+from shapetune.api.shortcut import stored_reply
 from shapetune.api.tuning import Tuning
 from shapetune.api.watcher import Watcher
 from shapetune.settings import Settings
@@ -59,4 +61,5 @@ def make_app(settings: Settings, engine: sa.Engine, token: str) -> tuple[Gate, W
         return schema
 
     app.openapi = with_security  # type: ignore[method-assign]
-    return Gate(app, token, answers), watcher
+    shortcut = partial(stored_reply, tuning) if engine.dialect.name == "sqlite" else None
+    return Gate(app, token, answers, shortcut), watcher

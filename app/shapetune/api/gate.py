@@ -1,19 +1,23 @@
 """In front of FastAPI: the token, the limit on bodies, and the answers that are already known."""
 
+from collections.abc import Callable
 from hmac import compare_digest
 
+from pydantic import BaseModel
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shapetune.api.answers import Answer, Answers, offered
 from shapetune.api.errors import error_response
 
+Shortcut = Callable[[Scope, bytes], BaseModel | None]
 MAX_BODY_BYTES = 8 * 2**20
 _MAX_REMEMBERED_BODY = 4096
 _JSON = (b"content-type", b"application/json")
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, token: str, answers: Answers) -> None:
+    def __init__(self, app: ASGIApp, token: str, answers: Answers, shortcut: Shortcut | None) -> None:
+        self._shortcut = shortcut
         self._app = app
         self._token = token.encode()
         self._answers = answers
@@ -39,13 +43,19 @@ class Gate:
         request = b"%b %b?%b %b" % (method.encode(), scope["raw_path"], scope["query_string"], body)
         answer = self._answers.get(request)
         if answer is None:
-            answer = await self._ask(scope, body, receive, send, request)
+            generation, is_small = self._answers.generation, len(body) <= _MAX_REMEMBERED_BODY
+            stored = self._shortcut(scope, body) if self._shortcut and is_small else None
+            answer = (
+                Answer.of(stored.model_dump_json().encode()) if stored else await self._ask(scope, body, receive, send)
+            )
+            if answer and is_small:
+                self._answers.put(request, answer, generation)
         if answer:
             await _reply(send, answer, headers.get(b"if-none-match") if method == "GET" else None)
         return None
 
-    async def _ask(self, scope: Scope, body: bytes, receive: Receive, send: Send, request: bytes) -> Answer | None:
-        """Pass the request on. A reusable answer is kept and returned; any other is sent as it comes."""
+    async def _ask(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> Answer | None:
+        """Pass the request on. A reusable answer is returned; any other is sent as it comes."""
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
@@ -57,11 +67,8 @@ class Gate:
 
         # Every body is JSON, also from a `curl -d` that calls it a form.
         scope["headers"] = [header for header in scope["headers"] if header[0] != _JSON[0]] + [_JSON]
-        generation = self._answers.generation
         await self._app(scope, replay, pass_on)
-        if (answer := offered(scope)) and len(body) <= _MAX_REMEMBERED_BODY:
-            self._answers.put(request, answer, generation)
-        return answer
+        return offered(scope)
 
 
 async def _read_body(receive: Receive, declared: int) -> bytes | None:

@@ -1,8 +1,7 @@
 """The `/v1` routes. The gate has checked the token before any of them runs."""
 
 import asyncio
-from collections.abc import Callable
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Path, Query, Request, Response
 
@@ -13,8 +12,6 @@ from shapetune.api.tuning import Tuning
 from shapetune.api.watcher import Watcher
 from shapetune.messages import Word
 
-P = ParamSpec("P")
-T = TypeVar("T")
 ERRORS: dict[int | str, dict[str, Any]] = {
     status: {"model": messages.Error, "description": meaning}
     for status, meaning in {
@@ -32,10 +29,6 @@ TuneBody = Annotated[messages.TuneRequest, Body(openapi_examples=examples.TUNE)]
 
 def make_router(tuning: Tuning, watcher: Watcher) -> APIRouter:
     router = APIRouter(prefix="/v1", responses=ERRORS)
-
-    async def look_up(read: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        # A read by key from SQLite waits for no lock, and is over sooner than a thread could take it.
-        return read(*args, **kwargs) if tuning.reads_are_instant else await asyncio.to_thread(read, *args, **kwargs)
 
     async def after(job: str, wait: float) -> messages.Job:
         if ended := await watcher.ended(job, wait):
@@ -82,8 +75,7 @@ def make_router(tuning: Tuning, watcher: Watcher) -> APIRouter:
     @router.post("/tune", response_model=messages.Job, responses=_UNFINISHED)
     async def tune(request: TuneBody, http: Request) -> Response:
         """The winner for these shapes: from the store, or from a job that this starts or joins."""
-        hit = None if request.force else await look_up(tuning.stored_answer, request)
-        found: messages.Job | str = hit or await asyncio.to_thread(tuning.submit, request)
+        found = await asyncio.to_thread(tuning.submit, request)
         if isinstance(found, str):
             found = await after(found, request.wait)
         elif found.status == "done":
@@ -106,7 +98,7 @@ def make_router(tuning: Tuning, watcher: Watcher) -> APIRouter:
         return tuning.cancel(job)
 
     @router.get("/winners/{set}/{key}", response_model=messages.Ranking)
-    async def get_winner(
+    def get_winner(
         http: Request,
         name: Annotated[Word, Path(alias="set", openapi_examples=examples.only("matmul"))],
         key: Annotated[str, Path(max_length=4000, openapi_examples=examples.only("K=256,M=512,N=512,T=float32"))],
@@ -115,7 +107,7 @@ def make_router(tuning: Tuning, watcher: Watcher) -> APIRouter:
         dims: Annotated[str | None, Query(max_length=4000, description="One shape of the key: `N=126`.")] = None,
     ) -> Response:
         """The stored winner and ranking. This never tunes or waits."""
-        return reusable(http.scope, await look_up(tuning.ranking, name, key, device, version, dims))
+        return reusable(http.scope, tuning.ranking(name, key, device, version, dims))
 
     @router.get("/binaries/{digest}", response_class=Response)
     def get_binary(digest: Annotated[Word, Path()]) -> Response:

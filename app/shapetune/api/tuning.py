@@ -23,7 +23,6 @@ class Tuning:
     def __init__(self, engine: sa.Engine, data: Path, catalogue: Catalogue) -> None:
         self._engine, self._data, self._catalogue = engine, data, catalogue
         self._queue = Producer(engine)
-        self.reads_are_instant = engine.dialect.name == "sqlite"
         self._builtin = {kernel_set.version for kernel_set in builtin_sets()}
         with engine.begin() as connection:
             for kernel_set in builtin_sets():

@@ -43,12 +43,14 @@ class Coverage:
         return doubts or None
 
     def second_scalars(self, candidate: Candidate | None = None) -> Problem:
-        """The same shape, with each free float scalar at another value where the key and `requires` allow."""
+        """The same shape, with each free float or flag at another value where the key and `requires` allow."""
         problem = self._problem
-        for name in self._floats:
-            # Towards zero with the same sign keeps an epsilon small and a probability a probability.
-            other = problem.at({name: problem.values[name] * 0.625 or 0.375})
-            if self._accepts(other, candidate):
+        flags = [arg.name for arg in problem.kernel_set.spec.scalars if arg.is_free and arg.dtype == "bool"]
+        # Towards zero with the same sign keeps an epsilon small and a probability a probability.
+        values = {name: problem.values[name] * 0.625 or 0.375 for name in self._floats}
+        for name, value in (values | {name: 1 - problem.values[name] for name in flags}).items():
+            other = problem.at({name: value})
+            if self._accepts(other, candidate) and other.layout.arrays == problem.layout.arrays:
                 problem = other
         return problem
 

@@ -104,11 +104,14 @@ def _arithmetic(operation: _Operation, *values: Any) -> Any:
     return _apply(operation, *values)
 
 
-def _compile(node: ast.expr, depth: int = 0) -> _Code:
+def _compile(node: ast.expr, names: list[str], depth: int = 0) -> _Code:
+    """The names that `node` reads are added to `names`."""
     if depth > MAX_DEPTH:
         raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
-    code = _compile_node(node, lambda child: _compile(child, depth + 1))
-    if _names(node):
+    before = len(names)
+    names += [node.id] if isinstance(node, ast.Name) else []
+    code = _compile_node(node, lambda child: _compile(child, names, depth + 1))
+    if len(names) > before:
         return code
     constant = code({})  # so that 9**9**9 or 1/0 is refused with the set, not with a request
     return lambda scope: constant
@@ -192,24 +195,19 @@ def _call(name: str, node: ast.Call, sub: Callable[[ast.expr], _Code]) -> _Code:
     return lambda scope: apply(FUNCTIONS[name], *(arg(scope) for arg in args))
 
 
-def _names(node: ast.expr) -> frozenset[str]:
-    nodes = list(ast.walk(node))
-    called = {id(n.func) for n in nodes if isinstance(n, ast.Call)}
-    return frozenset(n.id for n in nodes if isinstance(n, ast.Name) and id(n) not in called)
-
-
 @lru_cache(maxsize=4096)
 def _parse(text: str) -> tuple[str, frozenset[str], _Code]:
     if len(text) > MAX_LENGTH:
         raise ValueError(f"an expression may have {MAX_LENGTH} characters, and this has {len(text)}")
     try:
         tree = ast.parse(" ".join(text.split()), mode="eval").body
-        code = _compile(tree)
+        names: list[str] = []
+        code = _compile(tree, names)
     except SyntaxError as error:
         raise ValueError(f"{text!r} is not an expression: {error.msg}") from None
     except _FAULTS as error:
         raise ValueError(f"in {text!r}: {error}") from None
-    return ast.unparse(tree), _names(tree), code
+    return ast.unparse(tree), frozenset(names), code
 
 
 class Expression:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from shapetune.tuning.tunable import Tunable, TuneGroup, priority_for
@@ -13,7 +14,7 @@ class Plan:
     baselines: tuple[str, ...]
     rounds: tuple[tuple[str, ...], ...]
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return self.baselines + tuple(name for names in self.rounds for name in names)
 

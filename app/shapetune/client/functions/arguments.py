@@ -13,31 +13,40 @@ from shapetune.client import arrays, errors
 from shapetune.client.arrays import NumPyArrays
 
 _MAX_DEPTH = 8
-_CHANGEABLE = (list, dict, set, bytearray, np.ndarray, np.random.Generator, np.random.RandomState, random.Random)
+_CONTAINERS = (list, dict, set, bytearray)
+_CHANGEABLE = (*_CONTAINERS, np.random.Generator, np.random.RandomState, random.Random)
 
 
-def leaves(value: Any, label: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
+def leaves(value: Any, label: str) -> Iterator[tuple[str, Any]]:
     """Each array or plain value inside containers and objects, with a label such as `result[0].scale`."""
-    if arrays.library_of(value) or depth > _MAX_DEPTH or isinstance(value, type | ModuleType | FunctionType):
-        yield label, value
-    elif isinstance(value, Mapping):
-        for name, member in value.items():
-            yield from leaves(member, f"{label}[{name!r}]", depth + 1)
-    elif isinstance(value, tuple | list) and not (value and all(isinstance(item, int | float) for item in value)):
-        for index, member in enumerate(value):
-            yield from leaves(member, f"{label}[{index}]", depth + 1)
-    elif attributes := _attributes(value):
-        for name, member in attributes.items():
-            yield from leaves(member, f"{label}.{name}", depth + 1)
-    else:
-        yield label, value
+    seen = set()  # objects may point at each other
+
+    def walk(value: Any, label: str, depth: int) -> Iterator[tuple[str, Any]]:
+        members: dict[str, Any] = {}
+        if arrays.library_of(value) or depth > _MAX_DEPTH:
+            pass
+        elif isinstance(value, Mapping):
+            members = {f"[{name!r}]": member for name, member in value.items()}
+        elif isinstance(value, tuple | list):
+            is_plain = all(item is None or isinstance(item, int | float | str | bytes) for item in value)
+            members = {} if is_plain else {f"[{index}]": member for index, member in enumerate(value)}
+        elif id(value) not in seen:
+            seen.add(id(value))
+            members = {f".{name}": member for name, member in _attributes(value).items()}
+        if not members:
+            yield label, value
+        for step, member in members.items():
+            yield from walk(member, label + step, depth + 1)
+
+    return walk(value, label, 0)
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    if isinstance(value, np.ndarray):  # a subclass, such as a masked array
+    is_code = isinstance(value, type | ModuleType | FunctionType) or isinstance(getattr(value, "fn", 0), FunctionType)
+    if is_code or _is_array_like(value):  # such as a JIT function, or a masked array
         return {}
-    fields = getattr(value, "__dataclass_fields__", None)
-    return {name: getattr(value, name, None) for name in fields} if fields else getattr(value, "__dict__", {})
+    slots = [slot for base in type(value).__mro__ for slot in getattr(base, "__slots__", ()) if slot[:2] != "__"]
+    return {slot: getattr(value, slot, None) for slot in slots} | getattr(value, "__dict__", {})
 
 
 @dataclass(eq=False)
@@ -60,7 +69,8 @@ class Arguments:
         self.args, self.kwargs = args, kwargs
         self.arrays: dict[str, Any] = {}
         self._holders: set[int] = set()
-        for label, value in [*((f"argument {i}", value) for i, value in enumerate(args)), *kwargs.items()]:
+        self._labelled = {f"argument {index}": value for index, value in enumerate(args)} | kwargs
+        for label, value in self._labelled.items():
             if inside := {name: leaf for name, leaf in leaves(value, label) if arrays.library_of(leaf)}:
                 self.arrays |= inside
                 self._holders.add(id(value))
@@ -71,6 +81,16 @@ class Arguments:
         """Might a function change something in them besides arrays?"""
         values = (*self.args, *self.kwargs.values())
         return any(self._is_copied(value) and not arrays.library_of(value) for value in values)
+
+    def contents(self) -> dict[str, Any]:
+        """What they hold besides their plain arrays: lists, tables, sets, masked arrays and the like."""
+        containers = {
+            label: value
+            for label, value in self._labelled.items()
+            if isinstance(value, _CONTAINERS) or _is_array_like(value)
+        }
+        found = (leaf for label, value in containers.items() for leaf in leaves(value, label))
+        return {label: value for label, value in found if value is not self.arrays.get(label, self)}
 
     def gpu(self) -> tuple[arrays.GpuArrays, int] | None:
         for block in self.blocks:
@@ -104,7 +124,11 @@ class Arguments:
         return Arguments(tuple(map(duplicate, self.args)), {name: duplicate(v) for name, v in self.kwargs.items()})
 
     def _is_copied(self, value: Any) -> bool:
-        return id(value) in self._holders or isinstance(value, _CHANGEABLE) or hasattr(value, "__array__")
+        return id(value) in self._holders or isinstance(value, _CHANGEABLE) or _is_array_like(value)
+
+
+def _is_array_like(value: Any) -> bool:
+    return hasattr(value, "__array__") and not isinstance(value, type | np.generic)
 
 
 def _blocks(found: Any) -> list[Block]:

@@ -9,7 +9,7 @@ from shapetune.client import arrays
 from shapetune.client.functions.arguments import Arguments, leaves
 
 Observation = dict[str, Any]
-STRUCTURE = "the form of the result"
+STRUCTURE = "the list of what it gave back or left in its arguments"
 
 
 class Stage:
@@ -42,7 +42,7 @@ class Stage:
         objects. The rest are valid only until the next run."""
         try:
             with np.errstate(all="ignore"):
-                returned = dict(leaves(run(self.ready()), "result"))
+                returned = dict(leaves(run(self.ready()), "result")) | self._working.contents()
         finally:
             changed = {
                 i for i, (library, before, after, _) in enumerate(self._blocks) if not library.equal(before, after)
@@ -53,7 +53,7 @@ class Stage:
             label: self._working_arrays[id(array)] if id(array) in touched else array
             for label, array in self.source.arrays.items()
         }
-        return {STRUCTURE: tuple(returned), **returned, **after}
+        return {STRUCTURE: tuple(returned), **after, **returned}
 
     def keep(self, label: str, value: Any) -> Any:
         """An observed value that later runs cannot change."""

@@ -1,0 +1,26 @@
+"""A stored winner, fetched without FastAPI's routing and threads, which cost more than SQLite does."""
+
+from contextlib import suppress
+from urllib.parse import parse_qsl
+
+from pydantic import BaseModel
+from starlette.types import Scope
+
+from shapetune import messages
+from shapetune.api.tuning import Tuning
+
+
+def stored_reply(tuning: Tuning, scope: Scope, body: bytes) -> BaseModel | None:
+    """None for all else, errors too: the routes then take the request from the start.
+
+    It runs on the event loop, which suits SQLite alone, where a read waits for no lock and no network.
+    """
+    with suppress(Exception):
+        match scope["method"], scope["path"].split("/"):
+            case "GET", ["", "v1", "winners", name, key]:
+                query = dict(parse_qsl(scope["query_string"].decode()))
+                return tuning.ranking(name, key, query.get("device"), query.get("version"), query.get("dims"))
+            case "POST", ["", "v1", "tune"]:
+                request = messages.TuneRequest.model_validate_json(body)
+                return None if request.force else tuning.stored_answer(request)
+    return None
