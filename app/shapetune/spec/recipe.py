@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from shapetune.spec.dtypes import DTYPES
@@ -31,7 +32,7 @@ class Array:
     atol: float | None = None
     terms: int = 1  # about how many input elements add up to one of this output's
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return math.prod(self.shape) * DTYPES[self.dtype].size
 
@@ -58,11 +59,14 @@ class Layout:
     args: tuple[Array | Scalar, ...]
     dims: tuple[tuple[str, int], ...]
 
-    @property
+    def __hash__(self) -> int:
+        return hash(self.dims)  # a tune looks layouts up all the time, and has few with the same dimensions
+
+    @cached_property
     def arrays(self) -> list[Array]:
         return [arg for arg in self.args if isinstance(arg, Array)]
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays)
 

@@ -19,14 +19,14 @@ class Rules:
     hopeless_if_brief: float = 2.0
     brief_seconds: float = 200e-6
     # How far behind a contender must be in both of two passes. The margin shrinks to -tie as passes add up.
-    first_margin: float = 0.1
+    first_margin: float = 0.15
     tie: float = 0.005
     confidence: float = 2.2
     min_passes: int = 3
     final_passes: int = 5
-    max_passes: int = 40
+    max_passes: int = 60
     # After `final_passes`, a heat may go on for this long, or for as long as its field took to screen.
-    heat_seconds: float = 0.1
+    heat_seconds: float = 0.2
     incumbent_margin: float = 0.02
 
     def cutoff(self, leader_seconds: float) -> float:
@@ -48,6 +48,8 @@ class Gap:
 def gaps(samples: Sequence[Sequence[float]], confidence: float) -> list[Gap]:
     """`samples[contender][pass]` -> each contender's gap. The leader's is zero."""
     logs = [[math.log(seconds) for seconds in row] for row in samples]
+    if len(logs) == 1:
+        return [Gap(0, 0)]
     levels = [median(column) for column in zip(*logs, strict=True)]
     scores = [median(x - level for x, level in zip(row, levels, strict=True)) for row in logs]
     best = min(scores)

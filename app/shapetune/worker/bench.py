@@ -3,8 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -60,6 +59,7 @@ class WorkerBench:
         self._candidates = problem.kernel_set.candidates
         self._pool = station.compile_pool(self._spec.compile_timeout, retry)
         self._resolved: dict[tuple[Candidate, Layout], tuple[Unit, Call]] = {}
+        self._programs: dict[tuple[Candidate, Layout], Program] = {}
         self._originals: dict[Hashable, str] = {}
         self._second = coverage.second_scalars()
         self._busy = 0.0
@@ -70,12 +70,14 @@ class WorkerBench:
         self._sampled: set[str] = set()
         self._imported: set[str] = set()
         self._spotless = True
+        self._quiet: ExitStack | None = None
 
     @property
     def compiled(self) -> int:
         return self._pool.compiled
 
     def close(self) -> None:
+        self._let_compilers_in()
         self._station.later(self._pool.close)
         if self._runner:
             # Python can leave anything behind in an interpreter, and a CPU runner is cheap to replace.
@@ -88,7 +90,7 @@ class WorkerBench:
 
     def binary(self, name: str) -> tuple[Unit, Binary]:
         unit, _ = self._resolve(self._candidates[name], self._problem)
-        return unit, self._pool.get(unit, self._cancel)
+        return unit, self._program(self._candidates[name], self._problem).binary
 
     def prepare(self, names: Sequence[str]) -> None:
         units = []
@@ -97,6 +99,7 @@ class WorkerBench:
                 units.append(self._resolve(candidate, self._problem)[0])
             except Rejection:
                 continue  # it is raised again when this candidate's turn comes
+        self._let_compilers_in()
         self._pool.submit(units)
         self._start_runner()
         if self._station.kind == "cpu":
@@ -125,8 +128,8 @@ class WorkerBench:
             first = name not in self._sampled
             program = self._sendable(name, self._program(candidate, self._problem)) if first else None
             timeout = self._timeout(candidate, self._problem, leash, first)
-            quiet = locks.timing_on_the_cpu(self._cancel) if self._station.kind == "cpu" else nullcontext()
-            with quiet, self._on_the_clock():
+            self._keep_compilers_out()
+            with self._on_the_clock():
                 seconds, stopped = self._call("sample", name, program, self._problem.cold, stop_at, timeout=timeout)
             self._sampled.add(name)
             return Sample(float(seconds), bool(stopped))
@@ -236,26 +239,30 @@ class WorkerBench:
         return self._resolved[key]
 
     def _program(self, candidate: Candidate, problem: Problem) -> Program:
-        unit, call = self._resolve(candidate, problem)
-        scratch = sum(array.nbytes for array in call.scratch)
-        if scratch + self._problem.layout.tune_bytes > problem.memory_budget:
-            raise Rejection(Status.RUNTIME_ERROR, f"its scratch of {scratch} bytes does not fit on the device")
-        with self._waiting_for_compilers():
-            return Program(candidate.name, self._pool.get(unit, self._cancel), call)
+        key = (candidate, problem.layout)
+        if (program := self._programs.get(key)) is None:
+            unit, call = self._resolve(candidate, problem)
+            scratch = sum(array.nbytes for array in call.scratch)
+            if scratch + self._problem.layout.tune_bytes > problem.memory_budget:
+                raise Rejection(Status.RUNTIME_ERROR, f"its scratch of {scratch} bytes does not fit on the device")
+            with self._waiting_for_compilers():
+                program = self._programs[key] = Program(candidate.name, self._pool.get(unit, self._cancel), call)
+        return program
 
     def _sendable(self, owner: str, program: Program) -> Program:
+        """Without its code, which the runner is sent once."""
         assert self._runner
-        program = replace(program, owner=owner)
-        if program.binary.language == "python" and owner not in self._imported:
+        binary = program.binary
+        if binary.language == "python" and owner not in self._imported:
             try:
-                self._call("load", program, timeout=self._spec.compile_timeout)
+                self._call("load", Program(owner, binary, program.call), timeout=self._spec.compile_timeout)
             except Rejection as rejection:
                 raise Rejection(Status.COMPILE_ERROR, rejection.detail) from None
             self._imported.add(owner)
-        elif program.binary.digest not in self._runner.loaded:
+        elif binary.digest not in self._runner.loaded:
             self._call("load", program, timeout=self._spec.compile_timeout)
-        self._runner.loaded.add(program.binary.digest)
-        return replace(program, binary=replace(program.binary, code=b""))
+        self._runner.loaded.add(binary.digest)
+        return Program(owner, Binary(binary.language, binary.digest, binary.symbols, b""), program.call)
 
     def _call(self, method: str, *args: object, timeout: float) -> Any:
         assert self._runner
@@ -273,6 +280,17 @@ class WorkerBench:
         changed = {name: value for name, value in problem.values.items() if value != self._problem.values[name]}
         return ", ".join(f"{name}={value}" for name, value in changed.items())
 
+    def _keep_compilers_out(self) -> None:
+        """Held from one sample to the next, until this tune next needs a binary."""
+        if self._station.kind == "cpu" and self._quiet is None:
+            self._quiet = ExitStack()
+            self._quiet.enter_context(locks.timing_on_the_cpu(self._cancel))
+
+    def _let_compilers_in(self) -> None:
+        if self._quiet:
+            self._quiet.close()
+        self._quiet = None
+
     @contextmanager
     def _on_the_clock(self) -> Iterator[None]:
         started = time.perf_counter()
@@ -281,6 +299,7 @@ class WorkerBench:
 
     @contextmanager
     def _waiting_for_compilers(self) -> Iterator[None]:
+        self._let_compilers_in()
         started = time.perf_counter()
         try:
             yield

@@ -131,7 +131,6 @@ class Worker:
                 self._current, self._idle_since = None, time.monotonic()
         if self._stopping:
             threading.Event().wait()  # returning would tell DBOS that the job is over
-        bell.ring(self._data, "api")
         if self._insist(lambda connection: jobs.any_queued(connection, self._station.device_id)):
             self._bell.ring()
 
@@ -153,12 +152,14 @@ class Worker:
         except SpecError as error:
             verdict = Verdict(detail=str(error), conclusive=True)
         self._insist(lambda connection: job.store(connection, verdict))
+        bell.ring(self._data, "api")
         outcome = verdict.ranking[0].name if verdict.ranking else verdict.detail or "already tuned"
         log.info("job %s: %s %s: %s", job_id, kernel_set.name, row.key, outcome)
         return None
 
     def _fail(self, job_id: str, detail: str) -> None:
         self._insist(lambda connection: jobs.end(connection, job_id, "failed", detail=detail))
+        bell.ring(self._data, "api")
 
     def _insist(self, work: Callable[[sa.Connection], T]) -> T:
         """Outlast a locked, full or restarting database: an accepted job must end."""
