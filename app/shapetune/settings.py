@@ -22,7 +22,7 @@ class Settings(BaseSettings):
     devices: Literal["all", "cpu", "cuda", "none"] = "all"
     unconfined: bool = False
     binary_cache_bytes: int = Field(2**31, gt=0)
-    answer_cache_bytes: int = Field(80 * 2**20, gt=0)
+    answer_cache_bytes: int = Field(56 * 2**20, gt=0)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @field_validator("data")
