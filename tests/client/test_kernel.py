@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import shapetune as st
+from shapetune import local
 from tests.service_process import TOKEN
 from tests.sets import DOUBLE, EXAMPLES, N, X, Y, dawdle, kernel, make_set, needs_cpp, python
 
@@ -254,6 +255,9 @@ def test_with_the_service_down_winners_keep_working_and_misses_cost_one_timeout(
         assert double(x)[0] == -1
         assert [double(x[:size])[0] for size in range(1, 30)] == [14] * 29
         assert len(transport.paths) == 1
+        for binary in (path for path in local.cache_folder().iterdir() if not path.suffix):
+            binary.unlink()
+        assert st.Client(service.url, TOKEN).kernel(name)(x)[0] == 14
 
 
 def test_a_lock_file_needs_no_service_cache_or_compiler(client, tmp_path):

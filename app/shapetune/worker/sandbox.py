@@ -15,7 +15,7 @@ from typing import Any
 
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/nix/store", "/etc/ld.so.cache", "/etc/alternatives")
 _FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system", "/dev/urandom", "/dev/zero")
-_GPU_FACTS = ("/proc/driver/nvidia", "/proc/devices", "/proc/modules", "/proc/sys/vm", "/sys")
+_GPU_FACTS = ("/proc/driver", "/proc/devices", "/proc/modules", "/proc/sys/vm", "/sys")
 _DENIED = """
     connect accept accept4 io_uring_setup io_uring_enter io_uring_register
     ptrace process_vm_readv process_vm_writev pidfd_open pidfd_getfd pidfd_send_signal tkill
@@ -77,7 +77,7 @@ class Sandbox:
             allow(path, write | access.IOCTL_DEV)
         allow(Path("/proc/self"), read)
         if self._gpu:
-            allow(Path("/proc/self/task"), write)  # the driver names its threads
+            allow(Path("/proc/self/task"), write)  # the driver fails to start if it cannot name its threads
         rules.allow_read_write(scratch).add_path_rule(scratch, access=access.EXECUTE | access.REFER).apply()
 
     def _limit_calls(self) -> None:

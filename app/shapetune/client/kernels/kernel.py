@@ -72,10 +72,8 @@ class Kernel:
             raise errors.InvalidRequest(f"{spec.name} takes ({', '.join(order)}), each of them once")
         try:
             problem = _bind(supplier, given, library)
-            launcher, is_final = (
-                (_for_empty_arrays(problem) if problem.is_empty else self._winner(supplier, problem)),
-                True,
-            )
+            launcher = _for_empty_arrays(problem) if problem.is_empty else self._winner(supplier, problem)
+            is_final = True
         except _Untuned as miss:
             launcher, is_final = miss.safe, False
         except SpecError as error:
@@ -119,7 +117,11 @@ class Kernel:
                     code = supplier.code(entry.build.digest)
                     binary = Binary(unit.language, entry.build.digest, tuple(entry.build.symbols), code)
                     return Launcher(problem, binary, call, entry.build.alignment)
-            except (ImportError, OSError, errors.Unavailable) as error:
+            except errors.Unavailable:
+                if safe := _reference(problem):
+                    raise _Untuned(safe) from None
+                raise
+            except (ImportError, OSError) as error:
                 log.warning("%s cannot run here, so the next best does: %s", entry.name, error)
                 trouble = error
         raise errors.ShapetuneError(f"no checked candidate of {problem.kernel_set.name} can run here: {trouble}")
