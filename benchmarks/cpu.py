@@ -1,4 +1,4 @@
-"""The benchmarks of tuning on the CPU, in about a quarter of an hour."""
+"""The benchmarks of tuning on the CPU, in about ten minutes."""
 
 from benchmarks import overhead, tuning, winners
 

@@ -1,4 +1,4 @@
-"""Every benchmark that needs a GPU, in under ten minutes."""
+"""Every benchmark that needs a GPU, sized for ten minutes."""
 
 from benchmarks import overhead, triton_tuning, tuning, winners
 
