@@ -27,7 +27,7 @@ from shapetune.client.functions.bench import LocalBench
 from shapetune.client.functions.fingerprint import Origin, fingerprint
 from shapetune.client.functions.keys import key_text
 from shapetune.client.functions.likeness import Precision
-from shapetune.client.functions.timers import GpuTimer, Prepare, Timer, host_timer
+from shapetune.client.functions.timers import Prepare, timer_for
 from shapetune.client.functions.trial import Trial, perturbed
 from shapetune.devices import driver
 from shapetune.devices.identity import cuda_hardware
@@ -184,11 +184,9 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         if not trials[0].is_informative:
             log.warning("%s: its configs do not agree, so its winner is unchecked", field.name)
 
-        gpu = call.gpu()
-        timer: Timer = self._own_timer if self._do_bench else GpuTimer(*gpu) if gpu else host_timer
+        timer = self._own_timer if self._do_bench else timer_for(call)
         bench = LocalBench(runs, trials, timer, deadline, lambda name, on: self._hooked(field.tunables[name], on))
-        checked: messages.Checked = "agreement" if len(trials[0].voted) > 1 else "none"
-        return bench.race(field.name, Plan((), (tuple(runs),)), None, checked)
+        return bench.race(field.name, Plan((), (tuple(runs),)), None)
 
     def _compile(self, configs: Iterable[Any], call: Arguments) -> None:
         """On all cores. A config that fails here fails again, with its error, when it is run."""

@@ -39,14 +39,14 @@ class LocalBench:
         self._warm: set[str] = set()
         self._busy = 0.0
 
-    def race(self, subject: str, plan: Plan, limit: float | None, checked: messages.Checked) -> messages.Published:
+    def race(self, subject: str, plan: Plan, limit: float | None) -> messages.Published:
         result = tune(plan, self, limit=limit)
         if not result.ranking:
             failure = errors.TuneFailed(f"{subject}: {why_all_failed(list(result.outcomes.values()))}")
             raise failure from self.first_error
         return messages.Published(
             origin=f"{socket.gethostname()}:{os.getpid()}",
-            checked=checked if self._trials[0].is_informative else "none",
+            checked=self._trials[0].checked,
             ranking=[
                 messages.Winner.of(result.outcomes[n], tunable=n, params={}) for n in result.ranking[:_RUNNERS_UP]
             ],

@@ -10,7 +10,7 @@ from shapetune.client.functions.bench import LocalBench
 from shapetune.client.functions.fingerprint import origin_of
 from shapetune.client.functions.keys import key_text
 from shapetune.client.functions.likeness import Precision, is_float
-from shapetune.client.functions.timers import GpuTimer, Timer, host_timer
+from shapetune.client.functions.timers import timer_for
 from shapetune.client.functions.trial import Run, Trial, randomized
 from shapetune.client.functions.tunable_set import TunableSet
 from shapetune.devices.comparison import large_magnitude
@@ -34,13 +34,9 @@ class Contest:
         # The call's own values may be all zeros, or never large, and later calls' will not be.
         trials += [] if len(trials[0].voted) == 1 else self._further_trials(timed, precision)
 
-        gpu = timed.gpu()
-        timer: Timer = GpuTimer(*gpu) if gpu else host_timer
+        bench = LocalBench(self._runs, trials, timer_for(timed), deadline)
         limit = round_limit(self._set.bounds(self._key, *timed.args, **timed.kwargs), 0)
-        checked: messages.Checked = (
-            "reference" if self._set.reference else "agreement" if len(trials[0].voted) > 1 else "none"
-        )
-        return LocalBench(self._runs, trials, timer, deadline).race(self._subject, self._plan, limit, checked)
+        return bench.race(self._subject, self._plan, limit)
 
     def _generated(self) -> Arguments:
         assert self._set.inputs

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from shapetune.client.arrays import GpuArrays
+from shapetune.client.functions.arguments import Arguments
 from shapetune.devices.identity import cuda_hardware
 
 # Sets the arguments back, and gives the call to time.
@@ -65,3 +66,8 @@ class GpuTimer:
             if not host_was_late or cover >= _MOST_COVER or seconds > 5e-3:
                 return seconds
             cover *= 2
+
+
+def timer_for(arguments: Arguments) -> Timer:
+    gpu = arguments.gpu()
+    return GpuTimer(*gpu) if gpu else host_timer

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
+from shapetune import messages
 from shapetune.client.arrays import library_of
 from shapetune.client.functions.arguments import Arguments
 from shapetune.client.functions.fingerprint import Origin
@@ -50,6 +51,12 @@ class Trial:
             for label, expected in self.expected.items()
         )
 
+    @property
+    def checked(self) -> messages.Checked:
+        if not self.is_informative or not self._oracle or len(self.voted) == 1:
+            return "none"
+        return "agreement" if self.voted else "reference"
+
     def follow(self, reference: Run) -> None:
         self._oracle = reference
         observed = self.stage.observe(reference)
@@ -75,10 +82,11 @@ class Trial:
                     known.append(party := _Party(self._expect(label, value, kept=True)))
                 party.members.append(name)
 
+        voters = {name: origins[name] for name in self.voted}
         for label, known in parties.items():
             # On large inputs, a result that overflowed is no rival to one that did not.
             standing = [p for p in known if p.expected.is_finite or not self._ordinary] or known
-            if largest := _majority(standing, {name: origins[name] for name in self.voted}):
+            if largest := _majority(standing, voters):
                 self.expected[label] = largest.expected
                 for party in known:
                     if party is not largest and (words := largest.expected.difference(party.expected.value)):

@@ -91,8 +91,7 @@ class Tuner:
         self, tunable_set: Field, text: str, call: Arguments, contest: Callable[[Arguments, float], messages.Published]
     ) -> messages.Published | None:
         """The result for a key, by whatever `on_miss` allows. None means: run something safe for now."""
-        gpu = call.gpu()
-        address = (tunable_set.version, gpu[1] if gpu else None, text)
+        gpu, address = call.gpu(), _address(tunable_set, text, call)
         if result := self._results.get(address):
             return result
         if not self._flights.is_handled(address) and (result := self._find(tunable_set, address)):
@@ -147,8 +146,7 @@ class Tuner:
 
     def _next_best(self, tunable_set: TunableSet, key: Any, call: Arguments, failed: Function, error: Exception) -> Any:
         """Others that were checked come first. If none serves the call, the plan goes on for it."""
-        gpu = call.gpu()
-        address = (tunable_set.version, gpu[1] if gpu else None, key_text(key))
+        address = _address(tunable_set, key_text(key), call)
         result = self._results.get(address)
         if result is None:
             raise error
@@ -181,6 +179,11 @@ class Tuner:
 
     def _deadline(self) -> float:
         return time.monotonic() + (float("inf") if self._timeout is None else self._timeout)
+
+
+def _address(tunable_set: Field, text: str, call: Arguments) -> _Address:
+    gpu = call.gpu()
+    return tunable_set.version, gpu[1] if gpu else None, text
 
 
 def _subject(tunable_set: Field, address: _Address) -> messages.Subject:
