@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -13,6 +14,8 @@ from shapetune.spec.errors import SpecError, describe, unknown
 from shapetune.spec.expression import Expression, Scope
 from shapetune.spec.model import Reference, SetSpec, TunableSpec
 from shapetune.spec.validation import key_fields, validate
+
+MAX_CANDIDATES = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,8 @@ class Candidate:
 class KernelSet:
     def __init__(self, spec: SetSpec) -> None:
         validate(spec)
+        if sum(math.prod(map(len, tunable.params.values())) for tunable in spec.tunables) > MAX_CANDIDATES:
+            raise SpecError("tunables", f"their params make more than the {MAX_CANDIDATES} candidates allowed")
         self.spec = spec
         self.name = spec.name
         self.dimensions = spec.dimensions

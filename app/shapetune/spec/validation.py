@@ -1,6 +1,5 @@
 """Checks that a set's fields fit together. Each expression also learns its field here, for later messages."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
@@ -12,7 +11,6 @@ from shapetune.spec.model import Arg, Init, Kernel, Launch, Reference, SetSpec
 from shapetune.spec.properties import PROPERTY_NAMES
 from shapetune.tuning.tunable import PRIORITIES
 
-MAX_CANDIDATES = 10_000
 CACHE_FIELD = "cache"
 _INIT_FIELDS = {"range": {"low", "high"}, "indices": {"high"}, "offsets": {"high"}, "generator": {"source", "entry"}}
 INIT_ADVICE = (
@@ -62,11 +60,6 @@ def validate(spec: SetSpec) -> None:
             _priority(f"{field}.groups.{name}", priority, key_scope | set(tunable.params))
     if isinstance(spec.reference, Reference):
         _kernel("reference", spec.reference, spec, visible)
-
-    kernels: list[Kernel] = [*spec.tunables, *([spec.reference] if isinstance(spec.reference, Kernel) else [])]
-    count = sum(math.prod(map(len, kernel.params.values())) for kernel in kernels)
-    if count - (len(kernels) - len(spec.tunables)) > MAX_CANDIDATES:
-        raise SpecError("tunables", f"their params make more than the {MAX_CANDIDATES} candidates allowed")
 
 
 def key_fields(spec: SetSpec) -> dict[str, Expression]:
