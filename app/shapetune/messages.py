@@ -58,6 +58,8 @@ class Winner(_Reply):
     time_us: float
     spread: float | None = Field(None, description="Its samples' interquartile range over their median.")
     roofline: float | None = Field(None, description="The ideal time of the set's bounds over its time.")
+    speedup: float | None = Field(None, description="The best baseline's time over its time.")
+    optimization_factor: int | None = Field(None, description="How many elements it packs into one, if it packs.")
     requires: list[str] = []
     serves_key: bool = Field(True, description="Whether `requires` holds for every shape of the key.")
     build: Build | None = Field(None, description="Null for a Python candidate.")

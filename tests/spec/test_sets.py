@@ -66,7 +66,11 @@ def edited(path, value):
         ("tunables.0.params.VEC", [1, 1], "tunables[0].params.VEC: '1' is used twice"),
         ("tunables.0.params.VEC", ["1\n#include </etc/passwd>"], "tunables[0].params.VEC[0]: "),
         ("tunables.0.params.N", [1], "tunables[0].params: 'N' is used twice"),
-        ("tunables.0.params.BIG", list(range(2000)), "tunables: their params make more than the 10000"),
+        (
+            "tunables.0.params",
+            {name: list(range(1, 100)) for name in ("BLOCK", "VEC", *"ABCDEF")},
+            "tunables: their params make more than the 1e+15",
+        ),
         ("tunables.0.launches", [{"entry": "f"}], "tunables[0].entry: with launches"),
         ("tunables.0.headers", {"../up.h": ""}, "tunables[0].headers"),
         ("tunables.0.source_file", "a.cu", "tunables[0]: source_file works in a set's file only"),

@@ -2,31 +2,26 @@
 
 import argparse
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from shapetune import client as sdk
+from shapetune.cli.arguments import arguments_of, document_in, words_of
 from shapetune.cli.failure import BAD_INPUT, FAILED, Failure
 from shapetune.cli.report import show
 from shapetune.client.embedded import embedded_service
-from shapetune.spec.dtypes import is_dtype_variable
-from shapetune.spec.errors import SpecError, unknown
-from shapetune.spec.files import SUFFIXES, read_set
+from shapetune.spec.errors import SpecError
 
 
 def run(options: argparse.Namespace) -> None:
-    words = _words(options.arguments)
+    words = words_of(options.arguments)
     try:
-        path = Path(options.set)
-        is_file = path.suffix.lower() in SUFFIXES or os.sep in options.set
-        document = read_set(path) if is_file else None
+        document = document_in(options.set)
         with ExitStack() as stack:
             with _progress() as update:
                 running = _running_service()
@@ -70,7 +65,7 @@ def _tune(
         registration = client.register(document)
         name, version = registration.name, registration.version
     stored = client.get_set(name, version=version)
-    arguments = _arguments(words, stored.document["args"], options.dtype)
+    arguments = arguments_of(words, stored.document["args"], options.dtype)
     seen: list[sdk.Job] = []
 
     def on_progress(job: sdk.Job) -> None:
@@ -92,49 +87,6 @@ def _tune(
         with suppress(sdk.NotFound):
             return job.model_copy(update={"candidates": client.job(job.job).candidates})
     return job
-
-
-def _words(arguments: list[str]) -> dict[str, str]:
-    words: dict[str, str] = {}
-    for argument in arguments:
-        name, _, value = (part.strip() for part in argument.partition("="))
-        if not name or not value:
-            raise Failure(f"expected NAME=VALUE, such as a=512x256, not {argument!r}", BAD_INPUT)
-        if name in words:
-            raise Failure(f"{name} is given twice", BAD_INPUT)
-        words[name] = value
-    return words
-
-
-def _arguments(words: dict[str, str], args: list[dict[str, Any]], dtype: str | None) -> dict[str, Any]:
-    """`x=1000` is a shape or a number, whichever the set declares."""
-    declared = {arg["name"]: arg for arg in args}
-    is_open = {arg["name"]: is_dtype_variable(arg["dtype"]) for arg in args if "shape" in arg}
-    arguments: dict[str, Any] = {}
-    for name, text in words.items():
-        if name not in declared:
-            raise SpecError("", unknown("argument", name, declared))
-        if name not in is_open:
-            arguments[name] = _number(name, text)
-            continue
-        sizes, _, own_dtype = text.partition(":")
-        try:
-            shape = [int(size) for size in re.split("[xX,*\u00d7]", sizes.strip("()[], "))]
-        except ValueError:
-            raise SpecError(name, f"expected a shape such as 512x256, not {sizes!r}") from None
-        # In a set with no open dtype, --dtype goes to every array, so that a wrong one is refused.
-        applies = is_open[name] or not any(is_open.values())
-        arguments[name] = sdk.Shape(shape, own_dtype or (dtype if applies else None))
-    return arguments
-
-
-def _number(name: str, text: str) -> float:
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    for kind in (int, float):
-        with suppress(ValueError):
-            return kind(text)
-    raise SpecError(name, f"expected a number, not {text!r}")
 
 
 @contextmanager

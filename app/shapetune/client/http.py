@@ -131,18 +131,22 @@ class Client(_Connection):
 
     def kernel(
         self,
-        name: str,
+        name: str | Mapping[str, Any],
         *,
         version: str | None = None,
         on_miss: OnMiss = "wait",
         timeout: float | None = 600,
         tune_here: bool = False,
     ) -> Kernel:
-        """The set as a function that runs its winner in this process. `version` pins the code.
+        """The set as a function that runs its winner in this process. `version` pins the code. Given a set
+        itself rather than its name, this registers it.
 
         For a shape with no winner yet, `on_miss` is "wait" (up to `timeout` seconds), "fallback" (run the
         reference while the tune goes on) or "fail". With `tune_here`, this machine tunes if no worker can.
         """
+        if not isinstance(name, str):
+            registration = self.register(name)
+            name, version = registration.name, registration.version
         choices = (name, version, on_miss, timeout, tune_here)
         if choices not in self._kernels:
             supply = partial(Supplier, self.link, self.shelf, name, version, self._own_service if tune_here else None)

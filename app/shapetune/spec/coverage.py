@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Collection, Hashable, Iterator
 from typing import Any
 
+from shapetune.spec.candidates import Candidate
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError
 from shapetune.spec.expression import Expression, Scope
-from shapetune.spec.kernel_set import Candidate
 from shapetune.spec.problem import MAX_DIMENSION, Problem
 from shapetune.spec.span import Span, Undecided, ends, span
 

@@ -1,23 +1,24 @@
 """One request against a set: its dimensions, dtypes and scalars, and the key and plan that follow."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
+from shapetune.spec import eligibility
+from shapetune.spec.candidates import Candidate
 from shapetune.spec.dtypes import DTYPES, dtype_named
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.expression import Expression, Scope
-from shapetune.spec.kernel_set import Candidate, KernelSet
-from shapetune.spec.model import Arg, TunableSpec
-from shapetune.spec.properties import LANGUAGES, Properties
+from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.model import Arg
+from shapetune.spec.properties import Properties
 from shapetune.spec.recipe import Array, Fill, Layout, Scalar
 from shapetune.spec.validation import CACHE_FIELD, INIT_ADVICE, fit_scalar
 from shapetune.tuning.bounds import AutotuneBound
 from shapetune.tuning.key import format_key
-from shapetune.tuning.plan import Plan, make_plan
-from shapetune.tuning.tunable import PRIORITIES, Tunable, TuneGroup
+from shapetune.tuning.plan import Plan
 
 MAX_DIMENSION = 2**48
 BUILD_FIELD = "built_for_"
@@ -89,29 +90,18 @@ class Problem:
 
     @cached_property
     def exclusions(self) -> dict[str, str]:
-        """The candidates that cannot serve this shape on this device, and why."""
-        reasons = {}
-        for name, candidate in self.kernel_set.candidates.items():
-            if candidate.kernel.language not in LANGUAGES[self.device.kind]:
-                reasons[name] = f"{candidate.kernel.language} does not run on a {self.device.kind} device"
-            elif condition := candidate.unmet(self.scope):
-                reasons[name] = f"requires {condition.text}"
-        return reasons
+        """The candidates and families that cannot serve this shape on this device, and why."""
+        return eligibility.exclusions(self.kernel_set, self.device.kind, self.scope)
+
+    @cached_property
+    def standing(self) -> Hashable:
+        """Equal only for shapes that the same candidates serve."""
+        variables = frozenset([*self.values, *(arg.name for arg in self.kernel_set.spec.scalars)])
+        return eligibility.standing(self.kernel_set, self.device.kind, self.scope, variables)
 
     @cached_property
     def plan(self) -> Plan:
-        groups = {
-            name: TuneGroup(name, partial(_priority, group.priority, {}), group.ordered)
-            for name, group in self.kernel_set.spec.groups.items()
-        }
-        tunables = []
-        for name, candidate in self.kernel_set.candidates.items():
-            if name not in self.exclusions and isinstance(candidate.kernel, TunableSpec):
-                tunable = Tunable(name, candidate, candidate.kernel.baseline)
-                for group, priority in candidate.kernel.groups.items():
-                    tunable = tunable.group(groups[group], partial(_priority, priority, candidate.params))
-                tunables.append(tunable)
-        return make_plan(tunables, vars(self.device) | self.key_fields)
+        return eligibility.plan(self.kernel_set, self.exclusions, vars(self.device) | self.key_fields)
 
     @cached_property
     def reference(self) -> Candidate:
@@ -188,13 +178,14 @@ def bind(
     scalars: Mapping[str, float],
     cache: str | None = None,
     least: int = 1,
+    known: Mapping[str, Any] | None = None,
 ) -> Problem:
     """`inputs` maps arrays' names to their shapes and dtypes. A dtype of None is the set's own, or float32.
-    No dimension may be below `least`."""
+    No dimension may be below `least`. `known` has dimensions and dtype variables that were given by name."""
     spec = kernel_set.spec
     if cache == "cold" and device.kind == "cpu":
         raise SpecError("cache", "the CPU device is timed with warm caches only")
-    values = _bind_arrays(kernel_set, inputs, least)
+    values = _bind_arrays(kernel_set, inputs, least, known)
     problem = Problem(kernel_set, device, values, cold=device.kind == "cuda" and cache != "warm")
 
     free = {arg.name: arg for arg in spec.scalars if arg.is_free}
@@ -236,11 +227,14 @@ def rebind(problem: Problem, texts: Mapping[str, str]) -> Problem:
 
 
 def _bind_arrays(
-    kernel_set: KernelSet, inputs: Mapping[str, tuple[Sequence[int], str | None]], least: int
+    kernel_set: KernelSet,
+    inputs: Mapping[str, tuple[Sequence[int], str | None]],
+    least: int,
+    known: Mapping[str, Any] | None,
 ) -> dict[str, Any]:
     arrays = {arg.name: arg for arg in kernel_set.spec.arrays}
-    values: dict[str, Any] = {}
-    origins: dict[str, str] = {}
+    values = dict(known or {})
+    origins = dict.fromkeys(values, "the values given by name")
 
     def agree(field: str, variable: str, value: object) -> None:
         if values.setdefault(variable, value) != value:
@@ -270,18 +264,15 @@ def _bind_arrays(
             elif dtype != arg.dtype:
                 raise SpecError(f"{field}.dtype", f"the set takes {arg.dtype} here, not {dtype}")
 
-    for name in inputs:
+    for name in arrays if known else inputs:
         if arrays[name].dtype not in DTYPES:
             values.setdefault(arrays[name].dtype, "float32")
     for variable in [*kernel_set.dimensions, *kernel_set.spec.dtype_variables]:
         if variable not in values:
             holders = [n for n, a in arrays.items() if variable in [a.dtype, *(s.text for s in a.shape or ())]]
+            holders += [variable] if known is not None else []
             raise SpecError("inputs", f"{variable} is not bound; give {' or '.join(holders)}")
     return values
-
-
-def _priority(expression: Expression, params: Scope, key: Scope) -> int:
-    return expression.integer({**key, **params}, PRIORITIES[0], PRIORITIES[-1])
 
 
 def _gib(nbytes: int) -> str:

@@ -31,7 +31,7 @@ _LATEST_IN_SLOT = _IN_SLOT.order_by(Job.created_at.desc()).limit(50)
 def slot_of(address: Address, problem: Problem) -> str:
     """Shapes share a job when they share the key and the same candidates serve them: then one answer is
     right for all."""
-    return hashlib.sha256(repr((tuple(address), list(problem.exclusions))).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr((tuple(address), problem.standing)).encode()).hexdigest()[:32]
 
 
 def existing(connection: sa.Connection, slot: str, problem: Problem, force: bool) -> tuple[str, bool] | None:

@@ -59,4 +59,6 @@ class Versions:
 
 
 def _weight(kernel_set: KernelSet) -> int:
-    return min(_PARSED_WEIGHT, 2 * len(str(kernel_set.document)) + _CANDIDATE_WEIGHT * len(kernel_set.candidates))
+    return min(
+        _PARSED_WEIGHT, 2 * len(str(kernel_set.document)) + _CANDIDATE_WEIGHT * len(kernel_set.candidates.planned)
+    )

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from shapetune import locks
 from shapetune.locks import Cancelled
+from shapetune.spec.candidates import Candidate
 from shapetune.spec.coverage import Coverage
 from shapetune.spec.errors import SpecError
-from shapetune.spec.kernel_set import Candidate
 from shapetune.spec.problem import Problem
 from shapetune.spec.recipe import Binary, Call, Layout, Unit
 from shapetune.spec.resolve import resolve

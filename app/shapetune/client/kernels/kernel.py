@@ -102,7 +102,7 @@ class Kernel:
         return launch
 
     def _winner(self, supplier: Supplier, problem: Problem, own_build: bool = False) -> Launcher:
-        flight = (id(supplier), problem.key, tuple(problem.exclusions))
+        flight = (id(supplier), problem.key, problem.standing)
         ranking = supplier.ranking(problem, ask=not self._flights.is_handled(flight))
         trouble = None
         for entry in ranking or self._on_a_miss(supplier, problem, flight):
