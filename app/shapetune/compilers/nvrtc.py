@@ -9,8 +9,9 @@ from typing import Any
 from cuda import pathfinder
 from cuda.bindings import nvrtc
 
+from shapetune.compilers import ptxas
 from shapetune.compilers.sources import CompileError, with_macros, write_headers
-from shapetune.spec.dtypes import DTYPES
+from shapetune.spec.dtypes import CUDA_TYPES
 from shapetune.spec.recipe import Binary, Unit
 
 _TYPE_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
@@ -41,8 +42,13 @@ def architecture(compute_capability: int) -> str:
 
 
 def compile_unit(unit: Unit, arch: str) -> Binary:
-    text = "".join(f"#include <{_TYPE_HEADERS[dtype]}>\n" for _, dtype in unit.types if dtype in _TYPE_HEADERS)
-    text += "".join(f"typedef {DTYPES[dtype].cuda} {name};\n" for name, dtype in unit.types)
+    return compile_with_ptx(unit, arch)[0]
+
+
+def compile_with_ptx(unit: Unit, arch: str) -> tuple[Binary, str]:
+    headers = dict.fromkeys(_TYPE_HEADERS.get(dtype.removesuffix("x2")) for _, dtype in unit.types)
+    text = "".join(f"#include <{header}>\n" for header in headers if header)
+    text += "".join(f"typedef {CUDA_TYPES[dtype]} {name};\n" for name, dtype in unit.types)
     program = _checked(nvrtc.nvrtcCreateProgram((text + with_macros(unit)).encode(), b"source", 0, [], []))
     try:
         names = [entry.name.encode() for entry in unit.entries]
@@ -51,16 +57,26 @@ def compile_unit(unit: Unit, arch: str) -> Binary:
         with TemporaryDirectory() as folder:
             write_headers(unit, Path(folder))
             # NVRTC's own cache would start the driver. It always optimises, and refuses -O.
-            options = [f"-arch={arch}", "--no-cache", *(f"-I{path}" for path in [folder, *include_folders()])]
+            options = [f"-arch={arch}", "--no-cache", "--ptxas-options=-v"]
+            options += [f"-I{path}" for path in [folder, *include_folders()]]
             options += [flag for flag in unit.flags if not flag.startswith("-O")]
             (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+        log = _text(_output(program, "ProgramLog"))
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            log = bytes(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
-            _checked(nvrtc.nvrtcGetProgramLog(program, log))
-            raise CompileError(log.rstrip(b"\0").decode(errors="replace") or status.name)
-        cubin = bytes(_checked(nvrtc.nvrtcGetCUBINSize(program)))
-        _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
+            raise CompileError(ptxas.without_report(log) or status.name)
+        ptx = _text(_output(program, "PTX"))
         symbols = [_checked(nvrtc.nvrtcGetLoweredName(program, name)).decode() for name in names]
-        return Binary.of("cuda", cubin, symbols)
+        reports = [report for symbol in symbols if (report := ptxas.resources(log, ptx, symbol))]
+        return Binary.of("cuda", _output(program, "CUBIN"), symbols, reports if len(reports) == len(names) else ()), ptx
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _output(program: Any, name: str) -> bytes:
+    buffer = bytes(_checked(getattr(nvrtc, f"nvrtcGet{name}Size")(program)))
+    _checked(getattr(nvrtc, f"nvrtcGet{name}")(program, buffer))
+    return buffer
+
+
+def _text(output: bytes) -> str:
+    return output.rstrip(b"\0").decode(errors="replace")

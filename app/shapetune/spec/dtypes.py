@@ -53,6 +53,10 @@ DTYPES = {
         DType("complex128", 16, "complex", "double _Complex", "double2", -_DOUBLE, _DOUBLE),
     ]
 }
+# Two elements in one register. No array has such a dtype: only a packed operand does.
+PAIR_OF = {"float16": "float16x2", "bfloat16": "bfloat16x2"}
+CUDA_TYPES = {name: dtype.cuda for name, dtype in DTYPES.items()}
+CUDA_TYPES |= {"float16x2": "__half2", "bfloat16x2": "__nv_bfloat162"}
 
 
 def dtype_named(name: str) -> DType:

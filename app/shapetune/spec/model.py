@@ -165,6 +165,13 @@ class Launch(Model):
     )
 
 
+class Packing(Model):
+    """Arrays that a kernel handles as vectors of these `widths`: in pairs, if `when` holds and they all pack."""
+
+    widths: dict[Identifier, Expr] = Field(min_length=1, max_length=64)
+    when: Expr = Field(default_factory=lambda: Expression(True))
+
+
 class Kernel(Launch):
     """Code and how to call it: by its own `entry`, or by several `launches`."""
 
@@ -176,6 +183,7 @@ class Kernel(Launch):
         {}, max_length=64
     )
     defines: dict[Identifier, Expr] = Field({}, max_length=64)
+    pack: Packing | None = None
     requires: Conditions = Field([])
     scratch: list[Scratch] = Field([], max_length=16)
     launches: list[Launch] | None = Field(None, min_length=1, max_length=32)

@@ -109,6 +109,18 @@ class Unit:
 
 
 @dataclass(frozen=True)
+class Resources:
+    """What one CUDA kernel uses. Shared memory is a block's static part, and the rest is for each thread."""
+
+    registers: int
+    shared_bytes: int
+    stack_bytes: int
+    spill_store_bytes: int
+    spill_load_bytes: int
+    max_threads: int | None  # from its __launch_bounds__
+
+
+@dataclass(frozen=True)
 class Binary:
     """Compiled code, or a Python kernel's source. It may hold other candidates besides these `symbols`."""
 
@@ -116,10 +128,11 @@ class Binary:
     digest: str
     symbols: tuple[str, ...]
     code: bytes = field(repr=False, compare=False)
+    resources: tuple[Resources, ...] = field(default=(), compare=False)  # for each symbol, where they are known
 
     @classmethod
-    def of(cls, language: str, code: bytes, symbols: Iterable[str]) -> "Binary":
-        return cls(language, hashlib.sha256(code).hexdigest(), tuple(symbols), code)
+    def of(cls, language: str, code: bytes, symbols: Iterable[str], resources: Iterable[Resources] = ()) -> "Binary":
+        return cls(language, hashlib.sha256(code).hexdigest(), tuple(symbols), code, tuple(resources))
 
     @classmethod
     def of_source(cls, unit: Unit) -> "Binary":
@@ -145,6 +158,7 @@ class Call:
     scratch: tuple[Array, ...] = ()
     keywords: tuple[tuple[str, Any], ...] = ()
     stoppable: bool = False  # it starts no threads, so a hopeless run can be abandoned
+    optimization_factor: int | None = None  # if its operands are packed
 
 
 Arrays = Mapping[str, Any]  # by name; it may also hold a free scalar's value for one call

@@ -7,7 +7,8 @@ from typing import Any
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.expression import Scope
 from shapetune.spec.kernel_set import Candidate
-from shapetune.spec.model import Launch, LaunchArg
+from shapetune.spec.model import Launch, LaunchArg, Packing
+from shapetune.spec.packing import FACTOR_MACRO, ITEM_SUFFIX, WIDTH_SUFFIX, Operand, OptimizedArgs
 from shapetune.spec.problem import MAX_DIMENSION, Problem
 from shapetune.spec.recipe import Array, Call, Entry, Scalar, Step, Unit
 from shapetune.spec.validation import fit_scalar
@@ -35,6 +36,10 @@ def resolve(candidate: Candidate, problem: Problem) -> tuple[Unit, Call]:
         unit = Unit("python", kernel.source, (Entry(kernel.entry or "", ()),))
         return unit, Call(steps, scratch, tuple(settings.items()))
 
+    operands, factor = _operands(kernel.pack, problem, scratch, scope) if kernel.pack else ({}, None)
+    if operands:
+        settings |= {name + WIDTH_SUFFIX: operand.width for name, operand in operands.items()}
+        settings[FACTOR_MACRO] = factor or 1
     literals = {name: _literal(value) for name, value in settings.items()}
     entries, template_arguments = [], set()
     for launch, step in zip(kernel.steps, steps, strict=True):
@@ -52,9 +57,19 @@ def resolve(candidate: Candidate, problem: Problem) -> tuple[Unit, Call]:
         if name not in template_arguments and (pastes or name in words or name == "NDEBUG" or name[0] == "_")
     )
     types = tuple((name, problem.dtype(name)) for name in problem.kernel_set.spec.dtype_variables)
+    types += tuple((name + ITEM_SUFFIX, operand.dtype) for name, operand in operands.items())
     headers = tuple(kernel.headers.items())
     unit = Unit(kernel.language, kernel.source, tuple(entries), headers, tuple(kernel.flags), macros, types)
-    return unit, Call(steps, scratch, stoppable=not threads)
+    return unit, Call(steps, scratch, stoppable=not threads, optimization_factor=factor)
+
+
+def _operands(
+    pack: Packing, problem: Problem, scratch: tuple[Array, ...], scope: Scope
+) -> tuple[dict[str, Operand], int | None]:
+    dtypes = {array.name: array.dtype for array in (*problem.layout.arrays, *scratch)}
+    plain = tuple(Operand(dtypes[name], width.integer(scope, 1, _MAX_EXTENT)) for name, width in pack.widths.items())
+    optimized = OptimizedArgs.of(plain) if pack.when.value(scope) else OptimizedArgs(plain, None)
+    return dict(zip(pack.widths, optimized.args, strict=True)), optimized.optimization_factor
 
 
 @lru_cache(maxsize=32)

@@ -7,7 +7,8 @@ from shapetune.spec import flags
 from shapetune.spec.dtypes import DTYPES, DType
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.expression import Expression
-from shapetune.spec.model import Arg, Init, Kernel, Launch, Reference, SetSpec
+from shapetune.spec.model import Arg, Init, Kernel, Launch, Packing, Reference, SetSpec
+from shapetune.spec.packing import FACTOR_MACRO, ITEM_SUFFIX, WIDTH_SUFFIX
 from shapetune.spec.properties import PROPERTY_NAMES
 from shapetune.tuning.tunable import PRIORITIES
 
@@ -126,6 +127,8 @@ def _kernel(field: str, kernel: Kernel, spec: SetSpec, visible: frozenset[str]) 
     for index, array in enumerate(kernel.scratch):
         _each(f"{field}.scratch[{index}].shape", array.shape, visible, lowest=1)
         _dtype(f"{field}.scratch[{index}].dtype", array.dtype, spec)
+    if kernel.pack:
+        _packing(f"{field}.pack", kernel.pack, kernel, spec)
 
     if kernel.language == "python":
         for name in ("headers", "flags", "launches", "args"):
@@ -146,6 +149,22 @@ def _kernel(field: str, kernel: Kernel, spec: SetSpec, visible: frozenset[str]) 
             bare_array = arg.value.text in arrays and arg.dtype is None
             _expression(f"{where}.args[{position}]", arg.value, visible | arrays if bare_array else visible)
             _dtype(f"{where}.args[{position}].dtype", arg.dtype or "int32", spec)
+
+
+def _packing(field: str, pack: Packing, kernel: Kernel, spec: SetSpec) -> None:
+    if kernel.language != "cuda":
+        raise SpecError(field, "only a cuda kernel has packed types")
+    arrays = [*(arg.name for arg in spec.arrays), *(array.name for array in kernel.scratch)]
+    for name in pack.widths:
+        if name not in arrays:
+            raise SpecError(f"{field}.widths", unknown("array", name, arrays))
+    given = [FACTOR_MACRO, *(name + suffix for name in pack.widths for suffix in (ITEM_SUFFIX, WIDTH_SUFFIX))]
+    _distinct(field, [*kernel.params, *kernel.defines, *spec.dtype_variables, *given], "a macro or a type")
+    # No dimension or scalar, so that one binary and one factor serve every shape.
+    visible, what = {*PROPERTY_NAMES, *spec.dtype_variables, *kernel.params}, "param or dtype variable"
+    _expression(f"{field}.when", pack.when, visible, what=what)
+    for name, width in pack.widths.items():
+        _expression(f"{field}.widths.{name}", width, visible, lowest=1, what=what)
 
 
 def _launch(field: str, launch: Launch, language: str, visible: Collection[str]) -> None:

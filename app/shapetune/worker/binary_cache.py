@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cachetools import LRUCache
 
 from shapetune.disk import CacheFolder
-from shapetune.spec.recipe import Binary, Unit
+from shapetune.spec.recipe import Binary, Resources, Unit
 
 _FORMAT = 1  # changes with whatever `compilers/` does to a unit
 _MEMORY_BYTES = 32 * 2**20
@@ -36,11 +37,17 @@ class BinaryCache:
         if code is None:
             return None
         self._code[digest] = code
-        return Binary(unit.language, digest, tuple(record["symbols"]), code)
+        resources = tuple(Resources(**used) for used in record.get("resources", ()))  # older records have none
+        return Binary(unit.language, digest, tuple(record["symbols"]), code, resources)
 
     def put(self, unit: Unit, result: Binary | Failure) -> None:
         if isinstance(result, Binary) and result.digest not in self._code:
             self._folder.put_code(result.digest, result.code)
             self._code[result.digest] = result.code
-        record = vars(result) if isinstance(result, Failure) else {"digest": result.digest, "symbols": result.symbols}
-        self._folder.put_record(self._prefix + unit.fingerprint, record)
+        self._folder.put_record(self._prefix + unit.fingerprint, _record(result))
+
+
+def _record(result: Binary | Failure) -> dict[str, Any]:
+    if isinstance(result, Failure):
+        return vars(result)
+    return {"digest": result.digest, "symbols": result.symbols, "resources": [vars(used) for used in result.resources]}

@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from shapetune import locks
 from shapetune.compilers import unity
 from shapetune.locks import Cancelled
-from shapetune.spec.recipe import Binary, Unit
+from shapetune.spec.recipe import Binary, Resources, Unit
 from shapetune.tuning.outcome import Rejection, Status
 from shapetune.worker.binary_cache import BinaryCache, Failure
 from shapetune.worker.children import Child, Nursery
@@ -132,5 +132,6 @@ class CompilePool:
         finally:
             if child.alive:
                 self._idle.put(child)
-        library = Binary.of(batch[0].language, base64.b64decode(reply["code"]), ())
+        resources = (Resources(**used) for used in reply["resources"])
+        library = Binary.of(batch[0].language, base64.b64decode(reply["code"]), (), resources)
         return [replace(library, symbols=tuple(map(str, symbols))) for symbols in reply["symbols"]]

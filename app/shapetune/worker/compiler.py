@@ -46,4 +46,8 @@ class Compiler:
                 binaries = cc.compile_units(units)
         except CompileError as error:
             raise Rejection(Status.COMPILE_ERROR, str(error)) from None
-        return {"code": base64.b64encode(binaries[0].code).decode(), "symbols": [b.symbols for b in binaries]}
+        return {
+            "code": base64.b64encode(binaries[0].code).decode(),
+            "symbols": [binary.symbols for binary in binaries],
+            "resources": [vars(used) for used in binaries[0].resources],  # a cubin is never in a batch
+        }
