@@ -1,6 +1,7 @@
 """Messages between a worker and a child. Requests are pickles; replies, which user code could forge, are JSON."""
 
 import json
+import math
 import pickle
 import socket
 import struct
@@ -10,16 +11,19 @@ from typing import Any
 
 from shapetune.tuning.outcome import Rejection, Status
 
-MAX_REPLY_BYTES = 256 * 2**20
+DETAIL_CHARACTERS = 4200
 _LENGTH = struct.Struct("<Q")
-_DETAIL_CHARACTERS = 4200
+
+
+class TooLong(Exception):
+    pass
 
 
 def send(connection: socket.socket, payload: bytes) -> None:
     connection.sendall(_LENGTH.pack(len(payload)) + payload)
 
 
-def receive(connection: socket.socket, on_wait: Callable[[], None] = lambda: None) -> bytes:
+def receive(connection: socket.socket, most: float = math.inf, on_wait: Callable[[], None] = lambda: None) -> bytes:
     """`on_wait` is called each time that the socket's timeout passes, and may raise to give up."""
 
     def exactly(size: int) -> bytearray:
@@ -38,8 +42,8 @@ def receive(connection: socket.socket, on_wait: Callable[[], None] = lambda: Non
         return data
 
     (size,) = _LENGTH.unpack(exactly(_LENGTH.size))
-    if size > MAX_REPLY_BYTES:
-        raise EOFError
+    if size > most:
+        raise TooLong
     return bytes(exactly(size))
 
 
@@ -54,7 +58,7 @@ def serve(connection: socket.socket, handler: Any) -> None:
             reply = {"value": getattr(handler, method)(*args)}
         except BaseException as error:  # a Python kernel may well call sys.exit
             status = error.status if isinstance(error, Rejection) else Status.RUNTIME_ERROR
-            detail = _explain(error)[:_DETAIL_CHARACTERS]
+            detail = _explain(error)[:DETAIL_CHARACTERS]
             reply = {"status": status, "detail": detail, "fatal": not handler.survives(error)}
         send(connection, json.dumps({"serial": serial, **reply}).encode())
 

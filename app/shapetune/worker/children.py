@@ -1,9 +1,7 @@
 """The worker's handle on its child processes."""
 
-import json
 import os
 import pickle
-import shutil
 import signal
 import socket
 import subprocess
@@ -14,13 +12,12 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import psutil
-
 from shapetune.locks import Cancelled
 from shapetune.tuning.outcome import Rejection, Status
-from shapetune.worker import channel
+from shapetune.worker import channel, replies
 from shapetune.worker.nursery import MESSAGE_BYTES
 from shapetune.worker.sandbox import Policy
+from shapetune.worker.ward import MEMORY_BYTES, remove_folder
 
 _PASSED_ON = (
     *("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CC", "CXX", "OMP_NUM_THREADS"),
@@ -58,11 +55,16 @@ class Nursery:
                 self._start()
             return Child(self, self._request("spawn", policy, theirs.fileno()), ours)
 
-    def end(self, pid: int) -> tuple[int, str]:
+    def end(self, pid: int) -> tuple[int, str | None, str]:
         with self._lock, suppress(RuntimeError, OSError):
-            code, log = self._request("end", pid)
-            return code, log
-        return -signal.SIGKILL, ""  # it went with its nursery
+            code, offence, log = self._request("end", pid)
+            return code, offence, log
+        return -signal.SIGKILL, None, ""  # it went with its nursery
+
+    def tell(self, method: str, *args: object) -> None:
+        """With no reply to wait for, this need not queue behind another thread's request."""
+        with suppress(OSError):
+            self._socket.send(pickle.dumps((method, args, False)))
 
     def close(self) -> None:
         with self._lock:
@@ -85,10 +87,10 @@ class Nursery:
     def _stop(self) -> None:
         self._socket.close()
         self._process.wait()
-        shutil.rmtree(self._root, ignore_errors=True)
+        remove_folder(self._root)
 
     def _request(self, method: str, argument: object, *descriptors: int) -> Any:
-        socket.send_fds(self._socket, [pickle.dumps((method, argument))], descriptors)
+        socket.send_fds(self._socket, [pickle.dumps((method, (argument,), True))], descriptors)
         message = self._socket.recv(MESSAGE_BYTES)
         reply = pickle.loads(message) if message else RuntimeError("the nursery process died")
         if isinstance(reply, Exception):
@@ -99,11 +101,22 @@ class Nursery:
 class Child:
     def __init__(self, nursery: Nursery, pid: int, connection: socket.socket) -> None:
         self.alive = True
-        self.memory_limit = 4 * 2**30
         self._nursery = nursery
         self._pid = pid
         self._connection = connection
         self._serial = 0
+        self._memory_limit = MEMORY_BYTES
+        self._paused = False
+
+    @property
+    def memory_limit(self) -> int:
+        """In bytes, for it and all that it starts."""
+        return self._memory_limit
+
+    @memory_limit.setter
+    def memory_limit(self, limit: int) -> None:
+        self._memory_limit = limit
+        self._nursery.tell("limit_memory", self._pid, limit)
 
     def call(self, method: str, *args: object, timeout: float, cancel: threading.Event | None = None) -> Any:
         """Raises `Rejection` if the method did, and `Fatal` if the child is gone with it."""
@@ -115,40 +128,42 @@ class Child:
                 raise Cancelled
             if time.monotonic() > deadline:
                 raise Fatal(Status.TIMEOUT, f"it did not finish within {timeout:.3g} s")
-            if self._resident_bytes() > self.memory_limit:
-                raise Fatal(Status.RUNTIME_ERROR, f"it used over {self.memory_limit / 2**30:.1f} GiB of memory")
 
+        if self._paused:
+            self._paused = False
+            self._nursery.tell("signal", self._pid, signal.SIGCONT)
         try:
             self._connection.settimeout(timeout)
             channel.send(self._connection, pickle.dumps((self._serial, method, args)))
             self._connection.settimeout(_POLL_SECONDS)
-            reply = json.loads(channel.receive(self._connection, watch))
-            if reply["serial"] != self._serial:
-                raise EOFError
-            if "value" in reply:
-                return reply["value"]
-            status = Status(reply["status"])
-            raise (Fatal if reply["fatal"] else Rejection)(status, str(reply["detail"]))
+            payload = channel.receive(self._connection, replies.most_bytes(method), watch)
+            reply = replies.read(payload, self._serial, method, args)
+            if isinstance(reply, replies.Complaint):
+                raise (Fatal if reply.fatal else Rejection)(reply.status, reply.detail)
+            return reply
         except (Fatal, Cancelled):
             self.end()
             raise
-        except (EOFError, OSError, ValueError, LookupError, TypeError, RecursionError):
+        except (replies.Malformed, channel.TooLong):
+            self.end()
+            raise Fatal(Status.RUNTIME_ERROR, "its process sent the worker a malformed reply") from None
+        except (EOFError, OSError):
             raise Fatal(Status.RUNTIME_ERROR, self.end()) from None
+
+    def pause(self) -> None:
+        """Until its next call, so that threads which a kernel left running take no core from other tunes."""
+        self._paused = True
+        self._nursery.tell("signal", self._pid, signal.SIGSTOP)
 
     def end(self) -> str:
         """Kill it if it still runs, and say how it ended."""
         if not self.alive:
             return "it had ended already"
         self.alive = False
-        code, log = self._nursery.end(self._pid)
+        code, offence, log = self._nursery.end(self._pid)
         self._connection.close()
         cause = f"it exited with code {code}" if code >= 0 else f"it crashed: {_signal_name(-code)}"
-        return f"{cause}\n{log}".strip()
-
-    def _resident_bytes(self) -> int:
-        with suppress(psutil.Error):
-            return psutil.Process(self._pid).memory_info().rss
-        return 0
+        return replies.storable(f"{offence or cause}\n{log}".strip())
 
 
 def _signal_name(number: int) -> str:

@@ -23,6 +23,7 @@ from shapetune.worker.runner import Runner
 from shapetune.worker.sandbox import Policy
 
 PATIENCE = 120.0  # for our own code, which only a broken machine makes slow
+_TIDYING_SECONDS = 5.0  # a set's code can stall its runner, and another is soon made
 _MAX_REUSED_BINARIES = 5000
 
 
@@ -90,6 +91,8 @@ class Station:
         """Chores for when no job is waiting. Making a CUDA context beside a race would disturb it."""
         if self._kept and not self._responds(self._kept, "release"):
             self._kept = None
+        if self._kept:
+            self._kept.child.pause()
         self._stand_by()
         self._cache.prune()
 
@@ -163,7 +166,7 @@ class Station:
 
     def _responds(self, runner: RunnerHandle, method: str) -> bool:
         try:
-            runner.child.call(method, timeout=PATIENCE)
+            runner.child.call(method, timeout=_TIDYING_SECONDS)
         except Rejection:
             runner.child.end()
         return runner.child.alive
