@@ -20,7 +20,7 @@ enum { FIRST = K, SECOND };
 static const int table[] = {K, 0}, other = 0;
 static const char *text = "/* }";
 int counter;
-static box wrap(int v) { return (box){v}; }
+static inline __attribute__((always_inline)) box wrap(int v) { return (box){v}; }
 static int gamma_of(int v) { return (int)fabs((double)v); }
 void f(int *out) { *out = twice(wrap(OFFSET).value) + FIRST + table[0] + other + gamma_of(counter++) + !text; }
 """

@@ -7,7 +7,7 @@ import pytest
 
 from shapetune import locks
 from shapetune.spec.recipe import Binary, Unit
-from shapetune.worker.binary_cache import BinaryCache
+from shapetune.worker.binary_cache import BinaryCache, Failure
 from tests.service_process import eventually
 from tests.sets import DOUBLE, by_name, dawdle, kernel, make_set, run, statuses
 from tests.worker.test_faults import start_job
@@ -104,3 +104,11 @@ def test_the_binary_cache_is_bounded_and_survives_damage(tmp_path):
 
     (tmp_path / newest.digest).write_bytes(b"torn")
     assert BinaryCache(tmp_path, "toolchain", 200_000).get(units[-1]) is None
+
+
+def test_the_binary_cache_keeps_sets_apart_and_forgets_a_full_disk(tmp_path):
+    cache, unit = BinaryCache(tmp_path, "toolchain", 2**20), Unit("c", "", ())
+    cache.for_set("one").put(unit, Failure("error: expected ';'"))
+    cache.for_set("two").put(unit, Failure("cc1: error writing to .library: No space left on device"))
+    assert cache.for_set("one").get(unit) == Failure("error: expected ';'")
+    assert cache.for_set("two").get(unit) is None

@@ -19,8 +19,9 @@ _LEAKS = re.compile(
     r"|_Pragma|constructor|__COUNTER__|NDEBUG"
 )
 _KEYWORDS = frozenset(
-    """alignas asm auto bool char class const decltype double enum final float int long namespace noexcept operator
-    restrict short signed sizeof static_assert struct typename typeof union unsigned void volatile""".split()
+    """alignas asm auto bool char class const constexpr decltype double enum extern final float inline int long
+    namespace noexcept operator restrict short signed sizeof static static_assert struct typedef typename typeof union
+    unsigned void volatile""".split()
 )
 _AFTER_A_DECLARED_NAME = frozenset(["(", "[", "=", ";", ",", "{", "}", ":", "final", "__attribute__"])
 

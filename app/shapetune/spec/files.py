@@ -15,7 +15,7 @@ def read_set(path: Path) -> dict[str, Any]:
     """The set as it travels over HTTP: every `source_file` and header replaced by its text."""
     if path.suffix.lower() not in SUFFIXES:
         raise SpecError(str(path), "a set's file must end in .toml or .json")
-    text = _read("", path)
+    text = read_text("", path)
     try:
         is_toml = path.suffix.lower() == ".toml"
         document = tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=_without_repeats)
@@ -43,15 +43,15 @@ def _inline(field: str, holder: dict[str, Any], folder: Path) -> None:
     if "source_file" in holder:
         if "source" in holder:
             raise SpecError(field, "give source or source_file, not both")
-        holder["source"] = _read(f"{field}.source_file", folder / str(holder.pop("source_file")))
+        holder["source"] = read_text(f"{field}.source_file", folder / str(holder.pop("source_file")))
     headers = holder.get("headers")
     if isinstance(headers, list):
         headers = {str(name): name for name in headers}
     if isinstance(headers, dict):
-        holder["headers"] = {name: _read(f"{field}.headers", folder / str(file)) for name, file in headers.items()}
+        holder["headers"] = {name: read_text(f"{field}.headers", folder / str(file)) for name, file in headers.items()}
 
 
-def _read(field: str, path: Path) -> str:
+def read_text(field: str, path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise SpecError(field, f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB")

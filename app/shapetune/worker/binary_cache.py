@@ -1,5 +1,6 @@
 """Compiled code on disk, shared by shapes, versions and restarts. Only workers write here, never children."""
 
+import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from shapetune.spec.recipe import Binary, Resources, Unit
 
 _FORMAT = 1  # changes with whatever `compilers/` does to a unit
 _MEMORY_BYTES = 32 * 2**20
+_FULL_DISK = "No space left on device"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,12 @@ class BinaryCache:
         self._code = LRUCache[str, bytes](_MEMORY_BYTES, lambda code: min(len(code), _MEMORY_BYTES))
         self.prune = self._folder.prune
 
+    def for_set(self, name: str) -> "BinaryCache":
+        """A batch's library holds other candidates' code too, so no set is served what another compiled."""
+        view = copy.copy(self)
+        view._prefix = f"{self._prefix}{name} "
+        return view
+
     def get(self, unit: Unit) -> Binary | Failure | None:
         record = self._folder.record(self._prefix + unit.fingerprint)
         if not record or "log" in record:
@@ -41,6 +49,8 @@ class BinaryCache:
         return Binary(unit.language, digest, tuple(record["symbols"]), code, resources)
 
     def put(self, unit: Unit, result: Binary | Failure) -> None:
+        if isinstance(result, Failure) and _FULL_DISK in result.log:
+            return  # it is no fault of the code's
         if isinstance(result, Binary) and result.digest not in self._code:
             self._folder.put_code(result.digest, result.code)
             self._code[result.digest] = result.code
