@@ -21,7 +21,7 @@ from shapetune.tuning.key import anchor
 MAX_LENGTH = 500
 MAX_DEPTH = 60
 _MAX_BITS = 256
-_WORD = re.compile(r"[\w .+-]{1,64}", re.ASCII)
+_WORD = re.compile(r"(?!.*  )[\w .+-]{1,64}", re.ASCII)  # two spaces would be read back as one
 _FAULTS = (ArithmeticError, TypeError, ValueError)
 
 Scope = Mapping[str, Any]
@@ -205,9 +205,14 @@ def _parse(text: str) -> tuple[str, frozenset[str], _Code]:
         code = _compile(tree, names)
     except SyntaxError as error:
         raise ValueError(f"{text!r} is not an expression: {error.msg}") from None
+    except (RecursionError, MemoryError):  # from Python's parser, or from quoting a part that is not allowed
+        raise ValueError(f"in {text!r}: it nests deeper than {MAX_DEPTH} levels") from None
     except _FAULTS as error:
         raise ValueError(f"in {text!r}: {error}") from None
-    return ast.unparse(tree), frozenset(names), code
+    canonical = ast.unparse(tree)
+    if len(canonical) > MAX_LENGTH:  # a set is stored with this spelling, and must read back
+        raise ValueError(f"an expression may have {MAX_LENGTH} characters, and this has {len(canonical)} when spaced")
+    return canonical, frozenset(names), code
 
 
 class Expression:

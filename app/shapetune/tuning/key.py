@@ -38,6 +38,6 @@ def parse_key(text: str) -> dict[str, str]:
         if not name.isidentifier() or not value or not value.isprintable():
             raise ValueError(f"expected name=value pairs such as M=512,N=256, not {pair[:40]!r}")
         if name in fields:
-            raise ValueError(f"{name} is given twice")
+            raise ValueError(f"{name[:80]} is given twice")
         fields[name] = value
     return fields
