@@ -64,7 +64,13 @@ def test_what_a_candidate_says_is_cut_to_size_and_fit_to_store(client):
 
 @pytest.mark.parametrize(
     "damage",
-    [{"code": 1}, {"code": "abc"}, {"code": "é==="}, *({"symbols": s} for s in ([], [[]], [[1]], ["f"], [["\0"]]))],
+    [
+        {"resources": [{"registers": "many"}]},
+        {"code": 1},
+        {"code": "abc"},
+        {"code": "é==="},
+        *({"symbols": s} for s in ([], [[]], [[1]], ["f"], [["\0"]])),
+    ],
 )
 def test_a_compilers_reply_is_checked(damage):
     def read(value):

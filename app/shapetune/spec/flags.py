@@ -3,12 +3,17 @@
 import re
 
 _COMMON = r"-[DU]\w+(=[\w.+-]*)?|--?std=[a-z+0-9]+|-w"
+# These load code, name files or pass other options on. Any that is missing here still cannot spell a path.
+_NOT_AFTER_F = """
+    plugin pass-plugin profile auto-profile cs-profile memory-profile dump use- sanitize lto thin syntax-only module
+    prebuilt-module opt-info compare-debug offload embed- self-test pre-include deps- crash-diagnostics time-trace
+    optimization-record-file proc-stat-report xray-
+""".split()
 _HOST = re.compile(
     _COMMON
     + r"|-O([0-3sgz]|fast)?|-g[0-3]?|-pthread|-pedantic|-W[a-z][a-z0-9+=-]*|--param=[a-z0-9-]+=\d+"
-    + r"|-m(?!llvm)[a-z0-9][a-z0-9.=+_-]*"
-    + r"|-f(?!plugin|pass-plugin|profile|auto-profile|dump|use-|sanitize|lto|syntax-only|module|opt-info)"
-    + r"[a-z][a-z0-9-]*(=[a-z0-9,:-]+)?",
+    + r"|-m(?!llvm|mlir|odule|ain-file)[a-z0-9][a-z0-9.=+_-]*"
+    + rf"|-f(?!{'|'.join(_NOT_AFTER_F)})[a-z][a-z0-9-]*(=[a-z0-9,:-]+)?",
     re.ASCII,
 )
 _CUDA = re.compile(

@@ -6,12 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from shapetune.spec.recipe import Resources
 from shapetune.tuning.outcome import Status
 from shapetune.worker.channel import DETAIL_CHARACTERS
 
 _MAX_BYTES = 2**18
 _MAX_COMPILED_BYTES = 2**28
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
+_RESOURCES = TypeAdapter(list[Resources])
 _SECONDS = (1e-12, 1e7)  # no ratio or sum of such times overflows
 
 
@@ -62,10 +66,14 @@ def _is_sample(value: object, args: Sequence[Any]) -> bool:
 
 def _is_library(value: object, args: Sequence[Any]) -> bool:
     match value:
-        case {"code": str(code), "symbols": list(symbols)} if len(code) % 4 == 0 and _BASE64.fullmatch(code):
+        case {"code": str(code), "symbols": list(symbols), "resources": resources}:
             counts = [len(names) if isinstance(names, list) else None for names in symbols]
-            return counts == [len(unit.entries) for unit in args[0]] and all(
-                isinstance(name, str) and name.isprintable() for names in symbols for name in names
+            return (
+                len(code) % 4 == 0
+                and _BASE64.fullmatch(code) is not None
+                and counts == [len(unit.entries) for unit in args[0]]
+                and all(isinstance(name, str) and name.isprintable() for names in symbols for name in names)
+                and list(map(vars, _RESOURCES.validate_python(resources))) == resources
             )
     return False
 
