@@ -56,10 +56,10 @@ class Station:
             self.close()
             raise
 
-    def compile_pool(self, timeout: float, retry: bool = False) -> CompilePool:
+    def compile_pool(self, timeout: float, retry: bool = False, set_name: str = "") -> CompilePool:
         policy = self._policy and replace(self._policy, gpu=False)
         capability = self.hardware.properties.compute_capability
-        return CompilePool(self._compilers, policy, self._cache, capability, timeout, retry)
+        return CompilePool(self._compilers, policy, self._cache.for_set(set_name), capability, timeout, retry)
 
     def take_runner(self, version: str) -> RunnerHandle:
         """A runner that has run no other set's code."""
