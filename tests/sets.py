@@ -10,6 +10,7 @@ import shapetune as st
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import bind
 from shapetune.spec.properties import Properties
+from tests.service_process import eventually
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
@@ -67,3 +68,33 @@ def statuses(job):
 def problem_of(document, device=CPU, scalars=None, **shapes):
     inputs = {name: (shape, None) for name, shape in shapes.items()}
     return bind(KernelSet.parse(document), device, inputs, scalars or {})
+
+
+def bowl(sides=(20, 20), centre=(13, 6), floor=0.0003, body="return 2 * x", name="bowl", **fields):
+    """A Python tunable that spins for `floor` seconds at `centre`, and for longer the farther its params are."""
+    source = (
+        "import time\n"
+        "def f(x, **p):\n"
+        f"    gap = sum(abs(p[f'P{{i}}'] - middle) for i, middle in enumerate({centre}))\n"
+        f"    end = time.thread_time() + {floor} * (1 + 0.4 * gap)\n"
+        "    while time.thread_time() < end: pass\n"
+        f"    {body}\n"
+    )
+    return python(source, name, params={f"P{i}": list(range(side)) for i, side in enumerate(sides)}, **fields)
+
+
+def sleeper(seconds=0.25, **fields):
+    return make_set(python(f"import time\ndef f(x):\n    time.sleep({seconds})\n    return 2 * x", "sleeper"), **fields)
+
+
+def start_job(service, document, size=100, **fields):
+    service.client.register(document)
+    body = {"set": document["name"], "device": "cpu", "inputs": {"x": {"shape": [size]}}, "wait": 0, **fields}
+    response = service.http.post("/v1/tune", json=body)
+    assert response.status_code == 202, response.text
+    assert response.headers["location"] == f"/v1/jobs/{response.json()['job']}"
+    return response.json()["job"]
+
+
+def racing(service, job):
+    return eventually(lambda: (progress := service.client.job(job).progress) and progress.entered)

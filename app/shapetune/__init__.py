@@ -13,6 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shapetune.client import *  # noqa: F403
+    from shapetune.tuning.search import Search as Search
+    from shapetune.tuning.search import Space as Space
+
+_SEARCH = ("Search", "Space")  # apart, since they need an extra
 
 
 def __getattr__(name: str) -> Any:
@@ -20,6 +24,8 @@ def __getattr__(name: str) -> Any:
     if name == "__all__" or not name.startswith("_"):
         if find_spec(f"shapetune.{name}"):
             return import_module(f"shapetune.{name}")
+        if name in _SEARCH:
+            return getattr(import_module("shapetune.tuning.search"), name)
         client = import_module("shapetune.client")
         if name == "__all__" or name in client.__all__:
             return globals().setdefault(name, getattr(client, name))
@@ -27,4 +33,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return list(__getattr__("__all__"))
+    return [*__getattr__("__all__"), *_SEARCH]

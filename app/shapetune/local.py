@@ -23,6 +23,11 @@ def token_file(data: Path) -> Path:
     return data / "token"
 
 
+def health_file(data: Path) -> Path:
+    """A healthy `serve` or `worker` keeps touching it."""
+    return data / "healthy"
+
+
 def _notice_file() -> Path:
     """Names the address and data folder of the service that this user started last."""
     return default_data_folder() / "service"

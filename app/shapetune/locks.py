@@ -1,4 +1,7 @@
-"""Locks that every shapetune process of this user on this host shares, whatever its data folder."""
+"""Locks that every shapetune process of this user on this host shares, whatever its data folder.
+
+Containers and users share them by naming one folder in `SHAPETUNE_LOCKS`.
+"""
 
 import fcntl
 import os
@@ -34,10 +37,10 @@ def attempt(name: str, mode: int = fcntl.LOCK_EX) -> Iterator[bool]:
     """Whether the lock was free, and is now held."""
     path, flags = f"{_folder()}/{name}", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW
     try:
-        descriptor = os.open(path, flags, 0o600)
+        descriptor = os.open(path, flags, 0o644)
     except FileNotFoundError:
-        _folder().mkdir(mode=0o700, exist_ok=True)
-        descriptor = os.open(path, flags, 0o600)
+        _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(path, flags, 0o644)
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
         held = True
@@ -52,7 +55,7 @@ def attempt(name: str, mode: int = fcntl.LOCK_EX) -> Iterator[bool]:
 
 @cache
 def _folder() -> Path:
-    return Path(tempfile.gettempdir(), f"shapetune-locks-{os.getuid()}")
+    return Path(os.environ.get("SHAPETUNE_LOCKS") or Path(tempfile.gettempdir(), f"shapetune-locks-{os.getuid()}"))
 
 
 @contextmanager

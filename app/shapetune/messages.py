@@ -2,21 +2,25 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, computed_field
 
 from shapetune.spec.properties import Kind
+from shapetune.tuning.exploration import Stop
 from shapetune.tuning.outcome import Outcome, Status
 
 MAX_WAIT = 300
+MAX_SWEEP = 10_000
+MAX_EVALUATIONS = 100_000
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 ACTIVE: tuple[JobStatus, ...] = ("queued", "running")
 Checked = Literal["reference", "agreement", "none"]
 Cache = Literal["cold", "warm"]
 Word = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+Scope = Literal["read", "tune", "publish"]
 
 
 class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Input(_Request):
@@ -24,16 +28,52 @@ class Input(_Request):
     dtype: Word | None = Field(None, description="Left out: the set's own dtype for this array, or float32.")
 
 
-class TuneRequest(_Request):
+class Budget(_Request):
+    """The most that searches may spend on one tune. With neither limit given, 60 seconds."""
+
+    seconds: float | None = Field(None, gt=0, le=7 * 86400)
+    evaluations: StrictInt | None = Field(None, ge=1, le=MAX_EVALUATIONS)
+    stop_early: bool = Field(True, description="Stop once the gains dry up.")
+
+
+def _budget(value: object) -> object:
+    # Not a plain union, whose errors would speak of both alternatives.
+    if isinstance(value, str) and value != "exhaustive":
+        raise ValueError('expected "exhaustive", or an object with seconds or evaluations')
+    return value if value is None or isinstance(value, str) else Budget.model_validate(value)
+
+
+Effort = Budget | Literal["exhaustive"] | None
+
+
+class Order(_Request):
+    """What a tune and a sweep both say."""
+
     set: Word
-    inputs: dict[Word, Input] = Field({}, max_length=64, description="Enough to bind every dimension and dtype.")
-    scalars: dict[Word, bool | StrictInt | Annotated[float, Field(strict=True)]] = Field({}, max_length=64)
     device: Word | None = Field(None, description="A device id, a hardware id, `cuda` or `cpu`.")
     version: Word | None = Field(None, description="Left out: the set's current version.")
     cache: Cache | None = Field(None, description="Left out: cold on a GPU, warm on the CPU.")
-    wait: float = Field(30, ge=0, le=MAX_WAIT, description="The most seconds to hold the reply.")
     force: bool = Field(False, description="Tune again, even if there is a winner.")
+    budget: Annotated[Effort, BeforeValidator(_budget)] = Field(None, description="For rounds too big to race whole.")
+
+
+class TuneRequest(Order):
+    inputs: dict[Word, Input] = Field({}, max_length=64, description="Enough to bind every dimension and dtype.")
+    scalars: dict[Word, bool | StrictInt | Annotated[float, Field(strict=True)]] = Field({}, max_length=64)
+    wait: float = Field(30, ge=0, le=MAX_WAIT, description="The most seconds to hold the reply.")
+    check_provisional: bool = Field(False, description="Have a worker check `provisional`, ahead of other jobs.")
     own_build: bool = Field(False, description="Add the values that the set's `defines` use to the key.")
+
+
+Setting = bool | StrictInt | Annotated[float, Field(strict=True)] | Word | Input
+
+
+class SweepRequest(Order):
+    """Each of `shapes`, at each point of `grid`. Names are dimensions, dtype variables, scalars or arrays."""
+
+    shapes: list[Annotated[dict[Word, Setting], Field(max_length=64)]] = Field([], max_length=MAX_SWEEP)
+    grid: dict[Word, Annotated[list[Setting], Field(min_length=1, max_length=MAX_SWEEP)]] = Field({}, max_length=64)
+    missed: bool = Field(False, description="Add the keys that were asked for and have no winner.")
 
 
 class _Reply(BaseModel):
@@ -92,9 +132,37 @@ class CandidateResult(_Reply):
         )
 
 
+class Provisional(_Reply):
+    """What won at a nearby key, and whose `requires` holds for this shape. It has not been raced here."""
+
+    name: str
+    tunable: str
+    params: dict[str, Any]
+    from_key: str
+    checked: bool = Field(False, description="Whether it has passed, at this shape, all that a winner must.")
+    build: Build | None = Field(None, description="Null for a Python candidate, and until it is checked.")
+
+
 class Progress(_Reply):
     entered: int = Field(description="Candidates that the race has reached.")
-    planned: int
+    planned: int = Field(description="The most that it may reach.")
+    best: CandidateResult | None = Field(None, description="The fastest so far that has matched the reference.")
+
+
+class Searched(_Reply):
+    """How much was seen of the rounds that were too big to race whole."""
+
+    evaluated: int
+    candidates: int = Field(description="Those that serve the shape: an estimate, unless `exact`.")
+    exact: bool
+    seconds: float
+    earlier_tunes: int = Field(description="How many it learned from.")
+    stopped: Stop | None = Field(None, description="Why it ended.")
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def share(self) -> float:
+        return self.evaluated / max(self.candidates, self.evaluated, 1)
 
 
 class Timings(_Reply):
@@ -117,6 +185,8 @@ class Job(_Reply):
     cache: Cache
     checked: Checked = "reference"
     winner: Winner | None = None
+    provisional: Provisional | None = Field(None, description="Only while the job is queued or running.")
+    search: Searched | None = None
     candidates: list[CandidateResult] = []
     detail: str | None = None
     progress: Progress | None = None
@@ -134,6 +204,39 @@ class Ranking(_Reply):
     timed_at: dict[str, Any] = Field(description="The dimensions, dtypes and scalars of the timed shape.")
     winner: Winner | None = Field(description="Null if each entry serves only some shapes of the key.")
     ranking: list[Winner]
+    search: Searched | None = None
+
+
+class Swept(_Reply):
+    """One shape of a sweep."""
+
+    key: str
+    shape: dict[str, Any]
+    job: str
+    status: JobStatus
+    cached: bool
+    winner: Winner | None = None
+    detail: str | None = None
+
+
+class Sweep(_Reply):
+    sweep: str
+    status: Literal["running", "done", "cancelled"] = Field(description="`done` once every job has ended, even badly.")
+    set: str
+    version: str
+    device: str
+    total: int = Field(description="Shapes that one job answers count once.")
+    counts: dict[JobStatus, int]
+    skipped: int = Field(description="Points of the grid that the set's `requires` rules out.")
+    detail: str | None = None
+
+
+class Miss(_Reply):
+    """A key that was asked for, and has no winner in the set's current version."""
+
+    key: str
+    count: int
+    shape: dict[str, Any] | None = Field(description="What a sweep would tune. Null if the key does not tell.")
 
 
 class Plan(_Reply):

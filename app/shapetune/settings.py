@@ -23,6 +23,8 @@ class Settings(BaseSettings):
     unconfined: bool = False
     binary_cache_bytes: int = Field(2**31, gt=0)
     answer_cache_bytes: int = Field(56 * 2**20, gt=0)
+    max_queued_jobs: int = Field(20_000, gt=0)
+    log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @field_validator("data")

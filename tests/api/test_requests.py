@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import stat
 import subprocess
@@ -144,14 +145,14 @@ def test_the_examples_on_the_openapi_page_work(service):
     sent = []
     for path, methods in paths.items():
         for method, operation in methods.items():
-            if path.endswith(("{job}", "{digest}")) or (method, path) == ("get", "/v1/results"):
+            if re.search(r"\{(job|digest|sweep)\}", path) or (method, path) == ("get", "/v1/results"):
                 continue  # these take what an earlier reply gave
             in_path = [p for p in operation.get("parameters", ()) if p["in"] == "path"]
             url = path.format(**{p["name"]: next(iter(p["examples"].values()))["value"] for p in in_path})
             examples = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("examples")
             body = next(iter(examples.values()))["value"] if examples else None
             sent.append(service.http.request(method, url, json=body).status_code)
-    assert set(sent) == {200}
+    assert set(sent) == {200, 202}
     assert len(sent) >= 7
     assert service.client.tune("saxpy", x=st.Shape([1000])).winner
 

@@ -5,26 +5,10 @@ import zipfile
 
 import pytest
 
-from tests.service_process import TOKEN, clean_environment
 from tests.sets import EXAMPLES, ROOT, kernel, make_set, python
 from tests.worker.test_confinement import WITHOUT_LANDLOCK
 
 MATMUL = ["tune", "matmul", "a=64x32", "b=32x48", "--device", "cpu"]
-
-
-@pytest.fixture
-def shapetune(tmp_path):
-    def run(*arguments, prefix=(), **environment):
-        command = [*prefix, sys.executable, "-m", "shapetune", *map(str, arguments)]
-        env = clean_environment(tmp_path, COLUMNS=120, **environment)
-        return subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
-
-    return run
-
-
-@pytest.fixture
-def connected(shapetune, service):
-    return lambda *arguments: shapetune(*arguments, SHAPETUNE_URL=service.url, SHAPETUNE_TOKEN=TOKEN)
 
 
 def test_tune_needs_no_service_and_remembers(shapetune):

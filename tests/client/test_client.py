@@ -9,8 +9,7 @@ import pytest
 
 import shapetune as st
 from tests.service_process import TOKEN
-from tests.sets import EXAMPLES, kernel, make_set
-from tests.worker.test_faults import sleeper
+from tests.sets import EXAMPLES, kernel, make_set, sleeper
 
 
 def test_register_tune_and_look_up(client):

@@ -17,8 +17,7 @@ from shapetune.spec.kernel_set import KernelSet
 from shapetune.store import database, devices, jobs, sets, winners
 from shapetune.store.models import Base
 from tests.service_process import eventually
-from tests.sets import CPU, kernel, make_set, problem_of, python, run
-from tests.worker.test_faults import racing, sleeper, start_job
+from tests.sets import CPU, kernel, make_set, problem_of, python, racing, run, sleeper, start_job
 
 
 @pytest.fixture
@@ -83,14 +82,14 @@ def test_a_slot_has_one_active_job_and_a_job_ends_once(engine, keyed):
 
     def create(_):
         with engine.begin() as connection:
-            return jobs.create(connection, "slot", address, problem, force=False)
+            return jobs.create(connection, "slot", address, problem, jobs.Terms())
 
     with ThreadPoolExecutor(8) as pool:
         (job,) = filter(None, pool.map(create, range(16)))
     with engine.begin() as connection:
         assert jobs.end(connection, job, "failed", detail="a\0b\ud800")
         assert not jobs.end(connection, job, "done")
-        assert jobs.start(connection, job) is None
+        assert jobs.start(connection, job, "ticket", "worker") is None
         assert jobs.read(connection, job).detail == "a?b?"
     assert create(None) not in (None, job)
 

@@ -5,22 +5,26 @@ import pytest
 
 import shapetune as st
 from tests.service_process import eventually
-from tests.sets import CRASH, DOUBLE, HANG, N, X, Y, by_name, dawdle, kernel, make_set, python, run, statuses
+from tests.sets import (
+    CRASH,
+    DOUBLE,
+    HANG,
+    N,
+    X,
+    Y,
+    by_name,
+    dawdle,
+    kernel,
+    make_set,
+    python,
+    racing,
+    run,
+    sleeper,
+    start_job,
+    statuses,
+)
 
 WORKER, NURSERY = "shapetune.worker", "shapetune.worker.nursery"
-
-
-def start_job(service, document, size=100):
-    service.client.register(document)
-    body = {"set": document["name"], "device": "cpu", "inputs": {"x": {"shape": [size]}}, "wait": 0}
-    response = service.http.post("/v1/tune", json=body)
-    assert response.status_code == 202
-    assert response.headers["location"] == f"/v1/jobs/{response.json()['job']}"
-    return response.json()["job"]
-
-
-def racing(service, job):
-    return eventually(lambda: (progress := service.client.job(job).progress) and progress.entered)
 
 
 def spinning(service):
@@ -40,10 +44,6 @@ def _is_gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-
-
-def sleeper():
-    return make_set(python("import time\ndef f(x):\n    time.sleep(0.25)\n    return 2 * x", "sleeper"))
 
 
 def test_a_hang_leaves_no_process_and_is_not_paid_for_again_after_a_restart(start_service):

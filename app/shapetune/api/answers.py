@@ -43,6 +43,7 @@ class Answers:
 
     def __init__(self, max_bytes: int) -> None:
         self.generation = 0
+        self.given = 0  # every stored winner that was served, from here or not
         self._max_bytes = max_bytes
         self._bytes = 0
         self._entries: OrderedDict[bytes, bytes] = OrderedDict()

@@ -1,4 +1,4 @@
-"""From the names in a request to a set and a device."""
+"""From the names in a request to a set, a device and a problem."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,8 +8,10 @@ from fastapi import HTTPException
 from shapetune import messages
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.properties import LANGUAGES
+from shapetune.spec.problem import Problem, bind
+from shapetune.spec.properties import LANGUAGES, Properties
 from shapetune.store import devices, sets
+from shapetune.store.models import Row
 
 
 class Catalogue:
@@ -25,6 +27,18 @@ class Catalogue:
         if sets.current_version(connection, name):
             raise HTTPException(404, f"version: {name} has no version {version!r}")
         raise HTTPException(404, f"set: {unknown('set', name, sets.names(connection))}")
+
+    def problem(self, connection: sa.Connection, request: messages.TuneRequest) -> tuple[Problem, messages.Device]:
+        kernel_set = self.kernel_set(connection, request.set, request.version)
+        device = self.device(connection, request.device, kernel_set)
+        inputs = {name: (array.shape, array.dtype) for name, array in request.inputs.items()}
+        problem = bind(kernel_set, Properties(**device.properties), inputs, request.scalars, request.cache)
+        return problem.with_own_build() if request.own_build else problem, device
+
+    def problem_of_job(self, connection: sa.Connection, row: Row) -> Problem:
+        kernel_set = self.kernel_set(connection, row.name, row.version)
+        device = self.device(connection, row.device, kernel_set)
+        return Problem(kernel_set, Properties(**device.properties), row.problem, row.cold)
 
     def device(self, connection: sa.Connection, wanted: str | None, kernel_set: KernelSet) -> messages.Device:
         # The list at hand is a moment old, so a worker that has just started is worth a second look.

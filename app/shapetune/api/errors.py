@@ -1,7 +1,5 @@
 """Every error is JSON with one `detail` string."""
 
-import logging
-
 import sqlalchemy as sa
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -9,12 +7,16 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from shapetune.spec.errors import SpecError, describe
-
-log = logging.getLogger(__name__)
+from shapetune.store import outages
 
 
 def error_response(status: int, detail: str, headers: dict[str, str] | None = None) -> JSONResponse:
     return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, headers)
+
+
+def unavailable(error: sa.exc.SQLAlchemyError) -> JSONResponse:
+    outages.note(error)
+    return error_response(503, "the service's database is not answering; try again", {"Retry-After": "1"})
 
 
 def install(app: FastAPI) -> None:
@@ -36,7 +38,8 @@ def install(app: FastAPI) -> None:
             return error_response(422, f"body: not valid JSON: {str(error.__cause__)[:200]}")
         return error_response(error.status_code, error.detail, dict(error.headers or {}))
 
-    @app.exception_handler(sa.exc.OperationalError)
-    async def unavailable(request: Request, error: sa.exc.OperationalError) -> JSONResponse:
-        log.error("the database is not answering: %s", error.orig)
-        return error_response(503, "the service's database is not answering; try again", {"Retry-After": "1"})
+    @app.exception_handler(sa.exc.SQLAlchemyError)
+    async def database_failed(request: Request, error: sa.exc.SQLAlchemyError) -> JSONResponse:
+        if not outages.is_outage(error):
+            raise error
+        return unavailable(error)

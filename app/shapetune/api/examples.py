@@ -42,3 +42,4 @@ LEASE: dict[str, Example] = {"softmax": {"value": _SUBJECT | {"holder": "process
 PUBLICATION: dict[str, Example] = {
     "softmax": {"value": _SUBJECT | {"result": {"origin": "host:1", "checked": "reference", "ranking": [_WINNER]}}}
 }
+SWEEP: dict[str, Example] = {"matmul": {"value": {"set": "matmul", "grid": {"M": [16, 64], "N": [64], "K": [64]}}}}

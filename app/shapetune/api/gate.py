@@ -1,36 +1,36 @@
-"""In front of FastAPI: the token, the limit on bodies, and the answers that are already known."""
+"""In front of FastAPI: the token, the limits on bodies, and the answers that are already known."""
 
 from collections.abc import Callable
-from hmac import compare_digest
 
+import numpy as np
+import sqlalchemy as sa
 from pydantic import BaseModel
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from shapetune.api.access import SCOPE_KEY, Access, scope_needed
 from shapetune.api.answers import Answer, Answers, offered
-from shapetune.api.errors import error_response
+from shapetune.api.errors import error_response, unavailable
 
 Shortcut = Callable[[Scope, bytes], BaseModel | None]
 MAX_BODY_BYTES = 8 * 2**20
+MAX_NESTING = 32
 _MAX_REMEMBERED_BODY = 4096
+_STRUCTURE = bytes.maketrans(b'[{]}"', b"\x01\x01\xff\xff\x00")
+_OTHER = bytes(set(range(256)) - set(b'[{]}"'))
 _JSON = (b"content-type", b"application/json")
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, token: str, answers: Answers, shortcut: Shortcut | None) -> None:
-        self._shortcut = shortcut
-        self._app = app
-        self._token = token.encode()
-        self._answers = answers
+    def __init__(self, app: ASGIApp, access: Access, answers: Answers, shortcut: Shortcut | None) -> None:
+        self._app, self._access, self._answers, self._shortcut = app, access, answers, shortcut
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not scope["path"].startswith("/v1"):
+        if scope["type"] != "http" or not scope["path"].startswith(("/v1", "/metrics")):
             return await self._app(scope, receive, send)
 
         headers = dict(scope["headers"])
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        if not compare_digest(token.strip(), self._token) or scheme.lower() != b"bearer":
-            detail = "the token is not valid" if token else "send a token, as Authorization: Bearer TOKEN"
-            return await error_response(401, detail, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+        if refusal := await self._admit(scope, headers.get(b"authorization", b"")):
+            return await refusal(scope, receive, send)
 
         method, body = scope["method"], b""
         if method in ("POST", "PUT"):
@@ -38,7 +38,8 @@ class Gate:
             if whole is None:
                 detail = f"body: larger than {MAX_BODY_BYTES >> 20} MiB"
                 return await error_response(413, detail)(scope, receive, send)
-            body = whole
+            if _nests_too_deeply(body := whole):
+                return await error_response(422, f"body: nests deeper than {MAX_NESTING} levels")(scope, receive, send)
 
         request = b"%b %b?%b %b" % (method.encode(), scope["raw_path"], scope["query_string"], body)
         answer = self._answers.get(request)
@@ -51,7 +52,23 @@ class Gate:
             if answer and is_small:
                 self._answers.put(request, answer, generation)
         if answer:
+            self._answers.given += 1
             await _reply(send, answer, headers.get(b"if-none-match") if method == "GET" else None)
+        return None
+
+    async def _admit(self, scope: Scope, authorization: bytes) -> ASGIApp | None:
+        """The refusal, if there is one."""
+        scheme, _, token = authorization.partition(b" ")
+        try:
+            grant = await self._access.grant(token.strip()) if scheme.lower() == b"bearer" else None
+        except sa.exc.SQLAlchemyError as error:
+            return unavailable(error)
+        if grant is None:
+            detail = "the token is not valid" if token else "send a token, as Authorization: Bearer TOKEN"
+            return error_response(401, detail, {"WWW-Authenticate": "Bearer"})
+        if not grant.allows(needed := scope_needed(scope["method"], scope["path"])):
+            return error_response(403, f"this needs a token with the scope {needed}, and this one's is {grant.scope}")
+        scope[SCOPE_KEY] = grant.id
         return None
 
     async def _ask(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> Answer | None:
@@ -80,6 +97,14 @@ async def _read_body(receive: Receive, declared: int) -> bytes | None:
         if not message.get("more_body") and size <= MAX_BODY_BYTES:
             return b"".join(parts)
     return None
+
+
+def _nests_too_deeply(body: bytes) -> bool:
+    if body.count(b"[") + body.count(b"{") <= MAX_NESTING:
+        return False
+    codes = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STRUCTURE, _OTHER), np.int8)
+    is_text = np.logical_xor.accumulate(codes == 0)
+    return bool(np.cumsum(codes[~is_text], dtype=np.int32).max(initial=0) > MAX_NESTING)
 
 
 async def _reply(send: Send, answer: Answer, known: bytes | None) -> None:

@@ -12,7 +12,7 @@ from shapetune.settings import Settings
 
 class Server(uvicorn.Server):
     def __init__(self, settings: Settings, engine: sa.Engine, token: str, on_ready: Callable[[], None]) -> None:
-        app, self._watcher = make_app(settings, engine, token)
+        app, self.watcher = make_app(settings, engine, token)
         self._on_ready = on_ready
         super().__init__(
             uvicorn.Config(
@@ -32,5 +32,5 @@ class Server(uvicorn.Server):
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._watcher.close()
+        self.watcher.close()
         await super().shutdown(sockets)

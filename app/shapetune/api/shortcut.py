@@ -7,10 +7,10 @@ from pydantic import BaseModel
 from starlette.types import Scope
 
 from shapetune import messages
-from shapetune.api.tuning import Tuning
+from shapetune.api.lookups import Lookups
 
 
-def stored_reply(tuning: Tuning, scope: Scope, body: bytes) -> BaseModel | None:
+def stored_reply(lookups: Lookups, scope: Scope, body: bytes) -> BaseModel | None:
     """None for all else, errors too: the routes then take the request from the start.
 
     It runs on the event loop, which suits SQLite alone, where a read waits for no lock and no network.
@@ -19,8 +19,7 @@ def stored_reply(tuning: Tuning, scope: Scope, body: bytes) -> BaseModel | None:
         match scope["method"], scope["path"].split("/"):
             case "GET", ["", "v1", "winners", name, key]:
                 query = dict(parse_qsl(scope["query_string"].decode()))
-                return tuning.ranking(name, key, query.get("device"), query.get("version"), query.get("dims"))
+                return lookups.ranking(name, key, query.get("device"), query.get("version"), query.get("dims"))
             case "POST", ["", "v1", "tune"]:
-                request = messages.TuneRequest.model_validate_json(body)
-                return None if request.force else tuning.stored_answer(request)
+                return lookups.stored_answer(messages.TuneRequest.model_validate_json(body))
     return None

@@ -1,36 +1,39 @@
 """One task that watches the store for the whole process: for jobs that end, and answers that go stale."""
 
 import asyncio
-import logging
 import time
 from collections import defaultdict
 from contextlib import suppress
-from pathlib import Path
 
 import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.api.answers import Answers
-from shapetune.store import database, devices, jobs
+from shapetune.store import database, devices, jobs, outages
 from shapetune.store.bell import Bell
 
 _POLL_SECONDS = 0.2
-log = logging.getLogger(__name__)
+_STALE_SECONDS = 3.0
 
 
 class Watcher:
-    def __init__(self, engine: sa.Engine, data: Path, answers: Answers) -> None:
+    def __init__(self, engine: sa.Engine, bell: Bell, answers: Answers) -> None:
         self.devices: list[messages.Device] = []
-        self._engine, self._data, self._answers = engine, data, answers
+        self._engine, self._bell, self._answers = engine, bell, answers
         self._state: object = None
         self._waiters: dict[str, set[asyncio.Future[messages.Job | None]]] = defaultdict(set)
         self._rung = asyncio.Event()
         self._refreshing = asyncio.Lock()
-        self._closed = False
+        self.is_closed = False
         self._listed_at = 0.0
 
+    @property
+    def is_ready(self) -> bool:
+        """Has the database answered lately?"""
+        return not self.is_closed and time.monotonic() - self._listed_at < _STALE_SECONDS
+
     async def run(self) -> None:
-        bell = Bell(self._data, "api")
+        bell = self._bell
 
         def hear() -> None:
             bell.silence()
@@ -46,10 +49,9 @@ class Watcher:
                     await self.refresh(with_devices=time.monotonic() - self._listed_at >= _POLL_SECONDS)
                 except sa.exc.SQLAlchemyError as error:
                     self._answers.clear()  # there is no telling what has changed
-                    log.warning("the database is not answering: %s", getattr(error, "orig", error))
+                    outages.note(error)
         finally:
             asyncio.get_running_loop().remove_reader(bell.fileno())
-            bell.close()
 
     async def refresh(self, with_devices: bool = False) -> None:
         """After this, no cached answer is older than the call."""
@@ -67,7 +69,7 @@ class Watcher:
 
     async def ended(self, job: str, seconds: float) -> messages.Job | None:
         """The job once it has ended, or None if that takes longer."""
-        if seconds <= 0 or self._closed:
+        if seconds <= 0 or self.is_closed:
             return None
         waiter: asyncio.Future[messages.Job | None] = asyncio.get_running_loop().create_future()
         self._waiters[job].add(waiter)
@@ -82,7 +84,7 @@ class Watcher:
 
     def close(self) -> None:
         """Answer those who wait now, so that they do not hold up a shutdown."""
-        self._closed = True
+        self.is_closed = True
         for job in list(self._waiters):
             self._release(job, None)
 

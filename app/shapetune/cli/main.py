@@ -21,9 +21,18 @@ def make_parser() -> argparse.ArgumentParser:
     _tuning_options(tune)
     tune.add_argument("--all", action="store_true", help="list every candidate, with whole logs")
 
+    sweep = add("sweep", "sweep", "tune a grid or a file of shapes, behind any request that waits")
+    _set_options(sweep, "a grid: M=64,100 N=64..4096 (doubling) K=100..500+50 T=float32,float16", is_optional=True)
+    _tuning_options(sweep)
+    sweep.add_argument("--shapes", metavar="FILE", help="a CSV table or a JSON list, of dimensions or arrays by name")
+    sweep.add_argument("--missed", action="store_true", help="add the keys that were asked for and have no winner")
+    sweep.add_argument("--detach", action="store_true", help="print the sweep's id, and leave it running")
+    sweep.add_argument("--follow", metavar="ID", help="wait for a sweep that was started before")
+    sweep.add_argument("--cancel", metavar="ID", help="cancel one")
+
     compiling = add("compile", "compile", "compile a set's CUDA candidates with no GPU, and show what they use")
     _set_options(compiling, "the shape to compile for, as for tune")
-    compiling.add_argument("--arch", required=True, help="such as sm_90")
+    compiling.add_argument("--arch", default="sm_90", help="default: sm_90")
 
     serve = add("serve", "serve", "run the API, and a worker for each local device")
     serve.add_argument("--host", help="default: 127.0.0.1")
@@ -36,11 +45,36 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--unconfined", action="store_const", const=True, help="run uploaded code even where it cannot be confined"
         )
+    health = add("health", "health", "exit with 0 if the serve or worker on a data folder is healthy")
+    health.add_argument("--data", metavar="DIR", help="default: ~/.local/share/shapetune")
+
+    actions = add("token", "token", "make, list and revoke tokens").add_subparsers(dest="action", required=True)
+    create = actions.add_parser("create", help="print a new token, which is stored only as a hash")
+    create.add_argument("--scope", required=True, choices=["read", "tune", "publish"], help="each has those before it")
+    create.add_argument("--name", default="", help="who or what it is for")
+    listing = actions.add_parser("list", help="show the tokens' ids, names and scopes")
+    listing.add_argument("--json", action="store_true", help="print them as JSON")
+    revoke = actions.add_parser("revoke", help="end a token, within a second in every service")
+    revoke.add_argument("id", metavar="ID", help="its id, or the token itself")
+
+    export = add("export", "upkeep", "write the whole store to a file, as a backup or to move it")
+    export.add_argument("file", metavar="FILE")
+    importing = add("import", "upkeep", "add an exported store to this one")
+    importing.add_argument("file", metavar="FILE")
+    prune = add("prune", "upkeep", "delete old jobs, sweeps and misses, and with --versions old versions")
+    prune.add_argument("--older-than", type=float, default=30, metavar="DAYS", help="default: 30")
+    prune.add_argument(
+        "--versions", action="store_true", help="also replaced versions with no job since, winners and all"
+    )
+    prune.add_argument("--dry-run", action="store_true", help="only count")
+    for command in (create, listing, revoke, export, importing, prune):
+        _store_options(command)
     return parser
 
 
-def _set_options(command: argparse.ArgumentParser, examples: str) -> None:
-    command.add_argument("set", metavar="SET_OR_FILE", help="a registered set's name, or a .toml or .json file")
+def _set_options(command: argparse.ArgumentParser, examples: str, is_optional: bool = False) -> None:
+    meaning = "a registered set's name, or a .toml or .json file"
+    command.add_argument("set", nargs="?" if is_optional else None, metavar="SET_OR_FILE", help=meaning)
     command.add_argument("arguments", nargs="*", default=[], metavar="NAME=VALUE", help=examples)
     command.add_argument("--dtype", help="of the arrays whose dtype the set leaves open (default: float32)")
     command.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -50,6 +84,9 @@ def _tuning_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--device", help="cpu, cuda or a device id (default: the GPU, else the CPU)")
     command.add_argument("--cache", choices=["cold", "warm"], help="a GPU's L2 at each timed run (default: cold)")
     command.add_argument("--force", action="store_true", help="tune again, even if there is a winner")
+    command.add_argument("--seconds", type=float, metavar="S", help="the most to spend searching (default: 60)")
+    command.add_argument("--evaluations", type=int, metavar="N", help="the most candidates to try in a search")
+    command.add_argument("--exhaustive", action="store_true", help="try every candidate, however many")
 
 
 def _store_options(command: argparse.ArgumentParser) -> None:

@@ -1,16 +1,24 @@
-"""A finished job as a ranked table. Names and logs go in as text, never as markup or escape codes."""
+"""Results as tables. Names and logs go in as text, never as markup or escape codes."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shapetune.client import Job
+from shapetune.messages import Job, Searched, Sweep, Swept
 from shapetune.tuning.outcome import gist
 
 _RANKED_ROWS = 12
 _FAILED_ROWS = 8
+_ENDINGS = {
+    "settled": "the gains dried up",
+    "budget": "the budget ran out",
+    "exhausted": "that is all of them",
+    "bound": "one met the bound",
+}
 
 
 def show(console: Console, job: Job, everything: bool) -> None:
@@ -41,11 +49,50 @@ def show(console: Console, job: Job, everything: bool) -> None:
     for row in rows:
         if row.detail and (everything or row.status.failed):
             console.print(_text(f"{row.name}: {row.detail if everything else gist(row.detail)}"), soft_wrap=True)
+    if job.search:
+        console.print(_text(_searched(job.search)), soft_wrap=True)
     if best:
         facts = [f"{best.time_us:,.2f} us", "checked against the reference"]
         facts += [f"{best.roofline:.0%} of the roofline"] if best.roofline else []
+        facts += [f"{best.speedup:.2f}x the baseline's speed"] if best.speedup else []
+        facts += [f"packed by {best.optimization_factor}"] if best.optimization_factor else []
         facts += ["from the store" if job.cached or not job.timings else f"tuned in {job.timings.total:.2f} s"]
         console.print(_text(f"Winner: {best.name} ({', '.join(facts)})"), style="bold", soft_wrap=True)
+
+
+def show_sweep(console: Console, sweep: Sweep, swept: Sequence[Swept]) -> None:
+    console.print(_text(f"Sweep {sweep.sweep} of {sweep.set} on {sweep.device}"), soft_wrap=True)
+    rows = [
+        {
+            "key": shape.key,
+            "status": "stored" if shape.cached else shape.status,
+            "time (us)": shape.winner and f"{shape.winner.time_us:,.2f}",
+            "winner": shape.winner.name if shape.winner else gist(shape.detail or ""),
+        }
+        for shape in sorted(swept, key=lambda shape: [(type(v) is str, v) for _, v in sorted(shape.shape.items())])
+    ]
+    show_table(rows)
+    counts = [f"{count} {status}" for status, count in sweep.counts.items()] or ["nothing to tune"]
+    counts += [f"{sweep.skipped} ruled out by the set"] if sweep.skipped else []
+    console.print(_text(f"{sweep.status.capitalize()}: {', '.join(counts)}"), style="bold")
+
+
+def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Plain columns, which stay quick at ten thousand rows."""
+    lines = [[_text("" if cell is None else str(cell)).plain for cell in row.values()] for row in rows]
+    lines = [list(rows[0]), *lines] if rows else []
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def _searched(search: Searched) -> str:
+    size = f"{'' if search.exact else 'about '}{search.candidates:,}"
+    lessons = f", after {search.earlier_tunes} earlier tune{'s' * (search.earlier_tunes > 1)}" * bool(
+        search.earlier_tunes
+    )
+    ending = f"; {_ENDINGS[search.stopped]}" if search.stopped else ""
+    return f"Searched {search.evaluated:,} of {size} candidates ({100 * search.share:.3g}%){lessons}{ending}."
 
 
 def _text(text: str) -> Text:

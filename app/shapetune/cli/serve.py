@@ -3,20 +3,20 @@
 import argparse
 import logging
 import os
+import resource
 import signal
 import socket
 import sys
 import threading
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
-
-from pydantic import ValidationError
 
 from shapetune import local, logs
 from shapetune.api.token import service_token
-from shapetune.cli.failure import BAD_INPUT, Failure
+from shapetune.cli.failure import Failure
+from shapetune.cli.service_settings import make_data_folder, settings_of, store_of
 from shapetune.settings import Settings
-from shapetune.spec.errors import describe
 from shapetune.worker.supervisor import NoDevice, Supervisor
 
 if TYPE_CHECKING:
@@ -26,34 +26,28 @@ log = logging.getLogger(__name__)
 
 
 def run(options: argparse.Namespace) -> None:
-    settings = _settings(options)
-    logs.configure(settings.log_level)
+    settings = settings_of(options)
+    make_data_folder(settings)
+    logs.configure(settings.log_level, settings.log_format)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings)) if options.command == "serve" else None
         # The workers start first, so that their imports overlap with this process's.
         supervisor = stack.enter_context(closing(Supervisor(settings)))
-        engine = _open_store(settings, supervisor)
+        engine = stack.enter_context(store_of(settings, may_be_new=True))
+        _report_deaths(supervisor, engine)
         if listener:
             _serve(settings, engine, listener, supervisor, options.embedded, stack)
         else:
             _wait_for(supervisor)
+            _show_health(settings, lambda: supervisor.is_healthy, stack)
             threading.Event().wait()
 
 
-def _settings(options: argparse.Namespace) -> Settings:
-    given = {name: value for name, value in vars(options).items() if name in Settings.model_fields}
-    try:
-        settings = Settings(**{name: value for name, value in given.items() if value is not None})
-        settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except ValidationError as error:
-        raise Failure(describe(error.errors()), BAD_INPUT) from None
-    except OSError as error:
-        raise Failure(f"cannot use {error.filename} as the data folder: {error.strerror}") from None
-    return settings
-
-
 def _listen(settings: Settings) -> socket.socket:
+    # Each waiting client holds a descriptor, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         return socket.create_server((settings.host, settings.port), family=family, backlog=4096)
@@ -61,21 +55,32 @@ def _listen(settings: Settings) -> socket.socket:
         raise Failure(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from None
 
 
-def _open_store(settings: Settings, supervisor: Supervisor) -> "Engine":
+def _report_deaths(supervisor: Supervisor, engine: "Engine") -> None:
     from shapetune.store import devices
-    from shapetune.store.database import DatabaseError, open_database
-
-    try:
-        engine = open_database(settings.database_url)
-    except DatabaseError as error:
-        raise Failure(str(error)) from None
 
     def mark_dead(worker: str) -> None:
         with engine.begin() as connection:
             devices.mark_dead(connection, worker)
 
     supervisor.on_death = mark_dead
-    return engine
+
+
+def _show_health(settings: Settings, is_healthy: Callable[[], bool], stack: ExitStack) -> None:
+    """For `shapetune health`."""
+    path, stopped = local.health_file(settings.data), threading.Event()
+
+    def keep_touching() -> None:
+        while not stopped.is_set():
+            with suppress(OSError):
+                if is_healthy():
+                    path.touch()
+            stopped.wait(1)
+        path.unlink(missing_ok=True)
+
+    thread = threading.Thread(target=keep_touching, daemon=True)
+    thread.start()
+    stack.callback(thread.join, 1)
+    stack.callback(stopped.set)
 
 
 def _wait_for(supervisor: Supervisor) -> None:
@@ -107,6 +112,7 @@ def _serve(
         if not embedded:
             local.announce(url, settings.data)
             stack.callback(local.withdraw, url)
+            _show_health(settings, lambda: supervisor.is_healthy and server.watcher.is_ready, stack)
             where = "SHAPETUNE_TOKEN" if settings.token else local.token_file(settings.data)
             log.info("try the API at %s/docs, with the token in %s", url, where)
         print(f"Serving on {url}", flush=True)

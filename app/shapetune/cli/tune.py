@@ -1,80 +1,52 @@
 """`shapetune tune`."""
 
 import argparse
-import os
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
 from shapetune import client as sdk
+from shapetune.cli import session
 from shapetune.cli.arguments import arguments_of, document_in, words_of
-from shapetune.cli.failure import BAD_INPUT, FAILED, Failure
+from shapetune.cli.failure import FAILED, Failure
 from shapetune.cli.report import show
-from shapetune.client.embedded import embedded_service
-from shapetune.spec.errors import SpecError
 
 
 def run(options: argparse.Namespace) -> None:
-    words = words_of(options.arguments)
-    try:
+    words, choices = words_of(options.arguments), session.tuning_choices(options)
+    with session.plain_errors():
         document = document_in(options.set)
         with ExitStack() as stack:
-            with _progress() as update:
-                running = _running_service()
-                client = stack.enter_context(
-                    running or sdk.Client(*stack.enter_context(embedded_service(options.device)))
-                )
-                job = _tune(client, options, document, words, update, cancel_if_interrupted=not running)
+            with session.progress() as progress:
+                client, is_own = stack.enter_context(session.service(options.device))
+                stored = session.stored_set(client, options.set, document)
+                arguments = arguments_of(words, stored.document["args"], options.dtype)
+                job = _tune(client, stored, arguments, choices, progress, cancel_if_interrupted=is_own)
             if options.json:
                 print(job.model_dump_json(indent=2))
             else:
-                show(Console(width=None if sys.stdout.isatty() else 200), job, options.all)
-    except (SpecError, sdk.InvalidRequest, sdk.NotFound) as error:
-        raise Failure(str(error), BAD_INPUT) from None
-    except sdk.ShapetuneError as error:
-        raise Failure(str(error)) from None
+                show(session.output(), job, options.all)
     if job.status != "done":
         raise Failure(job.detail or job.status, FAILED)
 
 
-def _running_service() -> sdk.Client | None:
-    client = sdk.Client()
-    if not os.environ.get("SHAPETUNE_URL"):
-        try:
-            client.devices()
-        except sdk.Unavailable:
-            client.close()
-            return None
-    return client
-
-
 def _tune(
     client: sdk.Client,
-    options: argparse.Namespace,
-    document: dict[str, Any] | None,
-    words: dict[str, str],
-    update: Callable[[sdk.Job], None],
+    stored: sdk.StoredSet,
+    arguments: dict[str, Any],
+    choices: dict[str, Any],
+    progress: session.ShowProgress,
     cancel_if_interrupted: bool,
 ) -> sdk.Job:
-    name, version = options.set, None
-    if document:
-        registration = client.register(document)
-        name, version = registration.name, registration.version
-    stored = client.get_set(name, version=version)
-    arguments = arguments_of(words, stored.document["args"], options.dtype)
     seen: list[sdk.Job] = []
 
     def on_progress(job: sdk.Job) -> None:
         seen[:] = [job]
-        update(job)
+        progress(_stage(job), *((job.progress.entered, job.progress.planned + 1) if job.progress else (0, None)))
 
-    choices = {"device": options.device, "cache": options.cache, "force": options.force}
     try:
-        job = client.tune(name, arguments, version=stored.version, timeout=None, on_progress=on_progress, **choices)
+        job = client.tune(
+            stored.name, arguments, version=stored.version, timeout=None, on_progress=on_progress, **choices
+        )
     except sdk.TuneFailed as failed:
         assert failed.job
         return failed.job
@@ -89,21 +61,11 @@ def _tune(
     return job
 
 
-@contextmanager
-def _progress() -> Iterator[Callable[[sdk.Job], None]]:
-    """A bar on a terminal, and a line for each new stage in a log."""
-    console = Console(stderr=True, markup=False, highlight=False)
-    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("starting", total=None)
-
-        def update(job: sdk.Job) -> None:
-            progress, stage = job.progress, job.detail or job.status
-            if progress:
-                stage = f"{'racing' if progress.entered else 'compiling'} {progress.planned} candidates"
-                bar.update(task, completed=progress.entered, total=progress.planned + 1)
-            if stage != bar.tasks[0].description and not console.is_terminal:
-                console.print(stage)
-            bar.update(task, description=stage)
-
-        yield update
+def _stage(job: sdk.Job) -> str:
+    if not job.progress:
+        return job.detail or job.status
+    if not job.search:
+        return f"{'racing' if job.progress.entered else 'compiling'} {job.progress.planned} candidates"
+    leader = job.progress.best
+    best = f"; best so far: {leader.name}, {leader.time_us:,.2f} us" if leader else ""
+    return f"searching {'' if job.search.exact else 'about '}{job.search.candidates:,} candidates{best}"

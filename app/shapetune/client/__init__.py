@@ -18,7 +18,24 @@ from shapetune.client.http import AsyncClient, Client
 from shapetune.client.kernels.kernel import Kernel
 from shapetune.client.operations import Shape
 from shapetune.client.shelf import export_lock
-from shapetune.messages import CandidateResult, Device, Job, Plan, Published, Ranking, Registration, StoredSet, Winner
+from shapetune.messages import (
+    Budget,
+    CandidateResult,
+    Device,
+    Job,
+    Miss,
+    Plan,
+    Provisional,
+    Published,
+    Ranking,
+    Registration,
+    Searched,
+    StoredSet,
+    Sweep,
+    Swept,
+    Winner,
+)
+from shapetune.spec.packing import Operand, OptimizedArgs
 from shapetune.tuning.bounds import AutotuneBound
 from shapetune.tuning.key import anchor
 from shapetune.tuning.outcome import Status
@@ -27,24 +44,32 @@ from shapetune.tuning.tunable import Tunable, TuneGroup
 __all__ = [
     "AsyncClient",
     "AutotuneBound",
+    "Budget",
     "CandidateResult",
     "Client",
     "Device",
     "InvalidRequest",
     "Job",
     "Kernel",
+    "Miss",
     "NoWorker",
     "NotFound",
     "NotTuned",
+    "Operand",
+    "OptimizedArgs",
     "Plan",
+    "Provisional",
     "Published",
     "Ranking",
     "Registration",
+    "Searched",
     "ServiceError",
     "Shape",
     "ShapetuneError",
     "Status",
     "StoredSet",
+    "Sweep",
+    "Swept",
     "Tunable",
     "TunableSet",
     "TuneFailed",

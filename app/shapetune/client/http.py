@@ -3,14 +3,14 @@
 import json
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
 from shapetune import local, messages
-from shapetune.client import errors, forking, operations
+from shapetune.client import errors, forking, operations, sweeps
 from shapetune.client.embedded import embedded_service
 from shapetune.client.flights import OnMiss
 from shapetune.client.kernels.kernel import Kernel
@@ -18,6 +18,8 @@ from shapetune.client.kernels.supplier import Supplier
 from shapetune.client.link import Link
 from shapetune.client.operations import Operation, Request
 from shapetune.client.shelf import Shelf, StrPath
+from shapetune.spec.errors import SpecError
+from shapetune.spec.kernel_set import KernelSet
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -106,6 +108,7 @@ class Client(_Connection):
         self.shelf = Shelf(lock)
         self._transport = transport
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
+        self._introduced: set[str] = set()
         forking.watch(self)
 
     def start_afresh(self) -> None:
@@ -128,6 +131,12 @@ class Client(_Connection):
     job = _blocking(operations.job)
     cancel = _blocking(operations.cancel)
     devices = _blocking(operations.devices)
+    sweep = _blocking(sweeps.sweep)
+    start_sweep = _blocking(sweeps.start_sweep)
+    get_sweep = _blocking(sweeps.get_sweep)
+    sweep_shapes = _blocking(sweeps.sweep_shapes)
+    cancel_sweep = _blocking(sweeps.cancel_sweep)
+    misses = _blocking(sweeps.misses)
 
     def kernel(
         self,
@@ -141,12 +150,12 @@ class Client(_Connection):
         """The set as a function that runs its winner in this process. `version` pins the code. Given a set
         itself rather than its name, this registers it.
 
-        For a shape with no winner yet, `on_miss` is "wait" (up to `timeout` seconds), "fallback" (run the
-        reference while the tune goes on) or "fail". With `tune_here`, this machine tunes if no worker can.
+        For a shape with no winner yet, `on_miss` is "wait" (up to `timeout` seconds), "fallback" (while the
+        tune goes on, run the reference, and then a nearby key's winner once a worker has checked it at this
+        shape) or "fail". With `tune_here`, this machine tunes if no worker can.
         """
         if not isinstance(name, str):
-            registration = self.register(name)
-            name, version = registration.name, registration.version
+            name, version = self._introduce(name)
         choices = (name, version, on_miss, timeout, tune_here)
         if choices not in self._kernels:
             supply = partial(Supplier, self.link, self.shelf, name, version, self._own_service if tune_here else None)
@@ -163,6 +172,18 @@ class Client(_Connection):
         except StopIteration as done:
             result: T = done.value
             return result
+
+    def _introduce(self, document: Mapping[str, Any]) -> tuple[str, str]:
+        """A set's name and version. With the service down, a lock file or the disk cache may still have it."""
+        try:
+            kernel_set = KernelSet.parse(dict(document))
+        except SpecError as error:
+            raise errors.InvalidRequest(str(error)) from None
+        if kernel_set.version not in self._introduced:
+            with suppress(errors.Unavailable):
+                self.link.perform(operations.register(document))
+                self._introduced.add(kernel_set.version)
+        return kernel_set.name, kernel_set.version
 
     def _own_service(self, hardware: str) -> Link:
         with self._starting:
@@ -205,6 +226,12 @@ class AsyncClient(_Connection):
     job = _awaitable(operations.job)
     cancel = _awaitable(operations.cancel)
     devices = _awaitable(operations.devices)
+    sweep = _awaitable(sweeps.sweep)
+    start_sweep = _awaitable(sweeps.start_sweep)
+    get_sweep = _awaitable(sweeps.get_sweep)
+    sweep_shapes = _awaitable(sweeps.sweep_shapes)
+    cancel_sweep = _awaitable(sweeps.cancel_sweep)
+    misses = _awaitable(sweeps.misses)
 
     async def perform(self, operation: Operation[T]) -> T:
         try:

@@ -23,6 +23,7 @@ T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 _LONG_POLL = 10.0
 _PROGRESS_POLL = 0.25
+_PAGE = 1000
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,9 @@ def tune(
     scalars: Mapping[str, float] | None = None,
     cache: messages.Cache | None = None,
     force: bool = False,
+    budget: messages.Effort = None,
     own_build: bool = False,
+    check_provisional: bool = False,
     timeout: float | None = 600,
     on_progress: Callable[[messages.Job], None] | None = None,
     **arguments: Any,
@@ -79,19 +82,21 @@ def tune(
     """The finished job for these arrays, `Shape`s and scalars. Only shapes and dtypes are sent.
 
     `inputs` is for arguments that are named like one of the options. Raises `TuneFailed`, or `TuneTimeout`
-    after `timeout` seconds.
+    after `timeout` seconds. `budget` is a `Budget` or "exhaustive", for rounds that are too big to race whole.
     """
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
 
     def patience() -> float:
-        return max(0.0, min(_PROGRESS_POLL if on_progress else _LONG_POLL, deadline - time.monotonic()))
+        return patience_until(deadline, on_progress is not None)
 
     options = {
         "device": device,
         "version": version,
         "cache": cache,
         "force": force,
+        "budget": budget,
         "own_build": own_build,
+        "check_provisional": check_provisional,
         "wait": patience(),
     }
     body = tune_body(set, {**(inputs or {}), **arguments, **(scalars or {})}, options)
@@ -129,10 +134,13 @@ def ranking(
     device: str | None = None,
     version: str | None = None,
     dims: Mapping[str, float] | None = None,
+    shape: Mapping[str, Any] | None = None,
 ) -> Operation[messages.Ranking | None]:
-    """A key's checked candidates, fastest first, or None if it is not tuned. This never tunes or waits."""
+    """A key's checked candidates, fastest first, or None if it is not tuned. This never tunes or waits. With a
+    miss the service notes `shape`, for a sweep to tune."""
     path = f"/v1/winners/{segment(set)}/{segment(key if isinstance(key, str) else format_key(key))}"
     params = {"device": device, "version": version, "dims": format_key(dims) if dims else None}
+    params["shape"] = format_key(shape) if shape else None
     try:
         return parse(messages.Ranking, (yield Request("GET", path, params=params)))
     except errors.NotFound as error:
@@ -167,29 +175,49 @@ def cancel(job: str) -> Operation[messages.Job]:
 
 def devices() -> Operation[list[messages.Device]]:
     """Every device that has served, the most recently started first."""
-    response = yield Request("GET", "/v1/devices")
-    return [messages.Device(**device) for device in checked(response).json()]
+    return (yield from pages(messages.Device, "/v1/devices"))
+
+
+def pages(model: type[M], path: str, **params: Any) -> Operation[list[M]]:
+    items: list[M] = []
+    while True:
+        page = checked((yield Request("GET", path, params={**params, "limit": _PAGE, "offset": len(items)}))).json()
+        items += map(model.model_validate, page)
+        if len(page) < _PAGE:
+            return items
+
+
+def patience_until(deadline: float, is_watched: bool) -> float:
+    """How long the service may hold the next reply."""
+    return max(0.0, min(_PROGRESS_POLL if is_watched else _LONG_POLL, deadline - time.monotonic()))
 
 
 def tune_body(set: str, arguments: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    inputs, scalars = {}, {}
-    for name, value in arguments.items():
-        if isinstance(value, bool | int | float):
-            scalars[name] = value
-        elif type(value).__module__ == "numpy" and not hasattr(value, "__len__"):
-            scalars[name] = value.item()
-        else:
-            try:
-                shape = [operator.index(size) for size in (value if isinstance(value, tuple) else value.shape)]
-            except (AttributeError, TypeError):
-                problem = f"expected an array, a Shape of integers or a number, not {value!r:.80}"
-                raise errors.InvalidRequest(f"{name}: {problem}") from None
-            inputs[name] = {"shape": shape, "dtype": dtype_name(getattr(value, "dtype", None))}
+    forms = {name: form_of(name, value) for name, value in arguments.items()}
+    inputs = {name: form for name, form in forms.items() if isinstance(form, dict)}
+    scalars = {name: form for name, form in forms.items() if name not in inputs}
+    return body_of(messages.TuneRequest, {"set": set, "inputs": inputs, "scalars": scalars, **options})
+
+
+def form_of(name: str, value: Any) -> Any:
+    """A number as it is, and an array as its shape and dtype."""
+    if isinstance(value, bool | int | float):
+        return value
+    if type(value).__module__ == "numpy" and not hasattr(value, "__len__"):
+        return value.item()
     try:
-        request = messages.TuneRequest.model_validate({"set": set, "inputs": inputs, "scalars": scalars, **options})
+        shape = [operator.index(size) for size in (value if isinstance(value, tuple) else value.shape)]
+    except (AttributeError, TypeError):
+        problem = f"expected an array, a Shape of integers or a number, not {value!r:.80}"
+        raise errors.InvalidRequest(f"{name}: {problem}") from None
+    return {"shape": shape, "dtype": dtype_name(getattr(value, "dtype", None))}
+
+
+def body_of(model: type[BaseModel], fields: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return model.model_validate(fields).model_dump(exclude_defaults=True)
     except ValidationError as error:
         raise errors.InvalidRequest(describe(error.errors())) from None
-    return request.model_dump(exclude_defaults=True)
 
 
 def dtype_name(dtype: Any) -> str | None:

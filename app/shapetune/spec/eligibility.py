@@ -1,6 +1,6 @@
 """Which of a set's candidates one shape admits, and the plan that follows, without listing a large space."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
 
 from shapetune.spec.candidates import Candidate, combinations, count
@@ -41,15 +41,15 @@ def standing(kernel_set: KernelSet, kind: Kind, scope: Scope, variables: frozens
     )
 
 
-def plan(kernel_set: KernelSet, excluded: Mapping[str, str], key: Scope) -> Plan:
+def plan(kernel_set: KernelSet, entrants: Iterable[Candidate], key: Scope) -> Plan:
     groups = {
         name: TuneGroup(name, partial(_priority, group.priority, {}), group.ordered)
         for name, group in kernel_set.spec.groups.items()
     }
     tunables = []
-    for name, candidate in kernel_set.candidates.planned.items():
-        if name not in excluded and isinstance(candidate.kernel, TunableSpec):
-            tunable = Tunable(name, candidate, candidate.kernel.baseline)
+    for candidate in entrants:
+        if isinstance(candidate.kernel, TunableSpec):
+            tunable = Tunable(candidate.name, candidate, candidate.kernel.baseline)
             for group, priority in candidate.kernel.groups.items():
                 tunable = tunable.group(groups[group], partial(_priority, priority, candidate.params))
             tunables.append(tunable)

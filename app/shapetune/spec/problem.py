@@ -1,7 +1,7 @@
 """One request against a set: its dimensions, dtypes and scalars, and the key and plan that follow."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,8 +21,13 @@ from shapetune.tuning.key import format_key
 from shapetune.tuning.plan import Plan
 
 MAX_DIMENSION = 2**48
+MAX_KEY_LENGTH = 2000  # PostgreSQL cannot index much more
 BUILD_FIELD = "built_for_"
 USABLE_MEMORY = 0.85
+
+
+class RuledOut(SpecError):
+    """The set's own `requires` does not hold for the shape."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +83,7 @@ class Problem:
         for condition in self.kernel_set.spec.requires:
             if not condition.value(self.scope):
                 needs = f"{self.kernel_set.name} requires {condition.text}"
-                raise SpecError("inputs", f"{needs}, and here {condition.bindings(self.scope)}")
+                raise RuledOut("inputs", f"{needs}, and here {condition.bindings(self.scope)}")
         return Layout(tuple(map(self._argument, self.kernel_set.spec.args)), tuple(self.dims.items()))
 
     def is_served_by(self, name: str) -> bool:
@@ -101,7 +106,12 @@ class Problem:
 
     @cached_property
     def plan(self) -> Plan:
-        return eligibility.plan(self.kernel_set, self.exclusions, vars(self.device) | self.key_fields)
+        planned = self.kernel_set.candidates.planned
+        return self._plan_of(candidate for name, candidate in planned.items() if name not in self.exclusions)
+
+    def would_race(self, name: str) -> bool:
+        """Does the candidate serve this shape, in some round of the plan?"""
+        return self.is_served_by(name) and bool(self._plan_of([self.kernel_set.candidates[name]]).names)
 
     @cached_property
     def reference(self) -> Candidate:
@@ -134,7 +144,12 @@ class Problem:
                 f"too large for the device: the arrays take {_gib(self.layout.nbytes)}, checking them takes "
                 f"{_gib(self.layout.tune_bytes)}, and a tune may use {_gib(self.memory_budget)} of its memory",
             )
+        if len(self.key) > MAX_KEY_LENGTH:
+            raise SpecError("inputs", f"the key has {len(self.key)} characters, and may have {MAX_KEY_LENGTH}")
         _ = self.reference, self.bounds
+
+    def _plan_of(self, entrants: Iterable[Candidate]) -> Plan:
+        return eligibility.plan(self.kernel_set, entrants, vars(self.device) | self.key_fields)
 
     def _argument(self, arg: Arg) -> Array | Scalar:
         dtype = self.dtype(arg.dtype)

@@ -1,53 +1,103 @@
-"""Doorbells between the processes that share a data folder, so that they need not wait for their next poll.
+"""Doorbells between processes, so that they need not wait for their next poll.
 
-A ring carries nothing: whoever hears it looks in the database.
+A ring carries nothing: whoever hears it looks in the database. On SQLite it goes through named pipes in the
+data folder, and on PostgreSQL through LISTEN and NOTIFY.
 """
 
 import errno
+import hashlib
 import os
+import threading
+import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-Listener = Literal["api", "worker"]
+import sqlalchemy as sa
+
+API = "api"  # the other bells are named for devices
+_RECONNECT_SECONDS = 0.5
+_NOTIFY = sa.select(sa.func.pg_notify(sa.bindparam("channel"), ""))
 
 
 class Bell:
-    """Readable, for `select`, once it has been rung."""
+    """Readable, for `select`, once it has been rung. It lasts as long as its process."""
 
-    def __init__(self, data: Path, listener: Listener) -> None:
-        folder = data / "bells" / listener
-        folder.mkdir(parents=True, exist_ok=True)
-        self._path = folder / uuid.uuid4().hex
-        # Named only once it has a reader, or a ring in between would take it for a dead one.
-        unnamed = folder.parent / self._path.name
-        os.mkfifo(unnamed, 0o600)
-        self._descriptor = os.open(unnamed, os.O_RDWR | os.O_NONBLOCK)
-        unnamed.rename(self._path)
+    def __init__(self, heard: int, rung: int) -> None:
+        self._heard, self._rung = heard, rung
 
     def fileno(self) -> int:
-        return self._descriptor
+        return self._heard
 
     def ring(self) -> None:
+        """For this process alone."""
         with suppress(BlockingIOError):
-            os.write(self._descriptor, b".")
+            os.write(self._rung, b".")
 
     def silence(self) -> None:
         with suppress(BlockingIOError):
-            os.read(self._descriptor, 65536)
-
-    def close(self) -> None:
-        self._path.unlink(missing_ok=True)
-        os.close(self._descriptor)
+            os.read(self._heard, 65536)
 
 
-def ring(data: Path, listener: Listener) -> None:
-    with suppress(FileNotFoundError):
-        for entry in os.scandir(data / "bells" / listener):
-            try:
-                with open(os.open(entry.path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
-                    pipe.write(b".")
-            except OSError as error:
-                if error.errno == errno.ENXIO:  # its process is gone
-                    Path(entry.path).unlink(missing_ok=True)
+class PipeBells:
+    def __init__(self, data: Path) -> None:
+        self._folder = data / "bells"
+
+    def listen(self, name: str) -> Bell:
+        folder = self._folder / _channel(name)
+        folder.mkdir(parents=True, exist_ok=True)
+        # Moved in only once it has a reader, or a ring in between would take it for a dead one.
+        pipe = self._folder / uuid.uuid4().hex
+        os.mkfifo(pipe, 0o600)
+        descriptor = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
+        pipe.rename(folder / pipe.name)
+        return Bell(descriptor, descriptor)
+
+    def ring(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            for entry in os.scandir(self._folder / _channel(name)):
+                try:
+                    with open(os.open(entry.path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
+                        pipe.write(b".")
+                except OSError as error:
+                    if error.errno == errno.ENXIO:  # its process is gone
+                        Path(entry.path).unlink(missing_ok=True)
+
+
+class NotifyBells:
+    def __init__(self, engine: sa.Engine) -> None:
+        self._engine = engine
+
+    def listen(self, name: str) -> Bell:
+        bell = Bell(*os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
+        threading.Thread(target=self._relay, args=(_channel(name), bell), name="bell", daemon=True).start()
+        return bell
+
+    def ring(self, name: str) -> None:
+        with suppress(sa.exc.SQLAlchemyError), self._engine.begin() as connection:
+            connection.execute(_NOTIFY, {"channel": _channel(name)})
+
+    def _relay(self, channel: str, bell: Bell) -> None:
+        import psycopg
+
+        while True:
+            with suppress(sa.exc.SQLAlchemyError, psycopg.Error):
+                pooled = self._engine.raw_connection()
+                connection: Any = pooled.driver_connection
+                pooled.detach()
+                with connection:
+                    connection.autocommit = True
+                    connection.execute(f"LISTEN {channel}")
+                    bell.ring()  # for whatever happened while nobody listened
+                    for _ in connection.notifies():
+                        bell.ring()
+            time.sleep(_RECONNECT_SECONDS)
+
+
+def bells_for(engine: sa.Engine, data: Path) -> PipeBells | NotifyBells:
+    return PipeBells(data) if engine.dialect.name == "sqlite" else NotifyBells(engine)
+
+
+def _channel(name: str) -> str:
+    return f"shapetune_{hashlib.sha256(name.encode()).hexdigest()[:16]}"

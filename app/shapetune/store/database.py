@@ -16,6 +16,8 @@ from shapetune.store.models import Base, Revision
 _PACKAGED = Path(__file__).with_name("migrations")
 MIGRATIONS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "migrations"
 _MIGRATION_LOCK = 0x5AA9E
+# A server that vanishes is noticed in seconds, not when TCP gives up.
+_POSTGRESQL_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
 _REVISION = sa.select(Revision.count)
 
 
@@ -34,11 +36,11 @@ def open_database(url: str, flush_commits: bool = True) -> sa.Engine:
         if address.get_backend_name() == "sqlite" and address.database not in (None, "", ":memory:"):
             engine = _sqlite(address, flush_commits)
         elif address.get_backend_name() in ("postgresql", "postgres"):
-            engine = sa.create_engine(address.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+            engine = _postgresql(address)
         else:
             raise DatabaseError("the database must be sqlite:///FILE or postgresql://...")
         with _exclusive(engine):
-            _migrate(engine)
+            migrate(engine)
             queue.migrate(engine)
     except (sa.exc.SQLAlchemyError, OSError) as error:
         raise DatabaseError(f"cannot open the database: {getattr(error, 'orig', error)}") from None
@@ -59,6 +61,12 @@ def insert_if_new(connection: sa.Connection, model: type[Base]) -> sa.Executable
     return statement
 
 
+def allow_pauses(connection: sa.Connection) -> None:
+    """For a transaction that does slow work between its statements."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+
+
 def revision(connection: sa.Connection) -> int:
     return connection.execute(_REVISION).scalar_one()
 
@@ -77,6 +85,20 @@ def _sqlite(address: sa.URL, flush_commits: bool) -> sa.Engine:
     def configure(connection: Any, _: object) -> None:
         connection.execute("PRAGMA foreign_keys=ON")
         connection.execute(f"PRAGMA synchronous={'FULL' if flush_commits else 'NORMAL'}")
+
+    return engine
+
+
+def _postgresql(address: sa.URL) -> sa.Engine:
+    options = {name: value for name, value in _POSTGRESQL_OPTIONS.items() if name not in address.query}
+    address = address.set(drivername="postgresql+psycopg")
+    engine = sa.create_engine(address, connect_args=options, pool_pre_ping=True, pool_size=3, max_overflow=12)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # A process that freezes inside a transaction must not keep its locks from whoever takes over.
+        connection.execute("SET idle_in_transaction_session_timeout = '8s'")
+        connection.commit()
 
     return engine
 
@@ -103,9 +125,10 @@ def _exclusive(engine: sa.Engine) -> Iterator[None]:
             connection.execute(sa.select(sa.func.pg_advisory_unlock(_MIGRATION_LOCK)))
 
 
-def _migrate(engine: sa.Engine) -> None:
+def migrate(engine: sa.Engine) -> None:
+    """Our own tables, without the queue's."""
     known = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("*.py"))
-    with engine.begin() as connection:
+    with engine.connect() as connection:
         if sa.inspect(connection).has_table("alembic_version"):
             current = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
             if current == known[-1]:
@@ -113,8 +136,10 @@ def _migrate(engine: sa.Engine) -> None:
             if current not in known:
                 raise DatabaseError(f"the database is from a newer shapetune (schema {current}); upgrade this one")
 
-        from alembic import command, config
+    from alembic import command, config
 
+    with engine.begin() as connection:
+        allow_pauses(connection)
         if engine.dialect.name == "sqlite":
             connection.exec_driver_sql("BEGIN IMMEDIATE")  # the driver would commit each CREATE by itself
         settings = config.Config(attributes={"connection": connection})

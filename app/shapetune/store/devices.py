@@ -8,11 +8,14 @@ import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.spec.properties import Properties
+from shapetune.store.clock import NOW
 from shapetune.store.database import insert
 from shapetune.store.models import Device, Worker
 
 HEARTBEAT_SECONDS = 2.0
 DEAD_AFTER_SECONDS = 10.0
+IS_ALIVE = Worker.seen_at >= NOW - DEAD_AFTER_SECONDS
+_A_LIVE_WORKER = sa.select(Worker.id).where(Worker.device == sa.bindparam("device"), IS_ALIVE).limit(1)
 
 
 def properties(connection: sa.Connection, device: str) -> Properties | None:
@@ -31,7 +34,7 @@ def register(
 
 
 def heartbeat(connection: sa.Connection, worker: str, device: str, confined: bool, refusal: str | None) -> None:
-    seen = {"seen_at": time.time()}
+    seen = {"seen_at": NOW}
     upsert = insert(connection, Worker).values(id=worker, device=device, confined=confined, refusal=refusal, **seen)
     connection.execute(upsert.on_conflict_do_update(index_elements=["id"], set_=seen))
 
@@ -42,16 +45,20 @@ def mark_dead(connection: sa.Connection, worker: str) -> None:
 
 
 def dead_workers(connection: sa.Connection) -> list[str]:
-    return list(connection.scalars(sa.select(Worker.id).where(Worker.seen_at < time.time() - DEAD_AFTER_SECONDS)))
+    return list(connection.scalars(sa.select(Worker.id).where(~IS_ALIVE)))
 
 
 def forget_workers(connection: sa.Connection, workers: list[str]) -> None:
     connection.execute(sa.delete(Worker).where(Worker.id.in_(workers)))
 
 
+def is_served(connection: sa.Connection, device: str) -> bool:
+    return connection.scalar(_A_LIVE_WORKER, {"device": device}) is not None
+
+
 def listing(connection: sa.Connection) -> list[messages.Device]:
     """The most recently started first."""
-    alive = connection.execute(sa.select(Worker).where(Worker.seen_at >= time.time() - DEAD_AFTER_SECONDS)).all()
+    alive = connection.execute(sa.select(Worker).where(IS_ALIVE)).all()
     devices = []
     for row in connection.execute(sa.select(Device).order_by(Device.last_started_at.desc())).all():
         workers = [worker for worker in alive if worker.device == row.id]

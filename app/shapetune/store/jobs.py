@@ -1,117 +1,158 @@
-"""Jobs and their measurements."""
+"""Jobs: making them, running them and ending them. `tickets.py` puts them in line."""
 
 import hashlib
 import time
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.spec.problem import Problem
+from shapetune.store import measurements
 from shapetune.store.database import insert_if_new
-from shapetune.store.models import IS_ACTIVE, Job, Measurement, SetVersion
+from shapetune.store.models import IS_ACTIVE, Job, Row, SetVersion
 from shapetune.store.winners import Address, storable
-from shapetune.tuning.outcome import Outcome, Status
 
 _ID = sa.bindparam("job", type_=sa.Text)
-_IS_THIS_AND_ACTIVE = sa.and_(Job.id == _ID, IS_ACTIVE)
 _READ = sa.select(Job, SetVersion.name).join(SetVersion).where(Job.id == _ID)
-_MEASUREMENTS = sa.select(Measurement).where(Measurement.job == _ID).order_by(Measurement.position)
-_ADD_MEASUREMENT = sa.insert(Measurement)
-_UPDATE = sa.update(Job).where(_IS_THIS_AND_ACTIVE)
-_START = _UPDATE.values(status="running", attempts=Job.attempts + 1).returning(Job)
-_IN_SLOT = sa.select(Job.id, Job.status, Job.conclusive, Job.problem).where(Job.slot == sa.bindparam("slot"))
-_QUEUED = sa.select(Job.id).where(IS_ACTIVE, Job.status == "queued", Job.device == sa.bindparam("device")).limit(1)
+UPDATE_IF_ACTIVE = sa.update(Job).where(Job.id == _ID, IS_ACTIVE)
+UPDATE_IF_HELD = UPDATE_IF_ACTIVE.where(Job.worker == sa.bindparam("holder"))
+_START = (
+    UPDATE_IF_ACTIVE.where(Job.ticket == sa.bindparam("presented"))
+    .values(status="running", attempts=Job.attempts + 1)
+    .returning(Job)
+)
+_LATEST_IN_SLOT = (
+    sa.select(Job.id, Job.status, Job.conclusive, Job.problem, Job.budget, Job.priority, Job.vetted, Job.search)
+    .where(Job.slot == sa.bindparam("slot"))
+    .order_by(Job.created_at.desc())
+    .limit(50)
+)
 _ENDED = sa.select(Job.id).where(Job.id.in_(sa.bindparam("jobs")), Job.ended_at.is_not(None))
-_LATEST_IN_SLOT = _IN_SLOT.order_by(Job.created_at.desc()).limit(50)
+_WAITING = sa.select(sa.func.count()).where(IS_ACTIVE, Job.token == sa.bindparam("token"))
 
 
-def slot_of(address: Address, problem: Problem) -> str:
+class Priority(IntEnum):
+    """The lowest goes first."""
+
+    VETTING = 10  # a few milliseconds, for a caller who is running the reference meanwhile
+    REQUEST = 100
+    SWEEP = 1000
+
+
+_WAITING_IN_SWEEPS = _WAITING.where(Job.priority == Priority.SWEEP)
+_WAITING_ALONE = _WAITING.where(Job.priority < Priority.SWEEP)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How a job was asked for."""
+
+    force: bool = False
+    budget: messages.Effort = None
+    priority: Priority = Priority.REQUEST
+    token: str | None = None
+
+
+def slot_of(address: Address, problem: Problem, budget: messages.Effort = None) -> str:
     """Shapes share a job when they share the key and the same candidates serve them: then one answer is
     right for all."""
-    return hashlib.sha256(repr((tuple(address), problem.standing)).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr((tuple(address), problem.standing, budget == "exhaustive")).encode()).hexdigest()[:32]
 
 
-def existing(connection: sa.Connection, slot: str, problem: Problem, force: bool) -> tuple[str, bool] | None:
-    """A job that makes a new one needless, and whether it has ended: one under way, or one that failed for
-    this very shape and would again."""
+def existing(connection: sa.Connection, slot: str, problem: Problem, terms: Terms) -> Row | None:
+    """A job that makes a new one needless: one under way, or one that failed for this very shape and would again."""
     rows = connection.execute(_LATEST_IN_SLOT, {"slot": slot}).all()
-    if active := [row.id for row in rows if row.status in messages.ACTIVE]:
-        return active[0], False
+    if active := [row for row in rows if row.status in messages.ACTIVE]:
+        return active[0]
     latest = next((row for row in rows if row.problem == problem.values), None)
-    return (latest.id, True) if latest and latest.conclusive and not force else None
+    if terms.force or not latest or not latest.conclusive:
+        return None
+    return latest if latest.search is None or budget_of(latest) == terms.budget else None
 
 
-def create(connection: sa.Connection, slot: str, address: Address, problem: Problem, force: bool) -> str | None:
+def interrupted(connection: sa.Connection, slot: str, problem: Problem) -> str | None:
+    """The slot's last job to end, if that was a search at this very shape and it was cancelled."""
+    rows = connection.execute(_LATEST_IN_SLOT, {"slot": slot})
+    latest = next((row for row in rows if row.status not in messages.ACTIVE), None)
+    is_resumable = latest and latest.status == "cancelled" and latest.search and latest.problem == problem.values
+    return latest.id if latest and is_resumable else None
+
+
+def new_row(slot: str, address: Address, problem: Problem, terms: Terms) -> dict[str, Any]:
+    budget = {"exhaustive": True} if terms.budget == "exhaustive" else terms.budget and terms.budget.model_dump()
+    row = {"id": uuid.uuid4().hex, "slot": slot, "status": "queued", "created_at": time.time(), **address._asdict()}
+    return row | vars(terms) | {"problem": problem.values, "cold": problem.cold, "budget": budget}
+
+
+def budget_of(row: Row) -> messages.Effort:
+    return "exhaustive" if "exhaustive" in (row.budget or ()) else row.budget and messages.Budget(**row.budget)
+
+
+def create(connection: sa.Connection, slot: str, address: Address, problem: Problem, terms: Terms) -> str | None:
     """None if another request has just made the job for this slot."""
-    row = {"id": uuid.uuid4().hex, "slot": slot, "status": "queued", "created_at": time.time()}
-    details = {"problem": problem.values, "cold": problem.cold, "force": force}
-    job: str | None = connection.scalar(insert_if_new(connection, Job), {**row, **address._asdict(), **details})
+    job: str | None = connection.scalar(insert_if_new(connection, Job), new_row(slot, address, problem, terms))
     return job
 
 
-def start(connection: sa.Connection, job: str) -> sa.Row[Any] | None:
-    """None if it has ended already."""
-    return connection.execute(_START, {"job": job}).first()
+def waiting(connection: sa.Connection, terms: Terms) -> int:
+    """The token's unfinished jobs: those of its sweeps, or the others."""
+    query = _WAITING_IN_SWEEPS if terms.priority is Priority.SWEEP else _WAITING_ALONE
+    return connection.execute(query, {"token": terms.token}).scalar_one()
 
 
-def hand_back(connection: sa.Connection, job: str) -> None:
-    """Its worker is stopping in good order, so this attempt does not count."""
-    connection.execute(_UPDATE.values(status="queued", attempts=Job.attempts - 1, progress=None), {"job": job})
+def start(connection: sa.Connection, job: str, ticket: str, worker: str) -> Row | None:
+    """None if it has ended already, or has another ticket by now."""
+    return connection.execute(_START, {"job": job, "presented": ticket, "worker": worker}).first()
 
 
-def report(connection: sa.Connection, job: str, progress: messages.Progress) -> bool:
-    """Returns whether the job is still wanted."""
-    return bool(connection.execute(_UPDATE, {"job": job, "progress": progress.model_dump()}).rowcount)
+def report(connection: sa.Connection, job: str, holder: str, **fields: Any) -> bool:
+    """Returns whether the job is still wanted of this worker."""
+    return bool(connection.execute(UPDATE_IF_HELD, {"job": job, "holder": holder, **fields}).rowcount)
 
 
-def end(connection: sa.Connection, job: str, status: messages.JobStatus, **fields: Any) -> bool:
-    """Only the first ending counts, and only it returns True."""
+def keep_search(connection: sa.Connection, job: str, holder: str, search: messages.Searched) -> bool:
+    """Returns whether this worker may add measurements, as it may for a moment after a cancellation."""
+    is_ours = sa.and_(Job.id == job, Job.worker == holder, Job.status.in_(["running", "cancelled"]))
+    return bool(connection.execute(sa.update(Job).where(is_ours).values(search=search.model_dump())).rowcount)
+
+
+def end(
+    connection: sa.Connection, job: str, status: messages.JobStatus, holder: str | None = None, **fields: Any
+) -> bool:
+    """Only the first ending counts, and only it returns True. A worker ends only the job that it still holds."""
     if fields.get("detail"):
         fields["detail"] = storable(fields["detail"])
-    ending = {"job": job, "status": status, "ended_at": time.time(), "progress": None, **fields}
-    return bool(connection.execute(_UPDATE, ending).rowcount)
+    ending = {"status": status, "ended_at": time.time(), "progress": None, **fields}
+    if holder:
+        return report(connection, job, holder, **ending)
+    return bool(connection.execute(UPDATE_IF_ACTIVE, {"job": job, **ending}).rowcount)
 
 
 def set_winner(connection: sa.Connection, job: str, winner: messages.Winner) -> None:
     connection.execute(sa.update(Job).where(Job.id == job).values(winner=winner.model_dump()))
 
 
-def add_measurements(connection: sa.Connection, job: str, outcomes: Iterable[Outcome]) -> None:
-    rows = [
-        {
-            **{name: getattr(outcome, name) for name in ("status", "seconds", "spread", "samples", "checked")},
-            "job": job,
-            "position": position,
-            "candidate": outcome.name,
-            "detail": outcome.detail and storable(outcome.detail),
-        }
-        for position, outcome in enumerate(outcomes)
-    ]
-    if rows:
-        connection.execute(_ADD_MEASUREMENT, rows)
-
-
-def any_queued(connection: sa.Connection, device: str) -> bool:
-    return connection.scalar(_QUEUED, {"device": device}) is not None
-
-
 def ended_among(connection: sa.Connection, jobs: Collection[str]) -> list[str]:
     return list(connection.scalars(_ENDED, {"jobs": list(jobs)}))
 
 
-def read(connection: sa.Connection, job: str) -> messages.Job | None:
-    row = connection.execute(_READ, {"job": job}).first()
-    if row is None:
-        return None
-    measured = [] if row.status in messages.ACTIVE else connection.execute(_MEASUREMENTS, {"job": job}).all()
-    candidates = [
-        messages.CandidateResult.of(
-            Outcome(m.candidate, Status(m.status), m.seconds, m.spread, m.samples, m.checked, m.detail)
-        )
-        for m in measured
-    ]
+def row_of(connection: sa.Connection, job: str) -> Row | None:
+    return connection.execute(_READ, {"job": job}).first()
+
+
+def describe(connection: sa.Connection, row: Row) -> messages.Job:
+    is_active = row.status in messages.ACTIVE
+    candidates = [] if is_active else list(map(messages.CandidateResult.of, measurements.read(connection, row.id)))
     cache: messages.Cache = "cold" if row.cold else "warm"
-    return messages.Job(**row._asdict(), job=job, set=row.name, cache=cache, candidates=candidates)
+    fields = row._asdict() | {"provisional": row.provisional if is_active else None}
+    return messages.Job(**fields, job=row.id, set=row.name, cache=cache, candidates=candidates)
+
+
+def read(connection: sa.Connection, job: str) -> messages.Job | None:
+    row = row_of(connection, job)
+    return describe(connection, row) if row else None

@@ -2,10 +2,13 @@
 
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Text, text
+import sqlalchemy
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Text, false, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+Row = sqlalchemy.Row[*tuple[Any, ...]]
 IS_ACTIVE = text("status IN ('queued', 'running')")
+_WHERE_ACTIVE: dict[str, Any] = {"sqlite_where": IS_ACTIVE, "postgresql_where": IS_ACTIVE}
 
 
 class Base(DeclarativeBase):
@@ -58,7 +61,11 @@ class Worker(Base):
 
 class Job(Base):
     __tablename__ = "jobs"
-    __table_args__ = (Index("one_active_job", "slot", unique=True, sqlite_where=IS_ACTIVE, postgresql_where=IS_ACTIVE),)
+    __table_args__ = (
+        Index("one_active_job", "slot", unique=True, **_WHERE_ACTIVE),
+        Index("jobs_in_line", "device", "status", "priority", "created_at", **_WHERE_ACTIVE),
+        Index("jobs_of_a_token", "token", "priority", **_WHERE_ACTIVE),
+    )
 
     id: Mapped[str] = mapped_column(primary_key=True)
     slot: Mapped[str] = mapped_column(index=True)  # equal for requests that one tune answers
@@ -78,6 +85,15 @@ class Job(Base):
     timings: Mapped[dict[str, Any] | None]
     created_at: Mapped[float]
     ended_at: Mapped[float | None]
+    budget: Mapped[dict[str, Any] | None]
+    priority: Mapped[int] = mapped_column(server_default="100")
+    token: Mapped[str | None]  # the id of the one that asked
+    ticket: Mapped[str | None]  # its place in the queue: see tickets.py
+    ticketed_at: Mapped[float | None]
+    worker: Mapped[str | None]  # while it runs, the only one that may write to it
+    vetted: Mapped[bool] = mapped_column(server_default=false())  # a worker has looked for a `provisional`
+    provisional: Mapped[dict[str, Any] | None]
+    search: Mapped[dict[str, Any] | None]
 
 
 class Measurement(Base):
@@ -109,6 +125,7 @@ class Winner(_ForOneKey, Base):
     cold: Mapped[bool]
     ranking: Mapped[list[Any]]
     updated_at: Mapped[float]
+    search: Mapped[dict[str, Any] | None]
 
 
 class Fault(_ForOneKey, Base):
@@ -144,6 +161,62 @@ class SharedResult(Base):
     leased_until: Mapped[float] = mapped_column(default=0)
     result: Mapped[dict[str, Any] | None]
     published_at: Mapped[float | None]
+
+
+class Sweep(Base):
+    __tablename__ = "sweeps"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[str] = mapped_column(ForeignKey("set_versions.version"))
+    device: Mapped[str] = mapped_column(ForeignKey("devices.id"))
+    skipped: Mapped[int]
+    cancelled: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[float]
+
+
+class SweepJob(Base):
+    """A job may be in several sweeps, and wanted by requests too."""
+
+    __tablename__ = "sweep_jobs"
+
+    sweep: Mapped[str] = mapped_column(ForeignKey("sweeps.id"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    job: Mapped[str] = mapped_column(ForeignKey("jobs.id"), index=True)
+
+
+class Miss(Base):
+    """By the set's name, so that a new version can be swept for what was asked of the old."""
+
+    __tablename__ = "misses"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    device: Mapped[str] = mapped_column(ForeignKey("devices.id"), primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    shape: Mapped[dict[str, Any] | None]
+    count: Mapped[int]
+    last_at: Mapped[float] = mapped_column(index=True)
+
+
+class Token(Base):
+    __tablename__ = "tokens"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(unique=True, index=True)
+    name: Mapped[str]
+    scope: Mapped[str]
+    created_at: Mapped[float]
+    revoked_at: Mapped[float | None]
+
+
+class Counter(Base):
+    """Totals for `/metrics`, which outlast the jobs that they count."""
+
+    __tablename__ = "counters"
+
+    device: Mapped[str] = mapped_column(ForeignKey("devices.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    label: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[float]
 
 
 class Revision(Base):

@@ -1,6 +1,8 @@
 """The job queue: DBOS, in the same database, with one queue for each device id."""
 
 from collections.abc import Callable
+from contextvars import Context
+from datetime import UTC, datetime
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, WorkflowSerializationFormat
@@ -9,8 +11,6 @@ _APPLICATION = "shapetune"
 _WORKFLOW = "tune"
 # DBOS's default is a hash of the source, which would strand queued jobs at every upgrade.
 _VERSION = "1"
-# An unset priority would beat every set one.
-_PRIORITY = 100
 _POLL_SECONDS = 0.25
 
 
@@ -24,16 +24,17 @@ class Producer:
             system_database_engine=engine, serializer=DBOSPortableJSONSerializer(), application_name=_APPLICATION
         )
 
-    def enqueue(self, connection: sa.Connection, device: str, job: str) -> None:
-        """In the caller's transaction, so that a job and its place in the queue exist together or not at all."""
+    def enqueue(self, connection: sa.Connection, device: str, job: str, ticket: str, priority: int) -> None:
+        """In the caller's transaction, so that a job and its place in the queue exist together or not at all.
+        The lowest priority goes first."""
         self._client.enqueue_in_transaction(
             connection,
             {
                 "queue_name": device,
                 "workflow_name": _WORKFLOW,
-                "workflow_id": job,
+                "workflow_id": ticket,
                 "app_version": _VERSION,
-                "priority": _PRIORITY,
+                "priority": priority,
                 "serialization_type": WorkflowSerializationFormat.PORTABLE,
             },
             job,
@@ -42,13 +43,20 @@ class Producer:
     def declare(self, device: str) -> None:
         self._client.register_queue(device, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
 
+    def forget_spent(self, before: float) -> None:
+        """Delete the queue's own records of the tickets that were used up by then."""
+        query = {"status": ["SUCCESS", "ERROR", "CANCELLED"], "load_input": False, "load_output": False, "limit": 500}
+        end = datetime.fromtimestamp(before, UTC).isoformat()
+        while spent := self._client.list_workflows(end_time=end, **query):  # type: ignore[arg-type]
+            self._client.delete_workflows([workflow.workflow_id for workflow in spent])
+
 
 class Consumer:
     """Runs one device's jobs, one at a time. A process can have only one."""
 
-    def __init__(self, engine: sa.Engine, worker: str, device: str, run: Callable[[str], None]) -> None:
+    def __init__(self, engine: sa.Engine, worker: str, device: str, run: Callable[[str, str], None]) -> None:
+        """`run` is given a job and its ticket. The device's queue must have been declared."""
         self._device = device
-        Producer(engine).declare(device)  # before the launch, which then serves it at once
         DBOS(
             config={
                 "name": _APPLICATION,
@@ -65,7 +73,8 @@ class Consumer:
         # The store counts a job's attempts and fails it, so DBOS must not give up first.
         @DBOS.workflow(name=_WORKFLOW, max_recovery_attempts=None)
         def workflow(job: str) -> None:
-            run(job)
+            # Outside DBOS's context, where it allows no enqueueing. The store keeps a job's state, not DBOS.
+            Context().run(run, job, DBOS.workflow_id or "")
 
         DBOS.listen_queues([device])
         DBOS.launch()

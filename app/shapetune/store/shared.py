@@ -7,6 +7,7 @@ import time
 import sqlalchemy as sa
 
 from shapetune import messages
+from shapetune.store.clock import NOW
 from shapetune.store.database import insert_if_new
 from shapetune.store.models import SharedResult
 
@@ -21,9 +22,8 @@ def read(connection: sa.Connection, subject: messages.Subject) -> messages.Publi
 def lease(connection: sa.Connection, request: messages.LeaseRequest) -> messages.Lease:
     if result := read(connection, request):
         return messages.Lease(result=result)
-    now = time.time()
-    available = (SharedResult.holder == request.holder) | (SharedResult.leased_until < now)
-    until = 0 if request.release else now + LEASE_SECONDS
+    available = (SharedResult.holder == request.holder) | (SharedResult.leased_until < NOW)
+    until = 0 if request.release else NOW + LEASE_SECONDS
     taken = _update_unpublished(connection, request, available, holder=request.holder, leased_until=until)
     granted = taken and not request.release
     return messages.Lease(granted=granted, seconds=LEASE_SECONDS if granted else 0)

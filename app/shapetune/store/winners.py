@@ -11,10 +11,9 @@ from pydantic import TypeAdapter
 from shapetune import messages
 from shapetune.spec.problem import Problem
 from shapetune.store.database import insert_if_new, outdate_answers
-from shapetune.store.models import Binary, Fault, Winner
+from shapetune.store.models import Binary, Fault, Row, Winner
 from shapetune.tuning.outcome import Rejection
 
-_RECENT_KEYS = 16
 _MOST_FAULTS = 2000
 
 
@@ -32,6 +31,11 @@ class Stored:
     problem: dict[str, Any]
     cold: bool
     ranking: list[messages.Winner]
+    search: messages.Searched | None
+
+    def satisfies(self, budget: messages.Effort) -> bool:
+        """A search's winner does not answer a request for the whole space."""
+        return budget != "exhaustive" or self.search is None or self.search.stopped in ("exhausted", "bound")
 
 
 def _of_the_device(model: type[Winner | Fault]) -> sa.ColumnElement[bool]:
@@ -39,14 +43,8 @@ def _of_the_device(model: type[Winner | Fault]) -> sa.ColumnElement[bool]:
 
 
 # Built once: making a statement costs more than running it.
-_READ = sa.select(Winner.job, Winner.problem, Winner.cold, Winner.ranking).where(
+_READ = sa.select(Winner.job, Winner.problem, Winner.cold, Winner.ranking, Winner.search).where(
     _of_the_device(Winner), Winner.key == sa.bindparam("key")
-)
-_RECENT = (
-    sa.select(Winner.problem, Winner.ranking)
-    .where(_of_the_device(Winner))
-    .order_by(Winner.updated_at.desc())
-    .limit(_RECENT_KEYS)
 )
 _FAULTS = sa.select(Fault).where(_of_the_device(Fault)).order_by(Fault.key != sa.bindparam("key")).limit(_MOST_FAULTS)
 _HAS_BINARY = sa.select(Binary.digest).where(Binary.digest == sa.bindparam("digest"))
@@ -57,7 +55,8 @@ def read(connection: sa.Connection, address: Address, lock: bool = False) -> Sto
     row = connection.execute(_READ.with_for_update() if lock else _READ, address._asdict()).first()
     if row is None:
         return None
-    return Stored(row.job, row.problem, row.cold, _ENTRIES.validate_python(row.ranking))
+    search = row.search and messages.Searched(**row.search)
+    return Stored(row.job, row.problem, row.cold, _ENTRIES.validate_python(row.ranking), search)
 
 
 def answer(ranking: Sequence[messages.Winner], problem: Problem) -> messages.Winner | None:
@@ -73,6 +72,7 @@ def merge(
     fresh: list[messages.Winner],
     failed: Collection[str],
     replace: bool,
+    search: messages.Searched | None = None,
 ) -> messages.Winner | None:
     """Add a tune's ranking to the key's, and return the answer for the tune's shape.
 
@@ -80,6 +80,7 @@ def merge(
     race keep their places either way.
     """
     row = {"job": job, "problem": problem.values, "cold": problem.cold, "updated_at": time.time()}
+    row["search"] = search and search.model_dump()
     first = {**address._asdict(), **row, "ranking": _dump(fresh)}
     if fresh and connection.scalar(insert_if_new(connection, Winner), first):
         return fresh[0]
@@ -99,7 +100,7 @@ def merge(
 
     here = sa.and_(*(getattr(Winner, column) == value for column, value in address._asdict().items()))
     if ranking:
-        changes = (row if fresh and place == 0 else {}) | {"ranking": _dump(ranking)}
+        changes = (row if fresh and place == 0 else {}) | {"ranking": _dump(ranking), "updated_at": time.time()}
         connection.execute(sa.update(Winner).where(here).values(changes))
     else:
         connection.execute(sa.delete(Winner).where(here))
@@ -107,13 +108,7 @@ def merge(
     return answer(ranking, problem)
 
 
-def recent(connection: sa.Connection, address: Address) -> list[tuple[dict[str, Any], list[str]]]:
-    """The shapes of the keys tuned last for this version and device, each with its ranked names."""
-    rows = connection.execute(_RECENT, address._asdict())
-    return [(row.problem, [entry["name"] for entry in row.ranking]) for row in rows]
-
-
-def faults(connection: sa.Connection, address: Address) -> Sequence[sa.Row[Any]]:
+def faults(connection: sa.Connection, address: Address) -> Sequence[Row]:
     return connection.execute(_FAULTS, address._asdict()).all()
 
 

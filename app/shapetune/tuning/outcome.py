@@ -60,7 +60,8 @@ def gist(detail: str) -> str:
 def why_all_failed(outcomes: Sequence[Outcome]) -> str:
     failures = [outcome for outcome in outcomes if outcome.status.failed]
     if not failures:
-        return "no candidate serves this shape on this device"
+        skips = list(dict.fromkeys(o.detail for o in outcomes if o.status is Status.SKIPPED and o.detail))
+        return "; ".join(["no candidate serves this shape on this device", *skips[:_REASONS_GIVEN]])
     counts = ", ".join(f"{count} {status}" for status, count in Counter(f.status for f in failures).items())
     reasons = "; ".join(f"{failure.name}: {gist(failure.detail or '')}" for failure in failures[:_REASONS_GIVEN])
     return f"every candidate failed ({counts}); {reasons}"

@@ -5,9 +5,9 @@ eliminates, and when a leader fails, the heat starts again with everyone that it
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Protocol
 
@@ -49,6 +49,10 @@ class Lane:
     twin: str | None = None
     rejection: Rejection | None = None
 
+    @property
+    def has_run(self) -> bool:
+        return bool(self.samples or self.stopped_after or self.twin or self.rejection)
+
     def outcome(self) -> Outcome:
         if self.rejection:
             return Outcome(self.name, self.rejection.status, detail=self.rejection.detail)
@@ -59,27 +63,41 @@ class Lane:
         return Outcome(self.name, status, self.seconds, spread(self.samples), tuple(self.samples), self.servable)
 
 
+def outcome_of(name: str, lanes: Mapping[str, Lane]) -> Outcome:
+    if twin := lanes[name].twin:
+        shared = lanes[twin].outcome()
+        return replace(shared, name=name, detail=shared.detail or f"same code as {twin}")
+    return lanes[name].outcome()
+
+
 class _Restart(Exception):
     """A leader failed, so what it decided is void."""
 
 
 class Race:
-    def __init__(self, bench: Bench, rules: Rules) -> None:
-        self.lanes: dict[str, Lane] = {}
+    def __init__(self, bench: Bench, rules: Rules, lanes: dict[str, Lane]) -> None:
+        self.lanes = lanes
         self._bench = bench
         self._rules = rules
         self._pace: float | None = None
         self._wary = False
 
     def enter(self, name: str) -> Lane:
-        """Take a candidate's first sample."""
+        """Take a candidate's first sample, which is stopped if it falls far behind the fastest so far."""
+        lane = self.scout(name, self._pace)
+        if lane.samples:
+            self._pace = min(self._pace or math.inf, self._rules.cutoff(lane.seconds))
+        return lane
+
+    def scout(self, name: str, cutoff: float | None) -> Lane:
+        """Take a candidate's first sample, which sets no pace."""
         lane = self.lanes[name] = Lane(name)
         try:
             lane.twin = self._bench.twin(name)
         except Rejection as rejection:
             lane.rejection = rejection
-        if not (lane.twin or lane.rejection) and self._sample(lane, self._pace):
-            self._pace = min(self._pace or math.inf, self._rules.cutoff(lane.seconds))
+        if not (lane.twin or lane.rejection):
+            self._sample(lane, cutoff)
         return lane
 
     def running(self) -> list[Lane]:

@@ -1,12 +1,13 @@
 """One tune: follow a plan's rounds through the race, and rank what may be served."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from shapetune.tuning.evidence import Rules
+from shapetune.tuning.exploration import Exploration
 from shapetune.tuning.outcome import Outcome, Status
 from shapetune.tuning.plan import Plan
-from shapetune.tuning.race import Bench, Lane, Race
+from shapetune.tuning.race import Bench, Lane, Race, outcome_of
 
 # In a field this small each loser gets a verdict too: its author wrote it by hand and wants to know.
 SMALL_FIELD = 8
@@ -31,26 +32,36 @@ def tune(
     incumbent: str | None = None,
     restriction: Callable[[str], Hashable] = lambda name: None,
     rules: Rules = Rules(),  # noqa: B008
+    open_round: Callable[[Sequence[str]], Sequence[str] | Exploration] = lambda names: names,
+    lanes: dict[str, Lane] | None = None,
 ) -> Result:
     """Race `plan` on `bench`.
 
     A checked candidate under `limit` seconds ends its round. `incumbent` is the winner to beat.
     `restriction` is None for a candidate that serves every shape of the key, and equal for candidates that
-    serve the same part of it.
+    serve the same part of it. `open_round` turns a round, when it is reached, into the candidates to race or a
+    search among them. `lanes` fills as the race goes on, for whoever watches it.
     """
-    race = Race(bench, rules)
-    ahead = list(dict.fromkeys([*plan.baselines, *([incumbent] if incumbent in plan.names else [])]))
+    race = Race(bench, rules, {} if lanes is None else lanes)
+    ahead = list(dict.fromkeys([*plan.baselines, *([incumbent] if incumbent else [])]))
     winner = None
-    unreached = "an earlier round succeeded"
-    for names in plan.rounds or ((),):
+    unreached = dict.fromkeys(plan.names, "an earlier round succeeded")
+    for planned in plan.rounds or ((),):
+        field = open_round(planned)
+        names = field.entered if isinstance(field, Exploration) else field
         while True:
             waiting = [name for name in dict.fromkeys([*ahead, *names]) if name not in race.lanes]
             shortcut = _screen(race, bench, waiting, limit, exempt=plan.baselines)
-            winner = race.settle(race.running(), incumbent)
+            if isinstance(field, Exploration):
+                shortcut = shortcut or field.run(race, bench, limit)
+                winner = _final(race, ahead, field.finalists, incumbent)
+            else:
+                winner = race.settle(race.running(), incumbent)
             if not shortcut or not shortcut.rejection:
                 break
+        unreached |= dict.fromkeys([*planned, *names], "the search did not reach it")
         if shortcut:
-            unreached = f"{shortcut.name} met the bound"
+            unreached = dict.fromkeys(unreached, f"{shortcut.name} met the bound")
         if shortcut or _succeeded(race, names):
             break
 
@@ -58,16 +69,8 @@ def tune(
         _settle_fallbacks(race, winner, restriction)
     _audit(race, bench)
 
-    outcomes = {}
-    for name in plan.names:
-        lane = race.lanes.get(name)
-        if lane is None:
-            outcomes[name] = Outcome(name, Status.UNMEASURED, detail=unreached)
-        elif lane.twin:
-            shared = race.lanes[lane.twin].outcome()
-            outcomes[name] = replace(shared, name=name, detail=shared.detail or f"same code as {lane.twin}")
-        else:
-            outcomes[name] = lane.outcome()
+    outcomes = {name: Outcome(name, Status.UNMEASURED, detail=why) for name, why in unreached.items()}
+    outcomes |= {name: outcome_of(name, race.lanes) for name in race.lanes}
     first = winner.name if winner else None
     servable = [outcome for outcome in outcomes.values() if outcome.checked]
     servable.sort(key=lambda outcome: (outcome.name != first, outcome.seconds))
@@ -87,6 +90,16 @@ def _screen(race: Race, bench: Bench, names: list[str], limit: float | None, exe
                 return lane
         wave *= 4
     return None
+
+
+def _final(race: Race, ahead: Sequence[str], count: int, incumbent: str | None) -> Lane | None:
+    """Race the best that a search found, and the next best if those all fail."""
+    while True:
+        found = sorted((lane for lane in race.running() if lane.name not in ahead), key=lambda lane: lane.seconds)
+        finalists = found[:count]
+        winner = race.settle([lane for lane in race.running() if lane.name in ahead] + finalists, incumbent)
+        if len(found) <= count or not all(lane.rejection for lane in finalists):
+            return winner
 
 
 def _succeeded(race: Race, names: Sequence[str]) -> bool:

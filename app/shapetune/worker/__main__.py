@@ -4,19 +4,31 @@ import json
 import logging
 import os
 import sys
+import threading
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
-from shapetune import local, logs
+from shapetune import logs
 from shapetune.settings import Settings
+from shapetune.worker.secret_files import secret_files
 from shapetune.worker.station import Station, Unusable
+from shapetune.worker.supervisor import PULSE_HEALTHY
+
+
+def _pulse(is_healthy: Callable[[], bool]) -> None:
+    with suppress(OSError):
+        while True:
+            os.write(sys.stdout.fileno(), PULSE_HEALTHY if is_healthy() else b"-")
+            time.sleep(1)
 
 
 def main() -> int:
     order = json.loads(sys.stdin.readline())
     settings = Settings(**order["settings"])
-    logs.configure(settings.log_level)
-    secrets = [local.default_data_folder(), *settings.database_files]
+    logs.configure(settings.log_level, settings.log_format)
+    secrets = secret_files(settings)
     with ThreadPoolExecutor(1) as thread:
         setting_up = thread.submit(Station, order["ordinal"], settings.data, secrets, settings.binary_cache_bytes)
         # These take as long to import as the station takes to set up.
@@ -31,6 +43,7 @@ def main() -> int:
         engine = open_database(settings.database_url, flush_commits=False)
         with closing(Worker(order["name"], settings, engine, station)) as worker:
             print(json.dumps({"device": station.device_id}), flush=True)
+            threading.Thread(target=_pulse, args=(lambda: worker.is_healthy,), daemon=True).start()
             worker.serve(stop=sys.stdin.fileno())
     return 0
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from shapetune import locks
+from shapetune.devices.limits import why_unlaunchable
 from shapetune.locks import Cancelled
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.coverage import Coverage
@@ -50,13 +51,14 @@ class WorkerBench:
         retry: bool = False,
     ) -> None:
         self.casualties: dict[str, Rejection] = {}  # those that took a runner down
-        self.entered = 0
         self.compile_seconds = 0.0
         self._station, self._problem, self._coverage = station, problem, coverage
         self._cancel = cancel
         self._suspects = suspects
         self._spec = problem.kernel_set.spec
         self._candidates = problem.kernel_set.candidates
+        planned = problem.plan.names
+        self._is_crowded = len(planned) > SMALL_FIELD or any(self._candidates.planned[n].is_family for n in planned)
         self._pool = station.compile_pool(self._spec.compile_timeout, retry)
         self._resolved: dict[tuple[Candidate, Layout], tuple[Unit, Call]] = {}
         self._programs: dict[tuple[Candidate, Layout], Program] = {}
@@ -107,7 +109,6 @@ class WorkerBench:
                 self._pool.finish(self._cancel)
 
     def twin(self, name: str) -> str | None:
-        self.entered += 1
         candidate = self._candidates[name]
         program = self._program(candidate, self._problem)
         # Launches equal at this shape may differ at another, unless the same expressions make them.
@@ -122,7 +123,7 @@ class WorkerBench:
     def sample(self, name: str, cutoff: float | None) -> Sample:
         candidate = self._candidates[name]
         leash = max(_LEASH_SECONDS, 4 * cutoff) if cutoff and name in self._suspects else None
-        stop_at = cutoff if len(self._problem.plan.names) > SMALL_FIELD else None
+        stop_at = cutoff if self._is_crowded else None
 
         def attempt() -> Sample:
             first = name not in self._sampled
@@ -246,7 +247,10 @@ class WorkerBench:
             if scratch + self._problem.layout.tune_bytes > problem.memory_budget:
                 raise Rejection(Status.RUNTIME_ERROR, f"its scratch of {scratch} bytes does not fit on the device")
             with self._waiting_for_compilers():
-                program = self._programs[key] = Program(candidate.name, self._pool.get(unit, self._cancel), call)
+                binary = self._pool.get(unit, self._cancel)
+            if reason := why_unlaunchable(binary, call, problem.device):
+                raise Rejection(Status.SKIPPED if problem is self._problem else Status.RUNTIME_ERROR, reason)
+            program = self._programs[key] = Program(candidate.name, binary, call)
         return program
 
     def _sendable(self, owner: str, program: Program) -> Program:

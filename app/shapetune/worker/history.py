@@ -1,14 +1,14 @@
 """What earlier tunes of a set tell the next one. It only suggests an order, and spares known hangs."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import sqlalchemy as sa
 
 from shapetune.spec.problem import Problem
 from shapetune.store import winners
+from shapetune.store.models import Row
+from shapetune.store.neighbours import Neighbours
 from shapetune.tuning.outcome import Outcome, Status
 from shapetune.tuning.plan import Plan
 
@@ -33,9 +33,11 @@ class History:
         return Plan(arrange(plan.baselines), tuple(filter(None, map(arrange, plan.rounds))))
 
 
-def recall(connection: sa.Connection, address: winners.Address, problem: Problem, force: bool) -> History:
-    nearest = sorted(winners.recent(connection, address), key=lambda tune: _distance(tune[0], problem))
-    favourites = dict.fromkeys(name for _, names in nearest[:_NEIGHBOURS] for name in names)
+def recall(
+    connection: sa.Connection, neighbours: Neighbours, address: winners.Address, problem: Problem, force: bool
+) -> History:
+    nearest = neighbours.nearest(connection, address.version, address.device, problem, _NEIGHBOURS)
+    favourites = dict.fromkeys(entry.name for _, stored in nearest for entry in stored.ranking)
     faults = winners.faults(connection, address)
     doomed = {
         fault.candidate: Outcome(
@@ -47,15 +49,7 @@ def recall(connection: sa.Connection, address: winners.Address, problem: Problem
     return History(list(favourites), frozenset(fault.candidate for fault in faults), doomed)
 
 
-def _distance(values: Mapping[str, Any], problem: Problem) -> float:
-    dims = problem.dims
-    return sum(
-        abs(math.log2(values[name] / value)) if name in dims else values.get(name) != value
-        for name, value in problem.values.items()
-    )
-
-
-def _would_recur(fault: sa.Row[Any], address: winners.Address, problem: Problem) -> bool:
+def _would_recur(fault: Row, address: winners.Address, problem: Problem) -> bool:
     if fault.key == address.key:
         return True
     dims = problem.dims

@@ -1,157 +1,175 @@
-"""One job, from its row to its stored result."""
+"""One job, from its row to its verdict."""
 
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
-from typing import Any
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
 
 import sqlalchemy as sa
 
 from shapetune import locks, messages
-from shapetune.devices.protocol import ALIGNMENTS, SHIFT_BYTES
 from shapetune.spec.coverage import Coverage
+from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
-from shapetune.store import jobs, winners
-from shapetune.tuning.bounds import roofline_share, round_limit
+from shapetune.store import jobs, precedents, winners
+from shapetune.store.models import Row
+from shapetune.store.neighbours import Neighbours
+from shapetune.store.outages import insist
+from shapetune.tuning.bounds import round_limit
 from shapetune.tuning.outcome import Outcome, Rejection, Status, why_all_failed
-from shapetune.tuning.tune import tune
+from shapetune.tuning.race import Lane
+from shapetune.tuning.tune import Result, tune
 from shapetune.worker.bench import ReferenceFailed, WorkerBench
+from shapetune.worker.entries import Entries
 from shapetune.worker.history import History, recall
+from shapetune.worker.journal import Journal
+from shapetune.worker.rounds import Rounds
 from shapetune.worker.station import Station
+from shapetune.worker.verdict import Verdict
 
-_RUNNERS_UP = 5
-
-
-@dataclass
-class Verdict:
-    """With no `ranking` and no `cached` winner the job has failed, and `detail` says why."""
-
-    ranking: list[messages.Winner] = field(default_factory=list)
-    cached: messages.Winner | None = None
-    outcomes: Sequence[Outcome] = ()
-    casualties: dict[str, Rejection] = field(default_factory=dict)
-    detail: str | None = None
-    conclusive: bool = False
-    timings: messages.Timings | None = None
+_MOST_VETTED = 3
+_SHORTEST_TURN = 2.0
 
 
 class TuneJob:
-    def __init__(self, engine: sa.Engine, station: Station, row: sa.Row[Any], problem: Problem) -> None:
-        self.id: str = row.id
+    """Runs in one thread, while another reports on it."""
+
+    def __init__(self, engine: sa.Engine, station: Station, neighbours: Neighbours, row: Row, problem: Problem) -> None:
+        self.row = row
         self.cancel = threading.Event()
-        self._engine, self._station, self._problem = engine, station, problem
+        self._engine, self._station, self._neighbours, self._problem = engine, station, neighbours, problem
         self._address = winners.Address(row.version, row.device, row.key)
-        self._force: bool = row.force
-        self._bench: WorkerBench | None = None
-        self._binaries: dict[str, bytes] = {}
+        self._lanes: dict[str, Lane] = {}
+        self._search: tuple[Rounds, Journal] | None = None
         self._started = time.perf_counter()
 
     @property
-    def progress(self) -> messages.Progress:
-        return messages.Progress(
-            entered=self._bench.entered if self._bench else 0, planned=len(self._problem.plan.names)
-        )
+    def can_pause(self) -> bool:
+        """A search that has had a fair turn goes on later from its journal."""
+        search = self._search and self._search[0].current
+        if not search or not search.is_running or len(search.entered) <= len(search.revisit):
+            return False
+        return time.perf_counter() - self._started > _SHORTEST_TURN
+
+    def report(self) -> bool:
+        """Store its progress. Returns whether the job is still wanted of this worker."""
+        lanes = list(self._lanes.values())
+        entered, planned = len(lanes), len(self._problem.plan.names)
+        if self._search and (summary := self._search[0].summary):
+            self._search[1].write(self._engine, self._lanes, summary)
+            entered, planned = summary.evaluated, int(min(summary.candidates, self._search[0].budget.evaluations))
+        leader = min((lane for lane in lanes if lane.trusted and not lane.rejection), key=_seconds, default=None)
+        best = leader and messages.CandidateResult.of(replace(leader.outcome(), status=Status.MEASURED))
+        progress = messages.Progress(entered=entered, planned=max(entered, planned), best=best)
+        with self._engine.begin() as connection:
+            return jobs.report(connection, self.row.id, self.row.worker, progress=progress.model_dump())
 
     def run(self) -> Verdict:
         with locks.holding_device(self._station.hardware.serial, self.cancel):
-            with self._engine.connect() as connection:
-                stored = winners.read(connection, self._address)
-                incumbent = winners.answer(stored.ranking, self._problem) if stored else None
-                if incumbent and not self._force:  # a job for another shape of the key got there first
-                    return Verdict(cached=incumbent)
-                history = recall(connection, self._address, self._problem, self._force)
             try:
-                return self._race(history, incumbent.name if incumbent else None)
+                return self._run()
             except ReferenceFailed as error:
-                return Verdict(detail=str(error), conclusive=error.conclusive)
+                return Verdict(failure="reference", detail=str(error), conclusive=error.conclusive)
+            except SpecError as error:
+                return Verdict(failure="set", detail=str(error), conclusive=True)
 
-    def store(self, connection: sa.Connection, verdict: Verdict) -> None:
-        done = bool(verdict.ranking or verdict.cached)
-        ending = {
-            "cached": verdict.cached is not None,
-            "detail": verdict.detail,
-            "conclusive": verdict.conclusive,
-            "timings": verdict.timings and verdict.timings.model_dump(),
-        }
-        expected = verdict.cached or next(iter(verdict.ranking), None)
-        winner = expected and expected.model_dump()
-        if not jobs.end(connection, self.id, "done" if done else "failed", **ending, winner=winner):
-            return
-        if not verdict.outcomes:
-            return
-        jobs.add_measurements(connection, self.id, verdict.outcomes)
-        winners.keep_binaries(connection, self._binaries)
-        if self._force:
-            winners.forgive(connection, self._address, [o.name for o in verdict.outcomes if o.samples])
-        winners.record_faults(connection, self._address, self._problem, verdict.casualties)
-        failed = {outcome.name for outcome in verdict.outcomes if outcome.status.failed}
-        answer = winners.merge(connection, self._address, self.id, self._problem, verdict.ranking, failed, self._force)
-        if done and answer and answer != expected:  # an identical device answered this key meanwhile
-            jobs.set_winner(connection, self.id, answer)
+    def vet(self) -> messages.Provisional | None:
+        """Check what won at the nearest keys at this shape, as a winner is checked, and race nothing."""
+        problem = self._problem
+        offers = insist(self._engine, partial(self._neighbours.offers, address=self._address, problem=problem))
+        coverage = Coverage(problem)
+        with (
+            locks.holding_device(self._station.hardware.serial, self.cancel),
+            closing(WorkerBench(self._station, problem, coverage, self.cancel)) as bench,
+            suppress(ReferenceFailed, SpecError),  # the tune will say so
+        ):
+            for offer in offers[:_MOST_VETTED]:
+                with suppress(Rejection):
+                    bench.prepare([offer.name])
+                    bench.check(offer.name, thorough=True)
+                    entries = Entries(problem, coverage, bench)
+                    build = entries.build(offer.name, is_an_answer=True)
+                    insist(self._engine, partial(winners.keep_binaries, code_by_digest=entries.binaries))
+                    return offer.model_copy(update={"checked": True, "build": build})
+        return None
 
-    def _race(self, history: History, incumbent: str | None) -> Verdict:
+    def _run(self) -> Verdict:
+        row, problem, effort = self.row, self._problem, jobs.budget_of(self.row)
+
+        def look_back(connection: sa.Connection) -> tuple[winners.Stored | None, History, Journal]:
+            history = recall(connection, self._neighbours, self._address, problem, row.force)
+            return winners.read(connection, self._address), history, Journal(connection, row, problem)
+
+        stored, history, journal = insist(self._engine, look_back)
+        incumbent = winners.answer(stored.ranking, problem) if stored else None
+        if stored and incumbent and stored.satisfies(effort) and not row.force:
+            return Verdict(cached=incumbent)  # a job for another shape of the key got there first
+        problem.ensure_tunable()
+        earlier = partial(precedents.earlier_tunes, neighbours=self._neighbours, address=self._address, problem=problem)
+        rounds = Rounds(problem, effort, history.doomed, journal.resumed, partial(insist, self._engine, earlier))
+        if row.search:
+            rounds.budget.spent_seconds, rounds.budget.spent_evaluations = (
+                row.search["seconds"],
+                row.search["evaluated"],
+            )
+        self._search = rounds, journal
+        return self._race(history, rounds, journal, incumbent.name if incumbent else None)
+
+    def _race(self, history: History, rounds: Rounds, journal: Journal, incumbent: str | None) -> Verdict:
         problem, candidates = self._problem, self._problem.kernel_set.candidates
         coverage = Coverage(problem)
         limit = round_limit(problem.bounds, problem.device.launch_overhead)
-        self._bench = WorkerBench(self._station, problem, coverage, self.cancel, history.suspects, self._force)
-        with closing(self._bench) as bench:
+        with closing(
+            WorkerBench(self._station, problem, coverage, self.cancel, history.suspects, self.row.force)
+        ) as bench:
             result = tune(
                 history.rearrange(problem.plan, reorder=limit is None),
                 bench,
                 limit=limit,
-                incumbent=incumbent,
+                incumbent=incumbent if incumbent not in history.doomed else None,
                 restriction=lambda name: coverage.restriction(candidates[name]),
+                open_round=rounds.open,
+                lanes=self._lanes,
             )
-            ranking = self._entries([result.outcomes[name] for name in result.ranking], coverage, bench)
+            entries = Entries(problem, coverage, bench)
+            baselines = (result.outcomes[name].seconds for name in problem.plan.baselines if name in result.outcomes)
+            ranked = [result.outcomes[name] for name in result.ranking]
+            ranking = entries.ranking(ranked, min(filter(None, baselines), default=None))
 
-        planned = set(problem.plan.names)
-        known = {name: outcome for name, outcome in history.doomed.items() if name in planned} | result.outcomes
-        outcomes = [
-            known.get(name) or Outcome(name, Status.SKIPPED, detail=problem.exclusions.get(name, "negative priority"))
-            for name in candidates
-        ]
-        timings = messages.Timings(
-            total=time.perf_counter() - self._started,
-            compiling=bench.compile_seconds,
-            running=bench.clock(),
-            compiled=bench.compiled,
+        outcomes = self._account(result, history, journal)
+        total = time.perf_counter() - self._started
+        return Verdict(
+            ranking,
+            replaces=self.row.force or incumbent is not None,
+            outcomes=outcomes,
+            casualties=bench.casualties,
+            binaries=entries.binaries,
+            failure=None if ranking else "candidates",
+            detail=None if ranking else why_all_failed(outcomes),
+            conclusive=not ranking,
+            timings=messages.Timings(
+                total=total, compiling=bench.compile_seconds, running=bench.clock(), compiled=bench.compiled
+            ),
+            search=rounds.summary,
         )
-        detail = None if ranking else why_all_failed(outcomes)
-        return Verdict(ranking, None, outcomes, bench.casualties, detail, not ranking, timings)
 
-    def _entries(self, ranked: list[Outcome], coverage: Coverage, bench: WorkerBench) -> list[messages.Winner]:
-        """The first few, and after them only those that serve shapes which none before them does."""
-        entries = []
-        seen: set[object] = set()
-        for place, outcome in enumerate(ranked):
-            candidate = self._problem.kernel_set.candidates[outcome.name]
-            restriction = coverage.restriction(candidate)
-            is_an_answer = not {None, restriction} & seen
-            seen.add(restriction)
-            if outcome.seconds and (is_an_answer or place < _RUNNERS_UP):
-                share = roofline_share(self._problem.bounds, outcome.seconds)
-                entry = messages.Winner.of(
-                    outcome,
-                    tunable=candidate.kernel.name,
-                    params=dict(candidate.params),
-                    roofline=share and round(share, 4),
-                    requires=[condition.text for condition in candidate.kernel.requires],
-                    serves_key=restriction is None,
-                    build=self._build(bench, candidate.name, is_an_answer),
-                )
-                entries.append(entry)
-        return entries
+    def _account(self, result: Result, history: History, journal: Journal) -> list[Outcome]:
+        """Every listed candidate, and of the others those that were tried."""
+        problem, planned = self._problem, self._problem.kernel_set.candidates.planned
+        entrants = set(problem.plan.names)
+        outcomes = {
+            name: Outcome(name, Status.SKIPPED, detail=problem.exclusions.get(name, "negative priority"))
+            for name, member in planned.items()
+            if name not in entrants or not member.is_family
+        }
+        outcomes |= {name: outcome for name, outcome in result.outcomes.items() if name in outcomes}
+        outcomes |= {name: outcome for name, outcome in history.doomed.items() if problem.would_race(name)}
+        for outcome in journal.resumed:
+            outcomes[outcome.name] = replace(outcome, status=Status.ELIMINATED) if outcome.seconds else outcome
+        outcomes |= {name: result.outcomes[name] for name in self._lanes}
+        return list(outcomes.values())
 
-    def _build(self, bench: WorkerBench, name: str, is_an_answer: bool) -> messages.Build | None:
-        unit, binary = bench.binary(name)
-        if unit.language == "python":
-            return None
-        self._binaries[binary.digest] = binary.code
-        # NumPy aligns to 16 bytes only. Knowing that this will do spares clients a copy of every array.
-        loose = is_an_answer and self._station.kind == "cpu" and bench.is_right_when_shifted(name)
-        alignment = SHIFT_BYTES if loose else ALIGNMENTS[self._station.kind]
-        return messages.Build(
-            digest=binary.digest, symbols=list(binary.symbols), unit=unit.fingerprint, alignment=alignment
-        )
+
+def _seconds(lane: Lane) -> float:
+    return lane.seconds

@@ -4,24 +4,22 @@ import logging
 import select
 import threading
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from functools import partial
 
 import sqlalchemy as sa
 
-from shapetune.kernels import builtin_sets
-from shapetune.locks import Cancelled
+from shapetune.logs import fields
 from shapetune.settings import Settings
-from shapetune.spec.errors import SpecError
-from shapetune.spec.problem import Problem
-from shapetune.store import bell, devices, jobs, sets
+from shapetune.spec.properties import Properties
+from shapetune.store import bell, devices, outages
 from shapetune.store.queue import Consumer
-from shapetune.worker.job import TuneJob, Verdict
+from shapetune.store.tickets import Tickets, is_outranked
+from shapetune.worker.attempts import Attempts
+from shapetune.worker.presence import Presence
 from shapetune.worker.station import Station
 
-T = TypeVar("T")
-MAX_ATTEMPTS = 3
 _TICK_SECONDS = 0.25
+_LONG_IDLE_SECONDS = 3.0
 # A wake is lost while DBOS is still closing the last job, so it is repeated at these intervals.
 _WAKES = (0.007, 0.007, 0.015, 0.03)
 log = logging.getLogger(__name__)
@@ -29,26 +27,30 @@ log = logging.getLogger(__name__)
 
 class Worker:
     def __init__(self, name: str, settings: Settings, engine: sa.Engine, station: Station) -> None:
-        self._name, self._data, self._engine, self._station = name, settings.data, engine, station
-        self._refusal = None
+        self._name, self._engine, self._station, self._device = name, engine, station, station.device_id
+        refusal = None
         if station.why_unconfined and not settings.unconfined:
-            self._refusal = (
+            refusal = (
                 f"this host cannot confine code ({station.why_unconfined}), so it runs built-in sets only; "
                 "start the worker with --unconfined to run uploaded code anyway"
             )
-        self._builtin = {kernel_set.version for kernel_set in builtin_sets()}
-        self._versions = sets.Versions()
-        self._bell = bell.Bell(settings.data, "worker")
+        self._bells = bell.bells_for(engine, settings.data)
+        self._bell = self._bells.listen(self._device)
+        self._tickets = Tickets(engine)
+        self._attempts = Attempts(name, engine, self._tickets, station, self._register(), refusal)
         self._busy = threading.Lock()
-        self._current: TuneJob | None = None
-        self._stopping = False
-        self._idle_since: float | None = time.monotonic()
-        self._beaten_at = self._reported_at = -float("inf")
-        self._register()
-        self._queue = Consumer(engine, name, station.device_id, self._run)
-        self._beat()
+        self._stopping = self._is_rested = False
+        self._changed_at = self._reported_at = time.monotonic()  # when a job last began or ended
+        self._presence = Presence(engine, name, self._device, station.why_unconfined is None, refusal)
+        self._tickets.queue.declare(self._device)  # before the launch, which then serves it at once
+        self._queue = Consumer(engine, name, self._device, self._run)
+        self._patrol()
         if station.why_unconfined:
-            log.warning("%s: %s", station.device_id, self._refusal or f"unconfined: {station.why_unconfined}")
+            log.warning("%s: %s", self._device, refusal or f"unconfined: {station.why_unconfined}")
+
+    @property
+    def is_healthy(self) -> bool:
+        return self._presence.is_heard
 
     def serve(self, stop: int) -> None:
         """Until the descriptor `stop` is readable."""
@@ -66,107 +68,73 @@ class Worker:
                 self._queue.wake()
             try:
                 self._chores()
-            except sa.exc.DBAPIError as error:
-                log.warning("the database is not answering: %s", error.orig)
+            except sa.exc.SQLAlchemyError as error:
+                outages.note(error)
 
     def close(self) -> None:
         """Leave the job in hand to the next worker."""
         self._stopping = True
-        if job := self._current:
-            job.cancel.set()
-        self._busy.acquire(timeout=10)
-        with self._engine.begin() as connection:
-            if job:
-                jobs.hand_back(connection, job.id)
-            devices.mark_dead(connection, self._name)
-        self._bell.close()
+        deadline = time.monotonic() + 10
+        while not self._busy.acquire(timeout=0.02) and time.monotonic() < deadline:
+            if job := self._attempts.current:
+                job.cancel.set()
+        self._presence.leave()
+        self._bells.ring(self._device)
 
-    def _register(self) -> None:
+    def _register(self) -> Properties:
         station, hardware = self._station, self._station.hardware
         with self._engine.connect() as connection:
-            facts = devices.properties(connection, station.device_id)
+            facts = devices.properties(connection, self._device)
         facts = facts or station.measure_peaks()
         with self._engine.begin() as connection:
-            devices.register(connection, station.device_id, hardware.name, hardware.id, station.toolchain, facts)
-            self._properties = devices.properties(connection, station.device_id) or facts
+            devices.register(connection, self._device, hardware.name, hardware.id, station.toolchain, facts)
+            return devices.properties(connection, self._device) or facts
 
     def _chores(self) -> None:
+        if self._presence.is_due:
+            self._presence.beat()
+            self._patrol()
         now = time.monotonic()
-        if now - self._beaten_at > devices.HEARTBEAT_SECONDS:
-            self._beat()
-        if (job := self._current) and now - self._reported_at > _TICK_SECONDS * 0.9:
+        if (job := self._attempts.current) and now - max(self._reported_at, self._changed_at) > _TICK_SECONDS * 0.9:
             self._reported_at = now
-            with self._engine.begin() as connection:
-                if not jobs.report(connection, job.id, job.progress):
-                    job.cancel.set()
-        if self._idle_since and now - self._idle_since > _TICK_SECONDS and self._busy.acquire(blocking=False):
+            if not job.report() or (job.can_pause and self._is_outranked(job.row.id)):
+                job.cancel.set()
+        if not self._is_rested and now - self._changed_at > _TICK_SECONDS and self._busy.acquire(blocking=False):
             try:
-                self._idle_since = None
+                self._is_rested = True
                 self._station.rest()
             finally:
                 self._busy.release()
 
-    def _beat(self) -> None:
-        self._beaten_at = time.monotonic()
-        confined = self._station.why_unconfined is None
-        with self._engine.begin() as connection:
-            devices.heartbeat(connection, self._name, self._station.device_id, confined, self._refusal)
-            dead = devices.dead_workers(connection)
-        if dead:
-            self._queue.take_over(dead)
-            with self._engine.begin() as connection:
-                devices.forget_workers(connection, dead)
-            self._queue.wake()
+    def _is_outranked(self, job: str) -> bool:
+        with self._engine.connect() as connection:
+            return is_outranked(connection, self._device, job)
 
-    def _run(self, job_id: str) -> None:
+    def _patrol(self) -> None:
+        """Find the jobs that nobody else will: those of dead workers, and those with no ticket or a lost one."""
+        is_idle = not self._busy.locked() and time.monotonic() - self._changed_at > _LONG_IDLE_SECONDS
+        with self._engine.begin() as connection:
+            idle_worker = self._name if is_idle else ""
+            rescued = self._presence.may_judge and self._tickets.rescue(connection, self._device, idle_worker)
+            issued, _ = self._tickets.feed(connection, self._device, is_idle)
+        if self._presence.may_judge:
+            self._presence.bury_the_dead(self._queue.take_over)
+        if rescued:
+            log.warning("took back a dead worker's jobs", extra=fields(device=self._device))
+        if rescued or issued:
+            self._bells.ring(self._device)
+
+    def _run(self, job: str, ticket: str) -> None:
         with self._busy:
             if not self._stopping:
-                try:
-                    self._attempt(job_id)
-                except Cancelled:
-                    pass
-                except Exception as error:
-                    log.exception("job %s failed", job_id)
-                    self._fail(job_id, f"the worker failed: {type(error).__name__}: {error}")
-                self._current, self._idle_since = None, time.monotonic()
+                self._changed_at = time.monotonic()
+                self._attempts.make(job, ticket)
+                self._bells.ring(bell.API)
+                self._changed_at, self._is_rested = time.monotonic(), False
         if self._stopping:
-            threading.Event().wait()  # returning would tell DBOS that the job is over
-        if self._insist(lambda connection: jobs.any_queued(connection, self._station.device_id)):
+            threading.Event().wait()  # returning would ask DBOS for another job
+        issued, any_waiting = outages.insist(self._engine, partial(self._tickets.feed, device=self._device))
+        if issued:
+            self._bells.ring(self._device)
+        if any_waiting:
             self._bell.ring()
-
-    def _attempt(self, job_id: str) -> None:
-        row = self._insist(lambda connection: jobs.start(connection, job_id))
-        if row is None:
-            return None
-        if row.attempts > MAX_ATTEMPTS:
-            return self._fail(job_id, f"its worker died {MAX_ATTEMPTS} times while running it")
-        if self._refusal and row.version not in self._builtin:
-            return self._fail(job_id, self._refusal)
-        kernel_set = self._insist(lambda connection: self._versions.get(connection, row.version))
-        assert kernel_set
-        problem = Problem(kernel_set, self._properties, row.problem, row.cold)
-        self._reported_at = time.monotonic()
-        self._current = job = TuneJob(self._engine, self._station, row, problem)
-        try:
-            verdict = job.run()
-        except SpecError as error:
-            verdict = Verdict(detail=str(error), conclusive=True)
-        self._insist(lambda connection: job.store(connection, verdict))
-        bell.ring(self._data, "api")
-        outcome = verdict.ranking[0].name if verdict.ranking else verdict.detail or "already tuned"
-        log.info("job %s: %s %s: %s", job_id, kernel_set.name, row.key, outcome)
-        return None
-
-    def _fail(self, job_id: str, detail: str) -> None:
-        self._insist(lambda connection: jobs.end(connection, job_id, "failed", detail=detail))
-        bell.ring(self._data, "api")
-
-    def _insist(self, work: Callable[[sa.Connection], T]) -> T:
-        """Outlast a locked, full or restarting database: an accepted job must end."""
-        while True:
-            try:
-                with self._engine.begin() as connection:
-                    return work(connection)
-            except sa.exc.OperationalError as error:
-                log.warning("the database is not answering; trying again: %s", error.orig)
-                time.sleep(1)

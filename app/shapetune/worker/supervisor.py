@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import select
 import subprocess
 import sys
 import threading
@@ -17,6 +19,10 @@ from shapetune.settings import Settings
 
 _COUNT_GPUS = "from shapetune.devices import driver; print(driver.device_count())"
 _RESTART_SECONDS = 0.5
+_STOP_SECONDS = 12
+_FROZEN_SECONDS = 30
+_UNHEALTHY_SECONDS = 5
+PULSE_HEALTHY = b"+"
 log = logging.getLogger(__name__)
 
 
@@ -46,9 +52,14 @@ class Supervisor:
         self._processes: set[subprocess.Popen[str]] = set()
         self._lock = threading.Lock()
         self._stopping = False
+        self._healthy_at: dict[str, float] = {}
         starter = ThreadPoolExecutor(1)
         self._started = starter.submit(self._start_all)
         starter.shutdown(wait=False)
+
+    @property
+    def is_healthy(self) -> bool:
+        return all(time.monotonic() - at < _UNHEALTHY_SECONDS for at in list(self._healthy_at.values()))
 
     def wait_until_ready(self) -> list[str]:
         """The ids of the devices being served."""
@@ -71,9 +82,10 @@ class Supervisor:
             with suppress(OSError):
                 assert process.stdin
                 process.stdin.close()
+        deadline = time.monotonic() + _STOP_SECONDS
         for process in list(self._processes):
             try:
-                process.wait(20)
+                process.wait(max(0, deadline - time.monotonic()))
             except subprocess.TimeoutExpired:
                 process.kill()
 
@@ -98,8 +110,9 @@ class Supervisor:
                     problem = greeting.get("unusable", "its worker did not start; see the log")
                     first_start.set_exception(NoDevice(f"cannot tune on {label}: {problem}"))
                     return
+                self._healthy_at[label] = time.monotonic()
                 first_start.set_result(greeting["device"])
-            process.wait()
+            self._follow(process, label)
             with self._lock:
                 if self._stopping:
                     return
@@ -109,6 +122,24 @@ class Supervisor:
                 self.on_death(name)
             pause = _RESTART_SECONDS if "device" in greeting else min(30, 2 * pause)
             time.sleep(pause)
+
+    def _follow(self, process: subprocess.Popen[str], label: str) -> None:
+        """Until it ends. A frozen worker would keep its device's lock for ever, so it is killed."""
+        assert process.stdout
+        silent_seconds = 0
+        while silent_seconds < _FROZEN_SECONDS:
+            if not select.select([process.stdout], [], [], 1)[0]:
+                silent_seconds += 1
+            elif pulses := os.read(process.stdout.fileno(), 4096):
+                silent_seconds = 0
+                if pulses.endswith(PULSE_HEALTHY):
+                    self._healthy_at[label] = time.monotonic()
+            else:
+                break
+        else:
+            log.error("the worker for %s has been frozen for %d s", label, _FROZEN_SECONDS)
+            process.kill()
+        process.wait()
 
     def _launch(self, name: str, ordinal: int | None) -> subprocess.Popen[str] | None:
         with self._lock:

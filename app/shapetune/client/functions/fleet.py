@@ -27,6 +27,7 @@ class Fleet:
 
     def __init__(self, link: Link | None, shelf: Shelf) -> None:
         self._link, self._shelf = link, shelf
+        self._is_read_only = False
 
     def find(self, subject: messages.Subject, names: Collection[str]) -> messages.Published | None:
         """A result that ranks only `names`. This never tunes, and waits for nobody's tune."""
@@ -85,8 +86,10 @@ class Fleet:
         except errors.Unavailable:
             return None
         except errors.ServiceError as error:
-            log.warning("shapetune goes on without its service: %s", error)
-            self._link = None if isinstance(error, errors.Unauthorized) else self._link
+            if error.status != 403 or not self._is_read_only:
+                log.warning("shapetune goes on without its service: %s", error)
+            self._is_read_only |= error.status == 403  # it can still read what others have published
+            self._link = None if error.status == 401 else self._link
             return None
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,8 @@ class Kernel:
         self._on_miss, self._timeout = valid_on_miss(on_miss), timeout
         self._suppliers: dict[int | None, Supplier] = {}
         self._launches: dict[Hashable, _Launch] = {}
+        self._interim: dict[Hashable, tuple[_Launch, Callable[[], bool]]] = {}
+        self._provisionals: dict[Hashable, messages.Provisional] = {}
         self._floats_only_pass = True
         self._flights = Flights()
 
@@ -63,6 +66,10 @@ class Kernel:
         return self._flights.join(ordinal, connect, self._timeout)
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], signature: Hashable) -> _Launch:
+        if interim := self._interim.get(signature):
+            if interim[1]():
+                return interim[0]
+            self._interim.clear()
         library, ordinal = _place([*args, *kwargs.values()])
         supplier = self._suppliers.get(ordinal) or self._connect(ordinal)
         spec = supplier.kernel_set.spec
@@ -73,9 +80,9 @@ class Kernel:
         try:
             problem = _bind(supplier, given, library)
             launcher = _for_empty_arrays(problem) if problem.is_empty else self._winner(supplier, problem)
-            is_final = True
+            is_final, holds = True, None
         except _Untuned as miss:
-            launcher, is_final = miss.safe, False
+            launcher, is_final, holds = miss.safe, False, miss.holds
         except SpecError as error:
             raise errors.InvalidRequest(str(error)) from None
 
@@ -95,6 +102,9 @@ class Kernel:
         if varying - (floats - spec.names_in_expressions) and self._floats_only_pass:
             self._floats_only_pass = False
             self._launches.clear()
+            self._interim.clear()
+        elif holds and len(self._interim) < _MOST_SHAPES:
+            self._interim[signature] = launch, holds
         elif is_final:
             if len(self._launches) >= _MOST_SHAPES:
                 self._launches.clear()
@@ -103,20 +113,12 @@ class Kernel:
 
     def _winner(self, supplier: Supplier, problem: Problem, own_build: bool = False) -> Launcher:
         flight = (id(supplier), problem.key, problem.standing)
-        ranking = supplier.ranking(problem, ask=not self._flights.is_handled(flight))
+        ranking = supplier.ranking(problem, not self._flights.is_handled(flight), note_shape=self._on_miss == "fail")
         trouble = None
         for entry in ranking or self._on_a_miss(supplier, problem, flight):
-            unit, call = resolve(problem.kernel_set.candidates[entry.name], problem)
-            if entry.build and entry.build.unit != unit.fingerprint and not own_build:
-                # Its `defines` come out differently for this shape than for the one that was tuned.
-                return self._winner(supplier, problem.with_own_build(), own_build=True)
             try:
-                if entry.build is None:
-                    return Launcher(problem, Binary.of_source(unit), call, alignment=1)
-                if entry.build.unit == unit.fingerprint:
-                    code = supplier.code(entry.build.digest)
-                    binary = Binary(unit.language, entry.build.digest, tuple(entry.build.symbols), code)
-                    return Launcher(problem, binary, call, entry.build.alignment)
+                if launcher := _launcher(supplier, problem, entry):
+                    return launcher
             except errors.Unavailable:
                 if safe := _reference(problem):
                     raise _Untuned(safe) from None
@@ -124,31 +126,62 @@ class Kernel:
             except (ImportError, OSError) as error:
                 log.warning("%s cannot run here, so the next best does: %s", entry.name, error)
                 trouble = error
+                continue
+            if not own_build:
+                return self._winner(supplier, problem.with_own_build(), own_build=True)
         raise errors.ShapetuneError(f"no checked candidate of {problem.kernel_set.name} can run here: {trouble}")
 
     def _on_a_miss(self, supplier: Supplier, problem: Problem, flight: Hashable) -> list[messages.Winner]:
         missing = errors.NotTuned(f"{problem.kernel_set.name} has no winner for {problem.key} on this hardware")
         if self._on_miss == "fail":
             raise missing
-        tune, safe = partial(supplier.tune, problem, self._timeout), _reference(problem)
+        safe = _reference(problem)
         if arrays.is_capturing():
             raise _Untuned(safe) if safe else missing
         try:
             if safe and self._on_miss == "fallback":
                 if not self._flights.is_handled(flight):
                     supplier.ensure_a_worker()
-                    self._flights.launch(flight, tune)
-                raise _Untuned(safe)
-            return self._flights.join(flight, tune, self._timeout)
+                    self._flights.launch(flight, partial(self._tune_meanwhile, supplier, problem, flight))
+                raise self._stand_in(supplier, problem, flight) or _Untuned(safe)
+            return self._flights.join(flight, partial(supplier.tune, problem, self._timeout), self._timeout)
         except errors.Unavailable:
             if safe:
                 raise _Untuned(safe) from None
             raise
 
+    def _tune_meanwhile(self, supplier: Supplier, problem: Problem, flight: Hashable) -> None:
+        try:
+            supplier.tune(problem, self._timeout, on_provisional=partial(self._provisionals.__setitem__, flight))
+        finally:
+            self._provisionals.pop(flight, None)
+
+    def _stand_in(self, supplier: Supplier, problem: Problem, flight: Hashable) -> "_Untuned | None":
+        provisional = self._provisionals.get(flight) if self._flights.is_handled(flight) else None
+        with suppress(ImportError, OSError):
+            if provisional and (launcher := _launcher(supplier, problem, provisional)):
+                return _Untuned(
+                    launcher, holds=lambda: flight in self._provisionals and self._flights.is_handled(flight)
+                )
+        return None
+
 
 class _Untuned(Exception):
-    def __init__(self, safe: Launcher) -> None:
-        self.safe = safe
+    """What to run instead of a winner. It may be used again for as long as it `holds`."""
+
+    def __init__(self, safe: Launcher, holds: Callable[[], bool] | None = None) -> None:
+        self.safe, self.holds = safe, holds
+
+
+def _launcher(supplier: Supplier, problem: Problem, entry: messages.Winner | messages.Provisional) -> Launcher | None:
+    """None if its `defines` come out differently for this shape than for the one that it was built for."""
+    unit, call = resolve(problem.kernel_set.candidates[entry.name], problem)
+    if entry.build is None:
+        return Launcher(problem, Binary.of_source(unit), call, alignment=1)
+    if entry.build.unit != unit.fingerprint:
+        return None
+    binary = Binary(unit.language, entry.build.digest, tuple(entry.build.symbols), supplier.code(entry.build.digest))
+    return Launcher(problem, binary, call, entry.build.alignment)
 
 
 def _place(values: list[Any]) -> tuple[arrays.NumPyArrays, int | None]:

@@ -1,6 +1,6 @@
 """Where one set's definition, rankings and binaries come from, for one model of hardware."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from shapetune import messages
@@ -38,8 +38,9 @@ class Supplier:
         self._device: str = record["device"] or hardware.id
         self.properties = Properties(**record["properties"])
 
-    def ranking(self, problem: Problem, ask: bool) -> list[messages.Winner]:
-        """The checked candidates that serve this shape, as far as is known. This never tunes."""
+    def ranking(self, problem: Problem, ask: bool, note_shape: bool) -> list[messages.Winner]:
+        """The checked candidates that serve this shape, as far as is known. This never tunes, and with
+        `note_shape` the service remembers what a sweep should."""
         serving = _serving(self._rankings.get(problem.key, []), problem)
         if serving or not ask:
             return serving
@@ -47,12 +48,25 @@ class Supplier:
         if serving := self._adopt(problem, self._shelf.locked(name)):
             return serving
         try:
-            return self._fetch(problem, self._link)
+            return self._fetch(problem, self._link, shape=problem.values if note_shape else None)
         except (errors.Unavailable, errors.NotFound):
             return self._adopt(problem, self._shelf.cached(name))
 
-    def tune(self, problem: Problem, timeout: float | None) -> list[messages.Winner]:
-        """Raises `NoWorker` at once if there is no one to do it."""
+    def tune(
+        self,
+        problem: Problem,
+        timeout: float | None,
+        on_provisional: Callable[[messages.Provisional], None] | None = None,
+    ) -> list[messages.Winner]:
+        """Raises `NoWorker` at once if there is no one to do it. `on_provisional` hears only of a candidate that a
+        worker has checked for this job, whose code is then at hand."""
+
+        def on_progress(job: messages.Job) -> None:
+            if on_provisional and job.provisional and job.provisional.checked:
+                if job.provisional.build:
+                    self.code(job.provisional.build.digest)
+                on_provisional(job.provisional)
+
         link = self._link_with_a_worker()
         layout = problem.layout
         arguments: dict[str, Any] = {array.name: operations.Shape(array.shape, array.dtype) for array in layout.arrays}
@@ -64,7 +78,9 @@ class Supplier:
                 device=self._device,
                 version=self.kernel_set.version,
                 own_build=BUILD_FIELD in problem.values,
+                check_provisional=on_provisional is not None,
                 timeout=timeout,
+                on_progress=on_progress if on_provisional else None,
             )
         )
         return self._fetch(problem, link, job.key)
@@ -131,9 +147,13 @@ class Supplier:
             self._device = messages.pick_toolchain(alive).id
         return self._link
 
-    def _fetch(self, problem: Problem, link: Link, key: str | None = None) -> list[messages.Winner]:
+    def _fetch(
+        self, problem: Problem, link: Link, key: str | None = None, shape: Mapping[str, Any] | None = None
+    ) -> list[messages.Winner]:
         name, version = self.kernel_set.name, self.kernel_set.version
-        found = link.perform(operations.ranking(name, key or problem.key, device=self._device, version=version))
+        found = link.perform(
+            operations.ranking(name, key or problem.key, device=self._device, version=version, shape=shape)
+        )
         if found is None:
             return []
         record = {"ranking": [entry.model_dump(exclude_defaults=True) for entry in found.ranking]}

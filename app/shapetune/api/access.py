@@ -1,0 +1,59 @@
+"""Who a token belongs to, and what each request needs of it."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, NamedTuple, get_args
+
+import sqlalchemy as sa
+
+from shapetune import messages
+from shapetune.api.answers import Answers
+from shapetune.store import tokens
+from shapetune.store.models import Row
+
+SCOPE_KEY = "shapetune.token"
+_RANKS = {scope: rank for rank, scope in enumerate(get_args(messages.Scope))}
+_FOR_TUNING = ("tune", "jobs", "sweeps", "leases", "results")
+
+
+class Grant(NamedTuple):
+    id: str
+    scope: messages.Scope
+
+    def allows(self, needed: messages.Scope) -> bool:
+        """Each scope includes those before it."""
+        return _RANKS[self.scope] >= _RANKS[needed]
+
+
+def scope_needed(method: str, path: str) -> messages.Scope:
+    """A route that is not named here needs the most."""
+    if method == "GET" or path == "/v1/plan":
+        return "read"
+    return "tune" if path.removeprefix("/v1/").partition("/")[0] in _FOR_TUNING else "publish"
+
+
+def token_id(scope: Mapping[str, Any]) -> str:
+    return str(scope[SCOPE_KEY])
+
+
+class Access:
+    """Stored tokens are remembered for as long as answers are, which a revocation ends. Tokens are matched by
+    their hashes, so the time that it takes tells nothing about them."""
+
+    def __init__(self, engine: sa.Engine, own_token: str, answers: Answers) -> None:
+        self._engine, self._answers = engine, answers
+        self._own = {tokens.digest_of(own_token.encode()): Grant("service", "publish")}
+        self._grants, self._generation = dict(self._own), answers.generation
+
+    async def grant(self, token: bytes) -> Grant | None:
+        if self._generation != self._answers.generation:
+            self._grants, self._generation = dict(self._own), self._answers.generation
+        grants, digest = self._grants, tokens.digest_of(token)
+        if digest not in grants and token.startswith(tokens.PREFIX.encode()):
+            row = await asyncio.to_thread(self._find, digest)
+            grants |= {digest: Grant(*row)} if row else {}
+        return grants.get(digest)
+
+    def _find(self, digest: str) -> Row | None:
+        with self._engine.connect() as connection:
+            return tokens.find(connection, digest)

@@ -1,0 +1,33 @@
+"""What tunes and sweeps share: the right to add jobs, and the way to the workers."""
+
+import sqlalchemy as sa
+from fastapi import HTTPException
+
+from shapetune import messages
+from shapetune.kernels import builtin_sets
+from shapetune.settings import Settings
+from shapetune.spec.kernel_set import KernelSet
+from shapetune.store import devices, jobs
+from shapetune.store.bell import bells_for
+from shapetune.store.tickets import Tickets
+
+
+class Dispatch:
+    def __init__(self, engine: sa.Engine, settings: Settings) -> None:
+        self.tickets = Tickets(engine)
+        self.bells = bells_for(engine, settings.data)
+        self._most_waiting = settings.max_queued_jobs
+        self._builtin = {kernel_set.version for kernel_set in builtin_sets()}
+
+    def ensure_accepted(self, kernel_set: KernelSet, device: messages.Device) -> None:
+        if device.refusal and kernel_set.version not in self._builtin:
+            raise HTTPException(403, f"set: {device.refusal}")
+
+    def ensure_room(self, connection: sa.Connection, terms: jobs.Terms, more: int) -> None:
+        if (waiting := jobs.waiting(connection, terms)) + more > self._most_waiting:
+            detail = f"this token may have {self._most_waiting} unfinished jobs; it has {waiting}, and this adds {more}"
+            raise HTTPException(429, detail, {"Retry-After": "10"})
+
+
+def why_waiting(connection: sa.Connection, device: str) -> str | None:
+    return None if devices.is_served(connection, device) else f"no worker is serving {device}; the job waits for one"

@@ -1,0 +1,132 @@
+"""Reading what is stored. These block, so the routes call them in threads."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import sqlalchemy as sa
+from fastapi import HTTPException
+
+from shapetune import messages
+from shapetune.api.catalogue import Catalogue
+from shapetune.spec.coverage import Coverage
+from shapetune.spec.errors import SpecError
+from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.problem import Problem, rebind
+from shapetune.spec.properties import Properties
+from shapetune.spec.shapes import shape_of_key
+from shapetune.store import winners
+from shapetune.tuning.key import format_key, parse_key
+from shapetune.tuning.values import read_value
+
+
+class Missing(HTTPException):
+    """There is no winner for a key of this set on this device."""
+
+    def __init__(self, detail: str, kernel_set: KernelSet, device: messages.Device, key: str) -> None:
+        super().__init__(404, detail)
+        self.kernel_set, self.device, self.key = kernel_set, device, key
+
+    def shape(self, text: str | None) -> Mapping[str, Any] | None:
+        """The whole shape that the caller had in mind, if `text` gives one that has the key."""
+        if not text:
+            return None
+        given = {name: read_value(value) for name, value in _pairs("shape", text).items()}
+        problem = shape_of_key(self.kernel_set, Properties(**self.device.properties), parse_key(self.key), given)
+        return problem.values if problem else None
+
+
+class Lookups:
+    def __init__(self, engine: sa.Engine, catalogue: Catalogue) -> None:
+        self._engine, self._catalogue = engine, catalogue
+
+    def stored_set(self, name: str, version: str | None) -> messages.StoredSet:
+        with self._engine.connect() as connection:
+            kernel_set = self._catalogue.kernel_set(connection, name, version)
+        return messages.StoredSet(name=name, version=kernel_set.version, document=kernel_set.document)
+
+    def plan(self, request: messages.TuneRequest) -> messages.Plan:
+        with self._engine.connect() as connection:
+            problem, _ = self._catalogue.problem(connection, request)
+        rounds = [list(names) for names in problem.plan.rounds]
+        return messages.Plan(key=problem.key, baselines=list(problem.plan.baselines), rounds=rounds)
+
+    def stored_answer(self, request: messages.TuneRequest) -> messages.Job | None:
+        with self._engine.connect() as connection:
+            problem, device = self._catalogue.problem(connection, request)
+            return stored_answer(connection, request, problem, device)
+
+    def binary(self, digest: str) -> bytes:
+        with self._engine.connect() as connection:
+            code = winners.binary(connection, digest)
+        if code is None:
+            raise HTTPException(404, f"digest: there is no binary {digest!r}")
+        return code
+
+    def ranking(
+        self, name: str, key: str, device: str | None, version: str | None, dims: str | None
+    ) -> messages.Ranking:
+        key = format_key(_pairs("key", key))
+        with self._engine.connect() as connection:
+            kernel_set = self._catalogue.kernel_set(connection, name, version)
+            chosen = self._catalogue.device(connection, device, kernel_set)
+            stored = winners.read(connection, winners.Address(kernel_set.version, chosen.id, key))
+        if stored is None:
+            raise Missing(f"key: {name} has no winner for {key[:200]} on {chosen.id}", kernel_set, chosen, key)
+        winner = next((entry for entry in stored.ranking if entry.serves_key), None)
+        if dims:
+            timed = Problem(kernel_set, Properties(**chosen.properties), stored.problem, stored.cold)
+            given = _pairs("dims", dims)
+            if (winner := _winner_at(stored.ranking, timed, given)) is None:
+                detail = f"dims: no checked candidate serves {format_key(given)}; POST /v1/tune for that shape"
+                raise Missing(detail, kernel_set, chosen, key)
+        return messages.Ranking(
+            set=name,
+            version=kernel_set.version,
+            device=chosen.id,
+            key=key,
+            job=stored.job,
+            cache="cold" if stored.cold else "warm",
+            timed_at=stored.problem,
+            winner=winner,
+            ranking=stored.ranking,
+            search=stored.search,
+        )
+
+
+def address_of(problem: Problem, device: messages.Device) -> winners.Address:
+    return winners.Address(problem.kernel_set.version, device.id, problem.key)
+
+
+def stored_answer(
+    connection: sa.Connection, order: messages.Order, problem: Problem, device: messages.Device
+) -> messages.Job | None:
+    """None unless what is stored will do for this order."""
+    address = address_of(problem, device)
+    stored = None if order.force else winners.read(connection, address)
+    winner = winners.answer(stored.ranking, problem) if stored and stored.satisfies(order.budget) else None
+    if not stored or not winner:
+        return None
+    return messages.Job(
+        job=stored.job,
+        status="done",
+        cached=True,
+        set=problem.kernel_set.name,
+        cache="cold" if stored.cold else "warm",
+        winner=winner,
+        search=stored.search,
+        **address._asdict(),
+    )
+
+
+def _winner_at(ranking: list[messages.Winner], timed: Problem, given: dict[str, str]) -> messages.Winner | None:
+    """Dimensions that are not given stay open, so the answer serves all their values."""
+    problem = rebind(timed, given)
+    coverage, candidates = Coverage(problem, pinned=given), problem.kernel_set.candidates
+    return next((entry for entry in ranking if coverage.restriction(candidates[entry.name]) is None), None)
+
+
+def _pairs(field: str, text: str) -> dict[str, str]:
+    try:
+        return parse_key(text)
+    except ValueError as error:
+        raise SpecError(field, str(error)) from None

@@ -1,0 +1,170 @@
+"""From a sweep's request to its jobs. These block, so the routes call them in threads."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+from fastapi import HTTPException
+
+from shapetune import messages
+from shapetune.api.catalogue import Catalogue
+from shapetune.api.dispatch import Dispatch, why_waiting
+from shapetune.api.lookups import address_of, stored_answer
+from shapetune.api.misses import MissCounter
+from shapetune.logs import fields
+from shapetune.spec.errors import SpecError
+from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.problem import Problem, RuledOut
+from shapetune.spec.properties import Properties
+from shapetune.spec.shapes import bind_named, shape_of_key
+from shapetune.store import bell, jobs, misses, sweeps
+from shapetune.store.models import Row
+from shapetune.store.neighbours import Neighbours, likeness_for, point_of
+from shapetune.tuning.key import parse_key
+
+log = logging.getLogger(__name__)
+
+
+class Sweeping:
+    def __init__(
+        self, engine: sa.Engine, catalogue: Catalogue, dispatch: Dispatch, neighbours: Neighbours, misses: MissCounter
+    ) -> None:
+        self._engine, self._catalogue, self._dispatch = engine, catalogue, dispatch
+        self._neighbours, self._misses = neighbours, misses
+
+    def start(self, request: messages.SweepRequest, token: str) -> str:
+        with self._engine.connect() as connection:
+            kernel_set = self._catalogue.kernel_set(connection, request.set, request.version)
+            device = self._catalogue.device(connection, request.device, kernel_set)
+        self._dispatch.ensure_accepted(kernel_set, device)
+        problems, skipped = _problems(request, kernel_set, Properties(**device.properties))
+        if request.missed:
+            missed = self._missed(kernel_set, device, messages.MAX_SWEEP - len(problems))
+            problems += [problem for _, problem in missed if problem and _is_tunable(problem)]
+        by_slot: dict[str, Problem] = {}
+        for problem in problems:
+            by_slot.setdefault(jobs.slot_of(address_of(problem, device), problem, request.budget), problem)
+
+        terms = jobs.Terms(request.force, request.budget, jobs.Priority.SWEEP, token)
+        with self._engine.connect() as connection:
+            rows = list(self._jobs(connection, request, by_slot, device, terms))
+            self._dispatch.ensure_room(connection, terms, sum(row["status"] == "queued" for row in rows))
+        with self._engine.begin() as connection:
+            sweep = sweeps.create(connection, kernel_set.version, device.id, rows, skipped)
+            self._dispatch.tickets.feed(connection, device.id)
+        self._dispatch.bells.ring(device.id)
+        log.info("queued", extra=fields(sweep=sweep, set=request.set, shapes=len(rows), token_id=token))
+        return sweep
+
+    def sweep(self, name: str) -> messages.Sweep:
+        with self._engine.connect() as connection:
+            sweep = sweeps.read(connection, name)
+            if sweep is None:
+                raise HTTPException(404, f"sweep: there is no sweep {name!r}")
+            detail = why_waiting(connection, sweep.device) if sweep.status == "running" else None
+        return sweep.model_copy(update={"detail": detail})
+
+    def shapes(self, name: str, limit: int, offset: int) -> list[messages.Swept]:
+        self.sweep(name)
+        with self._engine.connect() as connection:
+            return sweeps.shapes(connection, name, limit, offset)
+
+    def cancel(self, name: str) -> messages.Sweep:
+        with self._engine.begin() as connection:
+            sweeps.cancel(connection, name)
+        self._dispatch.bells.ring(bell.API)
+        return self.sweep(name)
+
+    def misses(self, name: str, device: str | None, limit: int, offset: int) -> list[messages.Miss]:
+        with self._engine.connect() as connection:
+            kernel_set = self._catalogue.kernel_set(connection, name, None)
+            chosen = self._catalogue.device(connection, device, kernel_set)
+        return [
+            messages.Miss(key=row.key, count=row.times, shape=dict(problem.values) if problem else None)
+            for row, problem in self._missed(kernel_set, chosen, limit, offset)
+        ]
+
+    def _missed(
+        self, kernel_set: KernelSet, device: messages.Device, limit: int, offset: int = 0
+    ) -> list[tuple[Row, Problem | None]]:
+        self._misses.flush()
+        with self._engine.connect() as connection:
+            rows = misses.unanswered(connection, kernel_set.name, kernel_set.version, device.id, limit, offset)
+        properties = Properties(**device.properties)
+        return [(row, shape_of_key(kernel_set, properties, parse_key(row.key), row.shape or {})) for row in rows]
+
+    def _jobs(
+        self,
+        connection: sa.Connection,
+        order: messages.Order,
+        by_slot: Mapping[str, Problem],
+        device: messages.Device,
+        terms: jobs.Terms,
+    ) -> Iterator[dict[str, Any]]:
+        """Those that the store answers already, as ended jobs, and then the rest in the order that teaches most."""
+        untuned = []
+        for slot, problem in by_slot.items():
+            row = jobs.new_row(slot, address_of(problem, device), problem, terms)
+            row |= {"cached": False, "winner": None, "ended_at": None}
+            if (hit := stored_answer(connection, order, problem, device)) and hit.winner:
+                yield row | {
+                    "status": "done",
+                    "cached": True,
+                    "winner": hit.winner.model_dump(),
+                    "ended_at": time.time(),
+                }
+            else:
+                untuned.append((problem, row))
+        if untuned:
+            first = untuned[0][0]
+            known = self._neighbours.points(connection, first.kernel_set.version, device.id, first)
+            points = np.array([point_of(problem) for problem, _ in untuned])
+            yield from (untuned[index][1] for index in likeness_for(first).teaching_order(points, known))
+
+
+def _problems(request: messages.SweepRequest, kernel_set: KernelSet, device: Properties) -> tuple[list[Problem], int]:
+    """And how many points of the grid the set rules out."""
+    if not (request.shapes or request.grid):
+        if not request.missed:
+            raise SpecError("shapes", "give shapes, a grid, or missed")
+        return [], 0
+    count = max(len(request.shapes), 1) * math.prod(map(len, request.grid.values()))
+    if count > messages.MAX_SWEEP:
+        raise SpecError("grid", f"this makes {count} shapes, and a sweep may have {messages.MAX_SWEEP}")
+    problems, ruled_out = [], []
+    for index, shape in enumerate(request.shapes or [{}]):
+        if both := shape.keys() & request.grid.keys():
+            raise SpecError(f"shapes[{index}]", f"{min(both)} is in the grid too")
+        for values in product(*request.grid.values()):
+            point = dict(zip(request.grid, values, strict=True))
+            try:
+                problem = bind_named(
+                    kernel_set, device, {n: _plain(v) for n, v in (shape | point).items()}, request.cache
+                )
+                problem.ensure_tunable()
+                problems.append(problem)
+            except SpecError as error:
+                place = [f"shapes[{index}]"] * bool(request.shapes) + [f"{n}={_plain(v)}" for n, v in point.items()]
+                ruled_out.append(SpecError(f"at {', '.join(place)}", str(error)))
+                if not (point and isinstance(error, RuledOut)):
+                    raise ruled_out[-1] from None
+    if not problems:
+        raise ruled_out[0]
+    return problems, len(ruled_out)
+
+
+def _plain(setting: messages.Setting) -> object:
+    return (setting.shape, setting.dtype) if isinstance(setting, messages.Input) else setting
+
+
+def _is_tunable(problem: Problem) -> bool:
+    try:
+        problem.ensure_tunable()
+    except SpecError:
+        return False
+    return True

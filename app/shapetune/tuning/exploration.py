@@ -1,0 +1,120 @@
+"""A round that is too big to race whole: a guide names batches, and each entrant gets one sample."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from shapetune.tuning.race import Bench, Lane, Race
+
+Stop = Literal["settled", "budget", "exhausted", "bound"]
+
+
+class Guide(Protocol):
+    def ask(self, count: int) -> list[str]:
+        """Candidates that it has neither named nor been told of. None once there are no more."""
+
+    def tell(self, name: str, seconds: float | None) -> None:
+        """None for one that failed."""
+
+    @property
+    def settled(self) -> bool:
+        """Have the gains dried up?"""
+
+
+@dataclass
+class Budget:
+    """What a tune's searches may spend between them, and what they have spent."""
+
+    seconds: float = math.inf
+    evaluations: float = math.inf
+    stop_early: bool = True
+    spent_seconds: float = 0.0
+    spent_evaluations: int = 0
+
+    @property
+    def is_spent(self) -> bool:
+        return self.spent_seconds >= self.seconds or self.spent_evaluations >= self.evaluations
+
+
+@dataclass
+class Exploration:
+    """`revisit` was measured before an interruption, and is paid for. With `overlap`, the next batch compiles
+    while this one is timed. A run is stopped at `slack` times the leader's, later than in a race, since a guide
+    learns from the slow ones too. A search leaves hundreds near its leader, so only `finalists` then race."""
+
+    guide: Guide
+    budget: Budget
+    batch: int
+    overlap: bool = False
+    revisit: Sequence[str] = ()
+    slack: float = 4.0
+    finalists: int = 16
+    entered: list[str] = field(default_factory=list)
+    stopped: Stop | None = None
+    is_running: bool = True
+    _leader: float = math.inf
+    _waiting: list[str] = field(default_factory=list)
+
+    def run(self, race: Race, bench: Bench, limit: float | None) -> Lane | None:
+        """Until it stops, or a candidate short-circuits under `limit`. It may then be run on."""
+        self.stopped, self.is_running = None, True
+        shortcut = self._run(race, bench, limit)
+        self.is_running = False
+        return shortcut
+
+    def _run(self, race: Race, bench: Bench, limit: float | None) -> Lane | None:
+        since = time.monotonic()
+        if not self.entered:
+            self._waiting = list(self.revisit)
+            bench.prepare(self._waiting)
+        while True:
+            while len(self._waiting) <= self.batch * self.overlap and self._is_worthwhile() and self._refill(bench):
+                pass
+            if not self._waiting:
+                return None
+            name = self._waiting.pop(0)
+            lane = self._evaluate(race, name)
+            self.budget.spent_evaluations += name not in self.revisit
+            self.budget.spent_seconds += time.monotonic() - since
+            since = time.monotonic()
+            if limit is not None and race.confirm(lane, limit):
+                self.stopped = "bound"
+                return lane
+            if self.budget.spent_seconds >= self.budget.seconds and self._leader < math.inf:
+                self.stopped = "budget"
+                return None
+
+    def _is_worthwhile(self) -> bool:
+        if not (self.entered or self._waiting):
+            return True  # a round gets one batch, whatever the earlier ones spent
+        if self.stopped == "exhausted":
+            return False
+        is_settled = self.budget.stop_early and self._leader < math.inf and self.guide.settled
+        self.stopped = "budget" if self.budget.is_spent or not self._room() else "settled" if is_settled else None
+        return self.stopped is None
+
+    def _room(self) -> int:
+        promised = self.budget.spent_evaluations + sum(name not in self.revisit for name in self._waiting)
+        return int(max(0, min(self.batch, self.budget.evaluations - promised)))
+
+    def _refill(self, bench: Bench) -> bool:
+        names = self.guide.ask(self._room() or self.batch)
+        if not names:
+            self.stopped = "exhausted"
+            return False
+        bench.prepare(names)
+        self._waiting += names
+        return True
+
+    def _evaluate(self, race: Race, name: str) -> Lane:
+        cutoff = self._leader * self.slack if self._leader < math.inf else None
+        lane = race.lanes.get(name) or race.scout(name, cutoff)
+        self.entered.append(name)
+        timed = race.lanes[lane.twin or name]
+        # A new leader is checked at once, or kernels that skip their work would draw the search to them.
+        if not timed.rejection and timed.seconds < self._leader and race.verify(timed):
+            self._leader = timed.seconds
+        self.guide.tell(name, None if timed.rejection else timed.seconds if timed.samples else timed.stopped_after)
+        return lane

@@ -1,0 +1,37 @@
+"""A search's measurements, stored as they come, so that an interruption loses none."""
+
+import threading
+from collections.abc import Mapping
+
+import sqlalchemy as sa
+
+from shapetune import messages
+from shapetune.spec.problem import Problem
+from shapetune.store import jobs, measurements
+from shapetune.store.models import Row
+from shapetune.tuning.race import Lane, outcome_of
+from shapetune.tuning.tune import SMALL_FIELD
+
+
+class Journal:
+    """`resumed` is what this job measured in an earlier attempt, or else a cancelled job for the same shape."""
+
+    def __init__(self, connection: sa.Connection, row: Row, problem: Problem) -> None:
+        self._job, self._worker = row.id, row.worker
+        self._lock = threading.Lock()
+        self.resumed = measurements.read(connection, row.id) if row.search else []
+        self._written = {outcome.name for outcome in self.resumed}
+        may_search = len(problem.kernel_set.candidates) > SMALL_FIELD
+        if not row.search and may_search and (cancelled := jobs.interrupted(connection, row.slot, problem)):
+            # A forced tune gives failures another chance.
+            self.resumed = [o for o in measurements.read(connection, cancelled) if not (row.force and o.status.failed)]
+
+    def write(self, engine: sa.Engine, lanes: Mapping[str, Lane], search: messages.Searched) -> None:
+        with self._lock:
+            fresh = {outcome.name: outcome for outcome in self.resumed if outcome.name not in self._written}
+            unwritten = [name for name in list(lanes) if name not in self._written]
+            fresh |= {name: outcome_of(name, lanes) for name in unwritten if lanes[name].has_run}
+            with engine.begin() as connection:
+                if jobs.keep_search(connection, self._job, self._worker, search):
+                    measurements.add(connection, self._job, fresh.values(), first_position=len(self._written))
+            self._written.update(fresh)

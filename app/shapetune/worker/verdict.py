@@ -1,0 +1,61 @@
+"""How a job ended, and storing that."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from shapetune import messages
+from shapetune.spec.problem import Problem
+from shapetune.store import counters, jobs, measurements, winners
+from shapetune.store.models import Row
+from shapetune.tuning.outcome import Outcome, Rejection
+
+
+@dataclass
+class Verdict:
+    """A job that failed has a `failure`, which is its kind, and a `detail`. It is `conclusive` if it would again."""
+
+    ranking: list[messages.Winner] = field(default_factory=list)
+    cached: messages.Winner | None = None
+    replaces: bool = False
+    outcomes: Sequence[Outcome] = ()
+    casualties: Mapping[str, Rejection] = field(default_factory=dict)
+    binaries: Mapping[str, bytes] = field(default_factory=dict)
+    failure: str | None = None
+    detail: str | None = None
+    conclusive: bool = False
+    timings: messages.Timings | None = None
+    search: messages.Searched | None = None
+
+    @property
+    def winner(self) -> messages.Winner | None:
+        return self.cached or next(iter(self.ranking), None)
+
+    def store(self, connection: sa.Connection, row: Row, problem: Problem | None) -> bool:
+        """False if the job is no longer this worker's."""
+        parts = {"winner": self.winner, "timings": self.timings, "search": self.search}
+        ending: dict[str, Any] = {name: part.model_dump() for name, part in parts.items() if part}
+        ending |= {"cached": self.cached is not None, "detail": self.detail, "conclusive": self.conclusive}
+        if not jobs.end(connection, row.id, "failed" if self.failure else "done", row.worker, **ending):
+            return False
+        if problem and self.outcomes:
+            self._store_the_tune(connection, row, problem)
+        seconds = self.timings.total if self.timings else None
+        counters.count_job(connection, row.device, self.failure or "done", seconds, self.outcomes)
+        return True
+
+    def _store_the_tune(self, connection: sa.Connection, row: Row, problem: Problem) -> None:
+        address = winners.Address(row.version, row.device, row.key)
+        if self.search or row.search:
+            measurements.clear(connection, row.id)  # what its journal wrote
+        measurements.add(connection, row.id, self.outcomes)
+        winners.keep_binaries(connection, self.binaries)
+        if row.force:
+            winners.forgive(connection, address, [outcome.name for outcome in self.outcomes if outcome.samples])
+        winners.record_faults(connection, address, problem, self.casualties)
+        failed = {outcome.name for outcome in self.outcomes if outcome.status.failed}
+        answer = winners.merge(connection, address, row.id, problem, self.ranking, failed, self.replaces, self.search)
+        if self.ranking and answer and answer != self.winner:  # an identical device answered this key meanwhile
+            jobs.set_winner(connection, row.id, answer)
