@@ -1,65 +1,84 @@
 """Ask and tell."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from shapetune.tuning.search.domain import Domain
+from shapetune.tuning.search.features import Features
+from shapetune.tuning.search.history import History, Tune
+from shapetune.tuning.search.model import Model
+from shapetune.tuning.search.pool import Pool
+from shapetune.tuning.search.results import checked
+from shapetune.tuning.search.scores import Coverage, Lottery, Scores
+from shapetune.tuning.search.settings import Settings
 from shapetune.tuning.search.space import Space
-from shapetune.tuning.search.values import Config, Rows, row_keys
+from shapetune.tuning.search.stopping import has_settled
+from shapetune.tuning.search.values import Config, Floats, Rows
+
+_FEWEST_TO_FIT = 4
+_MOST_WEIGHED = 32  # members of a batch, and pending configs, that the rest of it is chosen around
 
 
 class Search:
-    """Proposes the configs most likely to beat the best so far."""
+    """Proposes the configs most likely to beat the best so far.
+
+    `configs` is a `Space`, or any mix of dicts and spaces. `history` has earlier tunes, the most similar first,
+    each a list of `(config, seconds or None)`. Their times may have any scale, and their configs need not be ours.
+    """
 
     def __init__(
         self,
         configs: Space | Iterable[Config | Space],
-        history: Iterable[Sequence[tuple[Config, float | None]]] = (),
+        history: Iterable[Tune] = (),
         seed: int = 0,
+        *,
+        settings: Settings = Settings(),  # noqa: B008
     ) -> None:
-        self._domain = Domain(configs)
+        self._settings = settings
         self._rng = np.random.default_rng(seed)
-        self._taken: set[bytes] = set()
-        self._families: set[bytes] = set()
-        self._results: dict[bytes, tuple[Rows, float | None]] = {}
+        self._domain = Domain(configs)
+        self._features = Features(self._domain)
+        with _one_thread():
+            self._history = History(history, self._domain, self._features, settings.additive)
+        self._model = Model(self._features, self._history, settings)
+        self._pool = Pool(self._domain, self._rng)
+        self._pending: dict[bytes, None] = {}
+        self._seconds: dict[bytes, float] = {}
 
     def ask(self, n: int) -> list[dict[str, Any]]:
-        """Up to `n` configs that were neither asked for nor told before. Fewer only when the space is used up."""
-        domain, rng = self._domain, self._rng
-        best = self._best()
-        near = [rng.permutation(domain.neighbours(best[0], rng)[:12])[: n // 2]] if best else []
-        rows = rng.permutation(np.concatenate([domain.listed, domain.sample_unlisted(4 * n + 256, rng)]))
-        untried = {f: i for i, f in enumerate(domain.families(rows)) if f not in self._families}
-        rows = np.concatenate([rows[list(untried.values())], *near, rows])
-        batch: list[dict[str, Any]] = []
-        for row, key in zip(rows, row_keys(rows), strict=True):
-            if len(batch) < n and key not in self._taken:
-                self._taken.add(key)
-                self._families.update(domain.families(row[None]))
-                batch.append(domain.config(row))
-        return batch
+        """`n` configs that were neither asked for nor told before; fewer only when the space is used up."""
+        if n < 0:
+            raise ValueError(f"cannot ask for {n} configs")
+        batch: list[Rows] = []
+        with _one_thread():
+            while len(batch) < n and not self._pool.is_used_up:
+                batch += self._propose(n - len(batch))
+        return [self._domain.config(row) for row in batch]
 
     def tell(self, config: Config, seconds: float | None) -> None:
         """`seconds` is None for a failure. The config need not have been asked for; told again, it is replaced."""
-        if seconds is not None and not 0 <= seconds < math.inf:
-            raise ValueError(f"seconds must be finite and not negative, or None for a failure, not {seconds!r}")
-        row = self._domain.row(config)
-        if row is None or not self._domain.contains(row[None])[0]:
+        time, row = checked(seconds), self._domain.row(config)
+        if row is None or not (row.tobytes() in self._pending or self._domain.contains(row[None])[0]):
             raise ValueError(f"{config!r} is not in the space")
-        self._taken.add(row.tobytes())
-        self._results[row.tobytes()] = row, seconds
+        self._pool.take(row)
+        self._pending.pop(row.tobytes(), None)
+        self._seconds[row.tobytes()] = time
 
     @property
     def best(self) -> tuple[dict[str, Any], float] | None:
-        best = self._best()
-        return best and (self._domain.config(best[0]), best[1])
+        key = min(self._seconds, key=self._seconds.__getitem__, default=None)
+        if key is None or self._seconds[key] == math.inf:
+            return None
+        return self._domain.config(self._rows([key])[0]), self._seconds[key]
 
     @property
     def told(self) -> int:
-        return len(self._results)
+        return len(self._seconds)
 
     @property
     def size(self) -> tuple[int, bool]:
@@ -68,9 +87,78 @@ class Search:
 
     @property
     def settled(self) -> bool:
-        """Advice that further gains are unlikely."""
-        return self.told >= min(150, self.size[0])
+        """Advice to stop: gains have dried up, or nothing is left."""
+        if self.size == (self.told, True) or (self._pool.is_used_up and not self._pending):
+            return True
+        rows, seconds = self._results()
+        if not self.told or not self._pool.families <= set(self._domain.families(rows)):
+            return False
+        return has_settled(seconds, self._features.params, self._history.confirmed(rows, seconds))
 
-    def _best(self) -> tuple[Rows, float] | None:
-        timed = [(row, seconds) for row, seconds in self._results.values() if seconds is not None]
-        return min(timed, key=lambda result: result[1], default=None)
+    def _propose(self, most: int) -> list[Rows]:
+        told, seconds = self._results()
+        candidates = self._candidates(told, seconds, effort=min(most, 4))
+        if not len(candidates):
+            return []
+        pending = self._rows(list(self._pending)[-_MOST_WEIGHED:])
+        rows = np.concatenate([pending, candidates])
+        scores = self._scores(rows, told, seconds)
+        for index in range(len(pending)):
+            scores.take(index)
+
+        is_open = np.arange(len(rows)) >= len(pending)
+        families = self._domain.families(rows) if self._pool.untried else []
+        batch: list[Rows] = []
+        worth = scores()
+        while len(batch) < most and is_open.any():
+            eligible = is_open & [f in self._pool.untried for f in families] if self._pool.untried else is_open
+            if not eligible.any():
+                break
+            index = int(np.flatnonzero(eligible)[worth[eligible].argmax()])
+            is_open[index] = False
+            batch.append(rows[index])
+            self._pool.take(rows[index])
+            self._pending[rows[index].tobytes()] = None
+            if len(batch) < min(most, _MOST_WEIGHED):
+                scores.take(index)
+                worth = scores()
+        self._pool.remember(rows[is_open], worth[is_open])
+        return batch
+
+    def _candidates(self, told: Rows, seconds: Floats, effort: int) -> Rows:
+        if self.told or self._pending:
+            leaders = told[np.argsort(seconds, kind="stable")[: max(1, effort - 1)]]
+            return self._pool.gather([*leaders, *self._pool.promising[:1]], 256 * effort)
+        favourites = self._history.favourites
+        self._pool.suggest(favourites)
+        return self._pool.gather([rows[0] for rows in favourites], 256 * effort)
+
+    def _scores(self, rows: Rows, told: Rows, seconds: Floats) -> Scores:
+        is_advised = self._history.trust.sum() >= 0.3
+        if self.told >= (1 if is_advised else _FEWEST_TO_FIT):
+            self._model.fit(told, seconds)
+            return self._model.scores(rows)
+        if is_advised:
+            return Coverage(self._history.opinions(rows), self._history.trust)
+        return Lottery(-4 * self._settings.roundness * self._features.unround(rows), self._rng)
+
+    def _results(self) -> tuple[Rows, Floats]:
+        return self._rows(list(self._seconds)), np.array(list(self._seconds.values()))
+
+    def _rows(self, keys: list[bytes]) -> Rows:
+        return np.frombuffer(b"".join(keys), np.int32).reshape(len(keys), len(self._domain.names))
+
+
+def _one_thread() -> AbstractContextManager[object]:
+    """The matrices are small, and idle BLAS threads spin, which would disturb a CPU that is timing candidates."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit
+
+
+@cache
+def _thread_pools() -> Any:
+    try:
+        from threadpoolctl import ThreadpoolController
+    except ImportError:
+        raise ImportError("Search needs the `search` extra: pip install 'shapetune[search]'") from None
+    return ThreadpoolController()

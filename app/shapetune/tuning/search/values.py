@@ -12,6 +12,8 @@ Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 Floats = NDArray[np.floating[Any]]
 
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+
 
 def hashable(value: Any) -> Hashable:
     """A stand-in that is equal for equal values, lists and dicts too."""
@@ -31,7 +33,14 @@ def hashable(value: Any) -> Hashable:
     return stand_in
 
 
+def is_number(value: Any) -> bool:
+    """One that has a place on a scale: not NaN or infinite, and not too big for NumPy."""
+    return isinstance(value, _NUMBERS) and bool(-(2**62) < value < 2**62)
+
+
 def row_keys(rows: Rows) -> list[bytes]:
     """What stands for each row in a set or a dict."""
-    data, width = np.ascontiguousarray(rows, np.int32).tobytes(), 4 * rows.shape[1]
-    return [data[index * width : (index + 1) * width] for index in range(len(rows))]
+    if not rows.size:
+        return [b""] * len(rows)
+    keys: list[bytes] = np.ascontiguousarray(rows, np.int32).view(f"V{4 * rows.shape[1]}").ravel().tolist()
+    return keys

@@ -1,0 +1,106 @@
+"""Rows as points, placed so that configs which tend to run alike are close.
+
+A param has several aspects, such as its size and whether it is a power of two. Each has a prior weight, from which
+the model learns how much it matters here. Nothing depends on a param's name.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from shapetune.tuning.search.domain import TUNABLE, Domain
+from shapetune.tuning.search.values import Floats, Rows, is_number
+
+_ORDER, _CHOICE, _TUNABLE, _POWER_OF_TWO, _PRODUCT, _DETAIL = 0.7, 0.3, 1.0, 0.3, 0.2, 0.1
+_USUAL_PARAMS = 6  # for which those weights hold; more params each matter less
+_MOST_FACTORS = 8
+_WIDEST_IDENTITY = 16
+_LARGEST_COUNT = 8  # up to here a value is likely a count, such as of unrolled steps, and any is as good as another
+
+Aspect = tuple[float, Floats]  # a weight, and a row of features for each value
+
+
+class Features:
+    """`aspects` says which aspect each feature belongs to, and `weights` has each aspect's prior weight."""
+
+    def __init__(self, domain: Domain) -> None:
+        self._tables: list[tuple[int, Floats]] = []
+        self._logs: dict[int, Floats] = {}
+        self._unround: dict[int, Floats] = {}
+        aspects: list[Aspect] = []
+        for column, (name, values) in enumerate(zip(domain.names, domain.values, strict=True)):
+            own = _aspects(values, _TUNABLE if name == TUNABLE else _CHOICE)
+            own = [(weight, _by_code(features)) for weight, features in own]
+            if domain.is_optional[column]:
+                own.append((_DETAIL, np.array([[-0.5]] + [[0.5]] * len(values))))
+            if own:
+                self._tables.append((column, np.hstack([features for _, features in own], dtype=np.float32)))
+                aspects += own
+            if len(values) > 2 and all(is_number(value) and value > 0 for value in values):
+                self._logs[column] = _by_code(np.log(np.array(values, float))[:, None]).astype(np.float32)
+            if any(unround := [_is_unround(value) for value in values]):
+                self._unround[column] = np.array([False, *unround], np.float32)
+
+        # Products of sizes are what fills registers, caches and blocks of threads.
+        self._pairs = list(combinations(list(self._logs)[:_MOST_FACTORS], 2))
+        weights = [weight for weight, _ in aspects] + [_PRODUCT * 4 / max(4, len(self._logs))] * len(self._pairs)
+        widths = [features.shape[1] for _, features in aspects] + [1] * len(self._pairs)
+        self.params = len(self._tables)
+        self.weights = np.array(weights) * math.sqrt(_USUAL_PARAMS / max(1, self.params))
+        self.aspects = np.repeat(np.arange(len(widths)), widths)
+
+    def __call__(self, rows: Rows) -> Floats:
+        features = [table[rows[:, column]] for column, table in self._tables]
+        logs = {column: (table[rows[:, column]], float(np.ptp(table))) for column, table in self._logs.items()}
+        features += [(logs[a][0] + logs[b][0]) / max(logs[a][1], logs[b][1], 1e-6) for a, b in self._pairs]
+        return np.hstack([np.zeros((len(rows), 0), np.float32), *features])
+
+    def unround(self, rows: Rows) -> Floats:
+        """How many of each row's sizes are not powers of two."""
+        return sum((table[rows[:, column]] for column, table in self._unround.items()), np.zeros(len(rows)))
+
+
+def _aspects(values: Sequence[Any], choice: float) -> list[Aspect]:
+    if len(values) < 2:
+        return []
+    if len(values) == 2:
+        return [(choice, _unit([0, 1]))]
+    if not all(map(is_number, values)):
+        return [(choice, _identity(len(values)))]
+    numbers = np.array(values, float)
+    aspects = [
+        (_ORDER, _unit(numbers.argsort().argsort())),
+        (_DETAIL, _identity(len(values))),
+        (_DETAIL, _unit(numbers == numbers.min())),  # the least often turns something off
+    ]
+    if (numbers % 1 == 0).all():
+        whole = numbers.astype(np.int64)
+        alignments = whole & -whole
+        if (alignments != whole).any():
+            aspects += [(_POWER_OF_TWO, _unit(alignments == whole)), (_DETAIL, _unit(np.log2(alignments.clip(1))))]
+    return aspects
+
+
+def _unit(numbers: Any) -> Floats:
+    column = np.array(numbers, float)[:, None]
+    scaled: Floats = column / (np.ptp(column) or 1)
+    return scaled
+
+
+def _identity(count: int) -> Floats:
+    """Points that are all 1 apart; only roughly so if there are many."""
+    if count <= _WIDEST_IDENTITY:
+        return np.eye(count) / math.sqrt(2)
+    return np.random.default_rng(0).normal(size=(count, _WIDEST_IDENTITY)) / math.sqrt(2 * _WIDEST_IDENTITY)
+
+
+def _by_code(features: Floats) -> Floats:
+    """An absent param lies amid its values."""
+    return np.vstack([np.zeros(features.shape[1]), features - features.mean(0)])
+
+
+def _is_unround(value: Any) -> bool:
+    return is_number(value) and value > _LARGEST_COUNT and value % 1 == 0 and int(value).bit_count() > 1

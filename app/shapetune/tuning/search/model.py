@@ -1,0 +1,53 @@
+"""What the times so far and the history say of configs not yet tried."""
+
+import math
+
+import numpy as np
+
+from shapetune.tuning.search.features import Features
+from shapetune.tuning.search.history import History
+from shapetune.tuning.search.process import Process
+from shapetune.tuning.search.results import most_telling, standings
+from shapetune.tuning.search.scores import Improvement
+from shapetune.tuning.search.settings import Settings
+from shapetune.tuning.search.values import Floats, Rows
+
+_MOST_FITTED = 160
+_OPINION_JOINT = 0.1
+
+
+class Model:
+    """Opinions enter twice: their weighted mean is what the process corrects, and each is one of its features."""
+
+    def __init__(self, features: Features, history: History, settings: Settings) -> None:
+        self._features, self._history, self._settings = features, history, settings
+        self._process = Process(
+            np.concatenate([features.aspects, len(features.weights) + np.arange(len(history.trust))]),
+            np.concatenate([features.weights, _OPINION_JOINT * history.trust]),
+            np.concatenate([settings.additive * features.weights, history.trust]),
+        )
+        self._fitted: Floats = np.zeros(0)
+
+    def fit(self, rows: Rows, seconds: Floats) -> None:
+        if np.array_equal(seconds, self._fitted):
+            return
+        # Weights move less as points add up, and each step costs more.
+        news = max(1, len(seconds) - len(self._fitted))
+        steps = min(8, 2 * news) if len(seconds) < 64 else min(8, math.ceil(news / 2))
+        self._fitted = seconds
+        chosen = most_telling(seconds, _MOST_FITTED)
+        targets, opinions = standings(seconds[chosen]), self._history.opinions(rows[chosen])
+        self._weights = self._history.weights(opinions, targets)
+        advice = opinions @ self._weights
+        self._offset, self._best = advice.mean(), targets.max()
+        self._process.fit(np.hstack([self._features(rows[chosen]), opinions]), targets - advice + self._offset, steps)
+
+    def scores(self, rows: Rows) -> Improvement:
+        opinions = self._history.opinions(rows)
+        return Improvement(
+            self._process,
+            np.hstack([self._features(rows), opinions]),
+            head_starts=opinions @ self._weights - self._offset - self._best,
+            bonuses=-self._settings.roundness * self._features.unround(rows),
+            optimism=self._settings.optimism,
+        )

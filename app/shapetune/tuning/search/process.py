@@ -1,0 +1,93 @@
+"""A Gaussian process that learns how much each aspect of its points matters.
+
+Its kernel has a Matérn 5/2 part, for what params do together, and a linear part, for what each does alone. Both
+have a weight for each aspect, with a log-normal prior. Targets should have a spread of about 1.
+"""
+
+import numpy as np
+
+from shapetune.tuning.search.values import Floats, Indices
+
+_NOISE, _LEAST_NOISE = 0.02, 1e-3
+_FIRST_STEP = 0.25
+
+
+class Process:
+    def __init__(self, aspects: Indices, joint: Floats, additive: Floats, level: float = 1) -> None:
+        """`joint` and `additive` are the prior weights. `level` is the variance of the targets' common offset."""
+        self._aspects, self._count, self._level = aspects, len(joint), level
+        self._prior = np.log(np.concatenate([joint, additive, [1, _NOISE]]) + 1e-9)
+        self._logs = self._prior.copy()
+        self._unpack()
+
+    def fit(self, points: Floats, targets: Floats, steps: int) -> None:
+        """Climbs `steps` further towards the likeliest weights."""
+        self._points, precise = points, points.astype(float)
+        step, previous = np.full(len(self._logs), _FIRST_STEP), np.zeros(len(self._logs))
+        for _ in range(steps):
+            gradient = self._gradient(precise, targets) + self._prior - self._logs
+            step *= np.where(gradient * previous < 0, 0.5, 1.15)
+            self._logs += step * np.tanh(2 * gradient)
+            previous = gradient
+            self._unpack()
+        covariance = self.kernel(precise, precise) + self.noise * np.eye(len(points))
+        whitener = np.linalg.inv(np.linalg.cholesky(covariance))
+        loads = whitener.T @ (whitener @ targets)
+        self.left_out_errors: Floats = loads / (whitener**2).sum(0)
+        self._whitener, self._loads = whitener.astype(np.float32), loads.astype(np.float32)
+
+    def mean(self, points: Floats) -> Floats:
+        return self.kernel(points, self._points) @ self._loads
+
+    def predict(self, points: Floats) -> tuple[Floats, Floats, Floats]:
+        """Means, variances, and `known`: two points' covariance is their kernel less their product in `known`."""
+        kernel = self.kernel(points, self._points)
+        known = kernel @ self._whitener.T
+        prior = self._amplitude + self._level + points**2 @ self._additive.astype(points.dtype)
+        return kernel @ self._loads, np.maximum(prior - np.einsum("ij,ij->i", known, known), 1e-6), known
+
+    def kernel(self, a: Floats, b: Floats) -> Floats:
+        scales = np.sqrt(self._joint).astype(a.dtype)
+        kernel = _matern(_distances(a * scales, b * scales))
+        kernel *= self._amplitude
+        kernel += a @ (b * self._additive.astype(a.dtype)).T
+        kernel += self._level
+        return kernel
+
+    def _unpack(self) -> None:
+        weights = np.exp(self._logs)
+        self._joint, self._additive = weights[self._aspects], weights[self._count + self._aspects]
+        self._amplitude, self.noise = float(weights[-2]), float(weights[-1]) + _LEAST_NOISE
+
+    def _gradient(self, points: Floats, targets: Floats) -> Floats:
+        """Of the log marginal likelihood, by the logs of the weights."""
+        scaled = points * np.sqrt(self._joint)
+        distances = _distances(scaled, scaled)
+        joint = self._amplitude * _matern(distances)
+        additive = (points * self._additive) @ points.T
+        inverse = np.linalg.inv(joint + additive + self._level + self.noise * np.eye(len(points)))
+        loads = inverse @ targets
+        by_kernel = (np.outer(loads, loads) - inverse) / 2
+        by_square = by_kernel * self._amplitude * (-5 / 6) * (1 + distances) * np.exp(-distances)
+        by_joint = 2 * (by_square.sum(1) @ scaled**2 - (scaled * (by_square @ scaled)).sum(0))
+        by_additive = self._additive * (points * (by_kernel @ points)).sum(0)
+        by_aspect = [np.bincount(self._aspects, by, self._count) for by in (by_joint, by_additive)]
+        return np.concatenate([*by_aspect, [(by_kernel * joint).sum(), self.noise * by_kernel.trace()]])
+
+
+def _distances(a: Floats, b: Floats) -> Floats:
+    """Times the square root of 5, as the Matérn kernel takes them."""
+    squares = a @ (-10 * b.T)
+    squares += 5 * np.einsum("ij,ij->i", a, a)[:, None]
+    squares += 5 * np.einsum("ij,ij->i", b, b)
+    np.maximum(squares, 0, out=squares)
+    return np.sqrt(squares, out=squares)
+
+
+def _matern(distances: Floats) -> Floats:
+    kernel = distances / 3
+    kernel += 1
+    kernel *= distances
+    kernel += 1
+    kernel *= np.exp(-distances)
+    return kernel
