@@ -242,7 +242,7 @@ def test_secrets_inside_a_readable_folder_stay_hidden(start_service, service, tm
         TMPDIR=tmp_path / "tmp",
     )
     (own.data / "secret").touch()
-    names = ["neighbour", "store.db", "store.db-wal", "own/data/secret"]
+    names = ["neighbour", "store.db", "store.db-wal", "own/data/secret", "pgpass", "tmp/file"]
     assert all((tmp_path / name).exists() for name in names)
     assert allowed(own, {Path(name).name: f"open('{tmp_path / name}')" for name in names}) == {"neighbour"}
 

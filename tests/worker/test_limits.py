@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -57,6 +58,17 @@ def test_processes_and_threads_are_stopped_at_their_limit(client, limit, what, s
     detail = offence(client, once("many", loop))
     assert detail.startswith(f"it had over {limit} {what}")
     assert limit / 2 < int(detail.split()[-1]) <= limit
+
+
+def test_on_a_host_that_has_taken_the_seccomp_listener_code_is_still_confined_and_counted(start_service):
+    take_it = (
+        "import os, sys; from shapetune.worker.syscalls import Filters; import pyseccomp as s; f = Filters(False); "
+        "os.set_inheritable(f._load(f._compile({s.NOTIFY: [('acct',)]}), 8), True); os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    service = start_service(prefix=(sys.executable, "-c", take_it))
+    assert service.client.devices()[0].confined
+    forks = f"for (int i = 0; i < {MAX_PROCESSES + 20}; i++) if (!fork()) _exit(sleep(10)); wait(0);"
+    assert offence(service.client, once("many", forks)) == f"it had over {MAX_PROCESSES} processes"
 
 
 def test_the_memory_of_descendants_counts(client):

@@ -24,7 +24,7 @@ class Process:
 
 
 def process(pid: int) -> Process | None:
-    with suppress(*_GONE):
+    with suppress(OSError, IndexError):
         folder = f"/proc/{pid}"
         fields = _status(folder)
         threads, ticks, ended = int(fields[17]), int(fields[11]) + int(fields[12]), fields[0] == b"Z"
@@ -81,7 +81,7 @@ def _named(home: Path) -> Iterator[os.stat_result]:
 
 
 def _nameless(of: Process) -> Iterator[os.stat_result]:
-    # A process that is ending closes its folder to us before it closes its files.
+    # The folder of a process that is ending passes to root.
     with suppress(*_GONE, PermissionError), os.scandir(f"{of.folder}/fd") as entries:
         for entry in entries:
             with suppress(*_GONE):

@@ -49,7 +49,7 @@ class Ward:
     def inspect(self) -> None:
         processes = self._count()
         self._hold_to_the_room()
-        if not any(process.pid == self._pid and not process.ended for process in processes):
+        if any(process.pid == self._pid and process.ended for process in processes):
             self.signal(signal.SIGKILL)  # or what it started would keep its connection open
         elif not self._offence:
             self._hold_to_the_memory(processes)
