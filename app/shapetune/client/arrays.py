@@ -31,16 +31,25 @@ class NumPyArrays:
     def is_contiguous(self, array: Any) -> bool:
         return bool(array.flags.c_contiguous)
 
+    def contiguous_address(self, array: Any) -> int | None:
+        return self.address(array) if self.is_contiguous(array) else None
+
     def dtype_name(self, array: Any) -> str:
         return str(array.dtype)
 
-    def empty(self, shape: tuple[int, ...], dtype: str, ordinal: int | None, alignment: int = 1) -> Any:
-        array = self.xp.empty(shape, numpy_dtype(dtype))
-        if self.address(array) % alignment:
-            block = self.xp.empty(array.nbytes + alignment, np.uint8)
+    def empty(self, shape: tuple[int, ...], dtype: str, ordinal: int | None) -> Any:
+        return self.xp.empty(shape, numpy_dtype(dtype))
+
+    def aligned(self, shape: tuple[int, ...], dtype: str, ordinal: int | None, alignment: int) -> tuple[Any, int]:
+        """An empty array, and its address. CuPy's and PyTorch's own are aligned as well as any kernel asks."""
+        array = self.empty(shape, dtype, ordinal)
+        address = self.address(array)
+        if address % alignment:
+            block = self.empty((array.nbytes + alignment,), "uint8", ordinal)
             start = -self.address(block) % alignment
             array = block[start : start + array.nbytes].view(array.dtype).reshape(shape)
-        return array
+            address = self.address(array)
+        return array, address
 
     def before_writing(self, array: Any, name: str) -> None:
         if not getattr(array.flags, "writeable", True):
@@ -159,8 +168,7 @@ class TorchArrays(NumPyArrays):
     def dtype_name(self, array: Any) -> str:
         return str(array.dtype).removeprefix("torch.")
 
-    def empty(self, shape: tuple[int, ...], dtype: str, ordinal: int | None, alignment: int = 1) -> Any:
-        # Its allocators align at least as well as any kernel asks.
+    def empty(self, shape: tuple[int, ...], dtype: str, ordinal: int | None) -> Any:
         return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device="cpu" if ordinal is None else ordinal)
 
     def before_writing(self, array: Any, name: str) -> None:

@@ -2,14 +2,15 @@
 
 import ctypes
 import os
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from shapetune.devices.protocol import numpy_dtype
-from shapetune.spec.recipe import Arrays, Binary, Call, Scalar
+from shapetune.spec.recipe import Arrays, Binary, Call, Scalar, Step
 
 Function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _libraries: dict[str, ctypes.CDLL] = {}
@@ -51,8 +52,51 @@ def scalar_value(scalar: Scalar, arrays: Arrays) -> np.ndarray:
     return np.array(arrays.get(scalar.name, scalar.value), numpy_dtype(scalar.dtype))
 
 
+class NativeStep:
+    """One function, and how to fill its argument block. In `template`, each scalar is at its usual value."""
+
+    def __init__(self, binary: Binary, symbol: str, step: Step) -> None:
+        self.run = function(binary, symbol)
+        self.pack = struct.Struct(f"{len(step.args)}P").pack
+        self.arrays = [(place, arg) for place, arg in enumerate(step.args) if isinstance(arg, str)]
+        scalars = {place: arg for place, arg in enumerate(step.args) if isinstance(arg, Scalar)}
+        self.scalars = [(place, arg.name, _holder(arg)) for place, arg in scalars.items()]
+        self._usual = {place: scalar_value(arg, {}) for place, arg in scalars.items()}
+        self.template = [address(self._usual[place]) if place in scalars else 0 for place in range(len(step.args))]
+
+
+class NativeCall:
+    """A call that takes its arrays anew each time, as addresses. Threads may share it."""
+
+    def __init__(self, binary: Binary, call: Call) -> None:
+        self._zeroed = [(array.name, array.nbytes) for array in call.scratch if array.role == "zeroed"]
+        self.steps = [NativeStep(binary, *pair) for pair in zip(binary.symbols, call.steps, strict=True)]
+
+    def __call__(self, addresses: Mapping[str, int], values: Arrays) -> None:
+        """`values` has the scalars that differ from the call's own."""
+        for name, nbytes in self._zeroed:
+            ctypes.memset(addresses[name], 0, nbytes)
+        for step in self.steps:
+            block, kept = step.template.copy(), []
+            for place, name in step.arrays:
+                block[place] = addresses[name]
+            for place, name, hold in step.scalars:
+                if name in values:
+                    kept.append(held := hold(values[name]))
+                    block[place] = ctypes.addressof(held)
+            step.run(step.pack(*block))
+
+
+def _holder(scalar: Scalar) -> Callable[[Any], Any]:
+    """Makes a ctypes object that holds a value of this scalar's."""
+    usual: dict[str, Callable[[Any], Any]] = {"float32": ctypes.c_float, "float64": ctypes.c_double}
+    return usual.get(scalar.dtype) or (
+        lambda value: ctypes.create_string_buffer(scalar_value(scalar, {scalar.name: value}).tobytes())
+    )
+
+
 class NativeKernel:
-    """`steps` pairs each function with its argument block."""
+    """A call bound to its arrays. `steps` pairs each function with its argument block, for timing from C."""
 
     def __init__(self, binary: Binary, call: Call, arrays: Arrays) -> None:
         self.stoppable = call.stoppable

@@ -1,6 +1,7 @@
 """What a device must do. `tests/devices/test_contract.py` holds every device to it."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -64,6 +65,7 @@ class Device(Memory, Protocol):
         """Give back the memory of arrays that are no longer held."""
 
 
+@cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
         import ml_dtypes  # noqa: F401  (it teaches NumPy the name)

@@ -35,46 +35,59 @@ def accepted_keywords(function: Callable[..., Any], offered: Mapping[str, Any]) 
     return {name: value for name, value in offered.items() if takes_any or name in parameters}
 
 
-class PythonKernel:
-    def __init__(
-        self, function: Callable[..., Any], call: Call, layout: Layout, arrays: Arrays, xp: ModuleType
-    ) -> None:
-        self._function = function
-        self._xp = xp
-        self._outputs = {array.name: arrays[array.name] for array in layout.arrays if array.is_output}
-        self._zeroed = [arrays[array.name] for array in call.scratch if array.role == "zeroed"]
-        self._own = {id(array) for array in arrays.values()}
-        self._keywords = dict(call.keywords) | {array.name: arrays[array.name] for array in call.scratch}
-        values = {a.name: arrays[a.name] if isinstance(a, Array) else arrays.get(a.name, a.value) for a in layout.args}
+class PythonCall:
+    """A call that takes its arrays anew each time."""
+
+    def __init__(self, function: Callable[..., Any], call: Call, layout: Layout, xp: ModuleType) -> None:
+        self._function, self._xp = function, xp
+        self._outputs = [array.name for array in layout.arrays if array.is_output]
+        self._scratch = call.scratch
+        self._keywords = dict(call.keywords)
+        defaults = {arg.name: None if isinstance(arg, Array) else arg.value for arg in layout.args}
         results = tuple(array.name for array in layout.arrays if array.role == "out")
-        self._args = [values[name] for name in _arguments(function, tuple(values), results, tuple(self._keywords))]
+        keywords = (*self._keywords, *(array.name for array in call.scratch))
+        self._args = [(name, defaults[name]) for name in _arguments(function, tuple(defaults), results, keywords)]
 
-    def __call__(self) -> None:
-        """Leave the results in the output arrays."""
-        self._run(keep=True)
-
-    def launch(self) -> None:
-        """As timed: a fresh result need not be copied anywhere, but a view has to be made real."""
-        self._run(keep=False)
-
-    def _run(self, keep: bool) -> None:
-        for array in self._zeroed:
-            array.fill(0)
-        returned = self._function(*self._args, **self._keywords)
+    def __call__(self, arrays: Arrays, keep: bool = True) -> None:
+        """Leave the results in the output arrays. Without `keep`, as when timed, a fresh result need not be
+        copied anywhere, but a view has to be made real."""
+        keywords = self._keywords
+        for array in self._scratch:
+            keywords = keywords | {array.name: arrays[array.name]}
+            if array.role == "zeroed":
+                arrays[array.name].fill(0)
+        returned = self._function(*[arrays.get(name, default) for name, default in self._args], **keywords)
         if returned is None:
             return
         results = returned if isinstance(returned, tuple | list) else (returned,)
         if len(results) != len(self._outputs):
             raise ValueError(f"it returned {len(results)} values for the outputs {', '.join(self._outputs)}")
-        for (name, output), result in zip(self._outputs.items(), results, strict=True):
+        for name, result in zip(self._outputs, results, strict=True):
+            output = arrays[name]
             if result is output:
                 continue
-            array = self._xp.asarray(result)
-            if array.shape != output.shape and (array.size, output.size) != (1, 1):
-                raise ValueError(f"it returned the shape {array.shape} for {name}, which has {output.shape}")
-            fresh = array.base is None and id(array) not in self._own and array.flags.c_contiguous
-            if keep or not fresh or array.dtype != output.dtype:
-                self._xp.copyto(output, array.reshape(output.shape), casting="unsafe")
+            value = self._xp.asarray(result)
+            if value.shape != output.shape and (value.size, output.size) != (1, 1):
+                raise ValueError(f"it returned the shape {value.shape} for {name}, which has {output.shape}")
+            fresh = value.base is None and value.flags.c_contiguous and id(value) not in map(id, arrays.values())
+            if keep or not fresh or value.dtype != output.dtype:
+                self._xp.copyto(output, value.reshape(output.shape), casting="unsafe")
+
+
+class PythonKernel:
+    """A call bound to its arrays."""
+
+    def __init__(
+        self, function: Callable[..., Any], call: Call, layout: Layout, arrays: Arrays, xp: ModuleType
+    ) -> None:
+        self._call, self._arrays = PythonCall(function, call, layout, xp), arrays
+
+    def __call__(self) -> None:
+        self._call(self._arrays)
+
+    def launch(self) -> None:
+        """As timed."""
+        self._call(self._arrays, keep=False)
 
 
 @lru_cache(maxsize=1024)
