@@ -16,6 +16,7 @@ from shapetune.tuning.outcome import Rejection, Status
 _HEADROOM = 8
 _OTHER_POISON = 0xA5
 _CHEAP_TO_COMPARE = 2**18
+_REDRAWS = 200
 
 
 class Tampered(Exception):
@@ -59,9 +60,8 @@ class Trial:
         while ordinary and self._magnitude > 1 and self._overflowed(ordinary):
             self._magnitude /= 4
             self._values = self._draw(keep=True)
-        for region, values in self._values.items():
-            if not ordinary and np.isnan(values).all():
-                raise ValueError(f"it left {region.array.name} unwritten or NaN, so there is nothing to compare")
+        if not ordinary:
+            self._ensure_numbers()
         self._sizes: dict[Region, float] = self._typical_sizes()
         self._pooled = False
         self._seal = self._checksums()
@@ -156,6 +156,14 @@ class Trial:
             for region in self._outputs:
                 self._device.copy(self._expected[region][: region.array.nbytes], region.raw)
         return {region: comparison.magnitudes(self._device, region.values) for region in self._outputs}
+
+    def _ensure_numbers(self) -> None:
+        """A few elements may all be NaN by chance, as the square roots of random numbers are."""
+        draws, allowed = 1, _REDRAWS if self.layout.nbytes <= _CHEAP_TO_COMPARE else 1
+        while blank := next((region for region, values in self._values.items() if np.isnan(values).all()), None):
+            if blank.values.size >= comparison.FEW_ELEMENTS or draws >= allowed:
+                raise ValueError(f"it left {blank.array.name} unwritten or NaN, so there is nothing to compare")
+            self._values, draws = self._draw(keep=True), draws + 1
 
     def _overflowed(self, ordinary: "Trial") -> bool:
         """Did large inputs take the reference itself to the edge of its type? Nothing agrees there."""

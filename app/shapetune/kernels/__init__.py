@@ -9,4 +9,5 @@ from shapetune.spec.kernel_set import KernelSet
 
 @cache
 def builtin_sets() -> tuple[KernelSet, ...]:
-    return tuple(KernelSet.parse(read_set(path)) for path in sorted(Path(__file__).parent.glob("*/*.toml")))
+    files = (folder / f"{folder.name}.toml" for folder in sorted(Path(__file__).parent.iterdir()))
+    return tuple(KernelSet.parse(read_set(path)) for path in files if path.is_file())

@@ -1,14 +1,7 @@
 // For a narrow b, down to a vector: each element of c is a dot product along k, ROWS of them at a time.
-#include <string.h>
+#include "vector.h"
 
-typedef T vector __attribute__((vector_size(VECTOR_BYTES)));
-enum { LANES = VECTOR_BYTES / sizeof(T), DEPTH = 2048 };
-
-static inline vector load(const T *from) {
-    vector value;
-    memcpy(&value, from, sizeof value);
-    return value;
-}
+enum { DEPTH = 2048 };
 
 void dots(const T *a, const T *b, T *c, long m, long n, long k) {
     T column[DEPTH];
@@ -29,8 +22,7 @@ void dots(const T *a, const T *b, T *c, long m, long n, long k) {
                     for (int i = 0; i < ROWS; i++) sums[i] += load(rows[i] + p) * load(column + p);
 
                 for (int i = 0; i < ROWS && top + i < m; i++) {
-                    T sum = front ? c[(top + i) * n + j] : 0;
-                    for (int lane = 0; lane < LANES; lane++) sum += sums[i][lane];
+                    T sum = (front ? c[(top + i) * n + j] : 0) + lane_sum(sums[i]);
                     for (long p = whole; p < depth; p++) sum += rows[i][p] * column[p];
                     c[(top + i) * n + j] = sum;
                 }

@@ -1,9 +1,8 @@
 // Copies a panel of b, DEPTH deep and VECTORS vectors wide, to where it stays in the L1 cache, and runs
 // every ROWS rows of a past it with the sums held in registers.
-#include <string.h>
+#include "vector.h"
 
-typedef T vector __attribute__((vector_size(VECTOR_BYTES)));
-enum { WIDTH = VECTORS * VECTOR_BYTES / sizeof(T) };
+enum { WIDTH = VECTORS * LANES };
 
 // Whole rows are the common case, and copy as a few vectors.
 static inline void copy_row(void *to, const void *from, long columns) {

@@ -1,41 +1,38 @@
 // A block computes a BM x BN tile of c, and each thread TM x TN of that, from slices of depth BK in shared
 // memory. The next slice is fetched into registers while this one is multiplied.
+#include "vector.cuh"
 
-template <typename U> struct Sum { typedef float type; };
-template <> struct Sum<double> { typedef double type; };
-
-template <typename U, int BM, int BN, int BK, int TM, int TN>
+template <int BM, int BN, int BK, int TM, int TN>
 __global__ void __launch_bounds__((BM / TM) * (BN / TN))
-tiled(const U *__restrict__ a, const U *__restrict__ b, U *__restrict__ c, int m, int n, int k) {
-    typedef typename Sum<U>::type S;
+tiled(const T *__restrict__ a, const T *__restrict__ b, T *__restrict__ c, int m, int n, int k) {
     constexpr int DOWN = BM / TM, ACROSS = BN / TN, THREADS = DOWN * ACROSS;
     constexpr int A_LOADS = BM * BK / THREADS, B_LOADS = BK * BN / THREADS;
     // The slice of a is stored transposed; the padding spreads those stores over the banks.
-    __shared__ __align__(16) S a_slice[BK][BM + 4], b_slice[BK][BN];
+    __shared__ __align__(16) Wide a_slice[BK][BM + 4], b_slice[BK][BN];
 
-    const int tiles_across = (n + BN - 1) / BN;
+    const int tiles_across = (n - 1) / BN + 1;
     const int top = blockIdx.x / tiles_across * BM, left = blockIdx.x % tiles_across * BN;
     const int y = threadIdx.x / ACROSS, x = threadIdx.x % ACROSS;
     // A thread's rows and columns come in runs of four, so that a warp reads shared memory in wide, even loads.
     auto row_of = [&](int i) { return i / 4 * 4 * DOWN + 4 * y + i % 4; };
     auto column_of = [&](int j) { return j / 4 * 4 * ACROSS + 4 * x + j % 4; };
 
-    S a_next[A_LOADS], b_next[B_LOADS], sums[TM][TN] = {};
+    Wide a_next[A_LOADS], b_next[B_LOADS], sums[TM][TN] = {};
     auto fetch = [&](int depth) {
 #pragma unroll
         for (int i = 0; i < A_LOADS; i++) {
             int at = threadIdx.x + i * THREADS, row = top + at / BK, p = depth + at % BK;
-            a_next[i] = row < m && p < k ? (S)a[(size_t)row * k + p] : (S)0;
+            a_next[i] = row < m && p < k ? (Wide)a[(size_t)row * k + p] : (Wide)0;
         }
 #pragma unroll
         for (int i = 0; i < B_LOADS; i++) {
             int at = threadIdx.x + i * THREADS, p = depth + at / BN, column = left + at % BN;
-            b_next[i] = p < k && column < n ? (S)b[(size_t)p * n + column] : (S)0;
+            b_next[i] = p < k && column < n ? (Wide)b[(size_t)p * n + column] : (Wide)0;
         }
     };
 
     fetch(0);
-    for (int depth = 0; depth < k; depth += BK) {
+    for (unsigned depth = 0; depth < k; depth += BK) {
 #pragma unroll
         for (int i = 0; i < A_LOADS; i++) {
             int at = threadIdx.x + i * THREADS;
@@ -50,7 +47,7 @@ tiled(const U *__restrict__ a, const U *__restrict__ b, U *__restrict__ c, int m
         if (k - depth > BK) fetch(depth + BK);
 #pragma unroll
         for (int p = 0; p < BK; p++) {
-            S a_part[TM], b_part[TN];
+            Wide a_part[TM], b_part[TN];
 #pragma unroll
             for (int i = 0; i < TM; i++) a_part[i] = a_slice[p][row_of(i)];
 #pragma unroll
@@ -68,6 +65,6 @@ tiled(const U *__restrict__ a, const U *__restrict__ b, U *__restrict__ c, int m
 #pragma unroll
         for (int j = 0; j < TN; j++) {
             int row = top + row_of(i), column = left + column_of(j);
-            if (row < m && column < n) c[(size_t)row * n + column] = (U)sums[i][j];
+            if (row < m && column < n) c[(size_t)row * n + column] = (T)sums[i][j];
         }
 }

@@ -1,0 +1,17 @@
+// Finds the scales of ROWS rows before it uses any, so that one row's square root overlaps the next row's sum.
+#include <math.h>
+
+#include "row_sum.h"
+
+void along_rows(const T *restrict x, const T *restrict weight, T *restrict y, float eps, long m, long n) {
+    const double share = 1.0 / n;
+    for (long top = 0; top < m; top += ROWS) {
+        const int rows = m - top < ROWS ? m - top : ROWS;
+        T scales[ROWS];
+        for (int i = 0; i < rows; i++) scales[i] = 1 / sqrt(row_sum(x + (top + i) * n, n, 1) * share + eps);
+        for (int i = 0; i < rows; i++) {
+            const long start = (top + i) * n;
+            for (long j = 0; j < n; j++) y[start + j] = x[start + j] * scales[i] * weight[j];
+        }
+    }
+}
