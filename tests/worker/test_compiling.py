@@ -10,6 +10,7 @@ from shapetune.spec.recipe import Binary, Unit
 from shapetune.worker.binary_cache import BinaryCache, Failure
 from tests.service_process import eventually
 from tests.sets import DOUBLE, by_name, dawdle, kernel, make_set, run, statuses
+from tests.worker.test_confinement import WITHOUT_LANDLOCK
 from tests.worker.test_faults import start_job
 
 
@@ -112,3 +113,21 @@ def test_the_binary_cache_keeps_sets_apart_and_forgets_a_full_disk(tmp_path):
     cache.for_set("two").put(unit, Failure("cc1: error writing to .library: No space left on device"))
     assert cache.for_set("one").get(unit) == Failure("error: expected ';'")
     assert cache.for_set("two").get(unit) is None
+
+
+def test_a_compiler_that_is_killed_gets_another_try_and_leaves_no_record(start_service, tmp_path):
+    """The stand-in for cc kills itself on as many compiles of the marked source as there are tickets."""
+    (tickets := tmp_path / "tickets").mkdir()
+    (wrapper := tmp_path / "cc").write_text(f"""#!/bin/sh
+grep -qs marked source && for ticket in {tickets}/*; do rm "$ticket" 2>/dev/null && kill -9 $$; done
+exec {shutil.which("cc")} "$@"
+""")
+    wrapper.chmod(0o755)
+    client = start_service(CC=wrapper, prefix=WITHOUT_LANDLOCK).client
+    for count, status in [(1, "measured"), (2, "compile_error")]:
+        for index in range(count):
+            (tickets / str(index)).touch()
+        document = make_set(kernel("k", before=f"// marked {count}"))
+        assert statuses(run(client, document)) == {"k": status}
+        assert not list(tickets.iterdir())
+    assert statuses(run(client, document, size=7)) == {"k": "measured"}

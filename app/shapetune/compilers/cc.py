@@ -77,7 +77,8 @@ def compile_units(units: Sequence[Unit]) -> list[Binary]:
         except FileNotFoundError as error:
             raise CompileError(f"this worker has no {first.language} compiler: {error}") from None
         if done.returncode:
-            raise CompileError(done.stderr.decode(errors="replace") or f"the compiler died ({done.returncode})")
+            log = done.stderr.decode(errors="replace")
+            raise CompileError(log if log and done.returncode > 0 else f"the compiler died ({done.returncode})\n{log}")
         code = (folder / ".library").read_bytes()
     return [Binary.of(first.language, code, names) for names in symbols]
 

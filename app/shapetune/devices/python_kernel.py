@@ -100,7 +100,8 @@ def _arguments(
         signature = inspect.signature(function)
     except ValueError:  # written in C
         return every
-    named = tuple(name for name, p in signature.parameters.items() if name not in keywords and p.default is p.empty)
+    required = (p for p in signature.parameters.values() if p.default is p.empty and p.kind is not p.VAR_KEYWORD)
+    named = tuple(p.name for p in required if p.name not in keywords)
     inputs = tuple(name for name in every if name not in results)
     for names in (every, named if set(named) <= set(every) else every, inputs):
         try:

@@ -1,6 +1,7 @@
 """Compiled code on disk, shared by shapes, versions and restarts. Only workers write here, never children."""
 
 import copy
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,22 @@ from shapetune.spec.recipe import Binary, Resources, Unit
 
 _FORMAT = 1  # changes with whatever `compilers/` does to a unit
 _MEMORY_BYTES = 32 * 2**20
-_FULL_DISK = "No space left on device"
+# A full disk; cc killed, or the pass that it started; the compile child killed.
+_ACCIDENT = re.compile(
+    r"No space left on device|^the compiler died|(Killed|Terminated) signal terminated program"
+    r"|^the compiler failed: it crashed: SIG(KILL|TERM)"
+)
 
 
 @dataclass(frozen=True)
 class Failure:
     log: str
     timeout: float | None = None  # the seconds that the compiler was given, if it ran out of them
+
+    @property
+    def is_accident(self) -> bool:
+        """It is the machine's doing, and says nothing about the code."""
+        return _ACCIDENT.search(self.log) is not None
 
 
 class BinaryCache:
@@ -49,8 +59,8 @@ class BinaryCache:
         return Binary(unit.language, digest, tuple(record["symbols"]), code, resources)
 
     def put(self, unit: Unit, result: Binary | Failure) -> None:
-        if isinstance(result, Failure) and _FULL_DISK in result.log:
-            return  # it is no fault of the code's
+        if isinstance(result, Failure) and result.is_accident:
+            return
         if isinstance(result, Binary) and result.digest not in self._code:
             self._folder.put_code(result.digest, result.code)
             self._code[result.digest] = result.code

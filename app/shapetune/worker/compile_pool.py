@@ -98,6 +98,8 @@ class CompilePool:
     def _build(self, batch: list[Unit]) -> None:
         try:
             results = self._compile(batch)
+            if results and isinstance(results[0], Failure) and results[0].is_accident:
+                results = self._compile(batch)
             if results is None:
                 for unit in batch:
                     self._threads.submit(self._build, [unit])
