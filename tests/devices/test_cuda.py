@@ -43,12 +43,13 @@ def test_dynamic_shared_memory_may_pass_48_kb(client):
         "extern __shared__ float s[]; s[BYTES / 4 - 1] = 2; for (int i = 0; i < n; i++) y[i] = s[BYTES / 4 - 1] * x[i];"
     )
     job = run(client, make_set(kernel("k", body, "cuda", shared="BYTES", params={"BYTES": [60_000, 10**7]})), "cuda")
-    assert statuses(job) == {"k[BYTES=60000]": "measured", "k[BYTES=10000000]": "runtime_error"}
+    assert statuses(job) == {"k[BYTES=60000]": "measured", "k[BYTES=10000000]": "skipped"}
 
 
-def test_a_launch_that_cannot_start_says_what_it_tried(client):
+def test_a_launch_that_cannot_start_is_skipped_with_what_it_would_have_tried(client):
     job = run(client, make_set(kernel("k", DOUBLE, "cuda", block=["B"], params={"B": [2048, 1]})), "cuda")
     assert job.winner.name == "k[B=1]"
+    assert statuses(job)["k[B=2048]"] == "skipped"
     assert "block (2048,)" in by_name(job)["k[B=2048]"].detail
 
 

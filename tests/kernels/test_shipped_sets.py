@@ -1,6 +1,5 @@
 """The examples, and the built-in sets as a service has them."""
 
-
 import numpy as np
 import pytest
 

@@ -18,7 +18,7 @@ def why_unlaunchable(binary: Binary, call: Call, device: Properties) -> str | No
     if not binary.resources:
         return None
     reasons = (_obstacle(used, step, device) for used, step in zip(binary.resources, call.steps, strict=True))
-    return next((f"it cannot launch: {reason}" for reason in reasons if reason), None)
+    return next(filter(None, reasons), None)
 
 
 def _obstacle(used: Resources, step: Step, device: Properties) -> str | None:

@@ -1,0 +1,107 @@
+"""`shapetune compile`."""
+
+import argparse
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from shapetune import client as sdk
+from shapetune.cli import session
+from shapetune.cli.arguments import arguments_of, document_in, words_of
+from shapetune.cli.failure import BAD_INPUT, Failure
+from shapetune.cli.report import show_table
+from shapetune.compilers import nvrtc
+from shapetune.kernels import builtin_sets
+from shapetune.spec.architectures import typical_gpu
+from shapetune.spec.errors import unknown
+from shapetune.spec.kernel_set import KernelSet
+from shapetune.tuning.outcome import gist
+from shapetune.tuning.values import read_value
+from shapetune.worker.dry_run import DryRun, Report
+
+
+def run(options: argparse.Namespace) -> None:
+    with session.plain_errors():
+        device, kernel_set = typical_gpu(options.arch), _set_named(options.set)
+        dry_run = DryRun(kernel_set, device, _given(kernel_set, words_of(options.arguments), options.dtype))
+    try:
+        compiler = nvrtc.version()
+    except RuntimeError:  # its bindings are there, and the library is not
+        raise Failure("NVRTC is missing; this command needs shapetune's cuda extra") from None
+    if not dry_run.chosen:
+        raise Failure(f"`requires` rules out every cuda candidate of {kernel_set.name} here", BAD_INPUT)
+
+    reports: list[Report] = []
+    with session.progress() as progress:
+        for report in dry_run.reports():
+            reports.append(report)
+            progress(f"compiling {len(dry_run.chosen)} candidates", len(reports), len(dry_run.chosen))
+    arch = nvrtc.architecture(device.compute_capability)
+    if options.json:
+        about = {"set": kernel_set.name, "version": kernel_set.version, "arch": arch, "compiler": compiler}
+        extent = {"dims": dry_run.dims, "total": dry_run.total, "sampled": dry_run.is_sample}
+        print(json.dumps(about | extent | {"candidates": list(map(asdict, reports))}, indent=2))
+    else:
+        shape = ", ".join(f"{name}={size}" for name, size in dry_run.dims.items())
+        print(f"{kernel_set.name} for {arch} by {compiler}" + f", at {shape}" * bool(shape))
+        _show(dry_run, reports)
+    if failed := sum(report.status == "compile_error" for report in reports):
+        raise Failure(f"{failed} of {len(reports)} candidates did not compile")
+
+
+def _set_named(name: str) -> KernelSet:
+    """A file, a built-in set, or one that the running service has."""
+    if (document := document_in(name)) is not None:
+        return KernelSet.parse(document)
+    builtin = {kernel_set.name: kernel_set for kernel_set in builtin_sets()}
+    if name in builtin:
+        return builtin[name]
+    try:
+        with sdk.Client() as client:
+            return KernelSet.parse(client.get_set(name).document)
+    except sdk.Unavailable:
+        raise Failure(f"{unknown('set', name, builtin)} (no service is running to ask)", BAD_INPUT) from None
+
+
+def _given(kernel_set: KernelSet, words: dict[str, str], dtype: str | None) -> dict[str, Any]:
+    spec = kernel_set.spec
+    variables = [*kernel_set.dimensions, *spec.dtype_variables]
+    given: dict[str, Any] = {name: read_value(text) for name, text in words.items() if name in variables}
+    rest = {name: text for name, text in words.items() if name not in variables}
+    for name, value in arguments_of(rest, kernel_set.document["args"], dtype).items():
+        given[name] = (value.shape, value.dtype) if isinstance(value, sdk.Shape) else value
+    if dtype and not spec.dtype_variables and dtype not in (array.dtype for array in spec.arrays):
+        raise Failure(f"--dtype: {kernel_set.name} has no array of {dtype}, and leaves no dtype open", BAD_INPUT)
+    of_arrays = {array.dtype for array in spec.arrays if array.name in given}
+    return {name: dtype for name in spec.dtype_variables if dtype and name not in of_arrays} | given
+
+
+def _show(dry_run: DryRun, reports: list[Report]) -> None:
+    show_table([row for report in reports for row in _rows(report)])
+    print("Shared memory is in bytes a block; the stack, and spills stored/loaded, in bytes a thread.")
+    counts = [f"{count} {status}" for status, count in Counter(report.status for report in reports).items()]
+    if dry_run.is_sample:
+        print(f"{', '.join(counts)}: a sample of the set's {dry_run.total:,} cuda candidates.")
+    else:
+        ruled_out = dry_run.total - len(reports)
+        print(", ".join(counts + [f"{ruled_out} ruled out by `requires`"] * bool(ruled_out)) + ".")
+
+
+def _rows(report: Report) -> Iterator[dict[str, Any]]:
+    """One for each launch."""
+    for index, launch in enumerate(report.launches or [None]):
+        used = launch and launch.resources
+        yield {
+            "candidate": f"  then {launch.entry}" if launch and index else report.name,
+            "dtype": ",".join(report.dtypes.values()),
+            "packed": report.optimization_factor,
+            "threads": launch and math.prod(launch.block),
+            "registers": used and used.registers,
+            "shared": used.shared_bytes + launch.dynamic_shared_bytes if launch and used else None,
+            "stack": used and used.stack_bytes,
+            "spills": used and f"{used.spill_store_bytes}/{used.spill_load_bytes}",
+            "status": None if index else ": ".join(filter(None, [report.status, gist(report.detail or "")])),
+        }
