@@ -1,18 +1,15 @@
 import os
-import shutil
-import subprocess
 import tempfile
-import uuid
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
 from hypothesis import settings
 
 import shapetune as st
 from shapetune.worker.supervisor import count_gpus
+from tests.postgres_process import INITDB, Postgres
 from tests.service_process import TOKEN, Service
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
@@ -66,30 +63,14 @@ def start_service(tmp_path):
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
-    initdb = shutil.which("initdb", path=os.pathsep.join([*map(str, debian), os.environ["PATH"]]))
-    if not initdb:
+    if not INITDB:
         pytest.skip("needs PostgreSQL's server programs")
-    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments):
-            command = [Path(initdb).with_name(program), "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-        run("initdb", "-U", "tester", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-        run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-c listen_addresses= -k {folder} -c fsync=off")
-        yield sa.URL.create("postgresql+psycopg", "tester", database="postgres", query={"host": folder})
-        run("pg_ctl", "stop", "-m", "immediate")
+    with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder)) as server:
+        yield server
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/store.db"
-    server, name = request.getfixturevalue("postgres_server"), f"test_{uuid.uuid4().hex}"
-    with sa.create_engine(server, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool).connect() as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}")
-    return server.set(drivername="postgresql", database=name).render_as_string()
+    return request.getfixturevalue("postgres_server").new_database()

@@ -1,5 +1,6 @@
 """A real `shapetune serve` in a child process, for the tests and the benchmarks."""
 
+import json
 import os
 import subprocess
 import sys
@@ -54,6 +55,18 @@ class Service:
             self.http.close()
         self.process.terminate()
         self.process.communicate(timeout=60)
+
+    def kill(self):
+        """As a host that loses power: with no chance to tidy up."""
+        for process in [psutil.Process(self.process.pid), *self.descendants("shapetune.worker")]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.communicate()
+
+    def events(self, last=0):
+        """Its log, given SHAPETUNE_LOG_FORMAT=json."""
+        lines = [line for line in self.log.read_text().splitlines() if line[:1] + line[-1:] == "{}"]
+        return [json.loads(line) for line in lines[-last:]]
 
     def restart(self):
         self.stop()

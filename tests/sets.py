@@ -74,7 +74,7 @@ def bowl(sides=(20, 20), centre=(13, 6), floor=0.0003, body="return 2 * x", name
     """A Python tunable that spins for `floor` seconds at `centre`, and for longer the farther its params are."""
     source = (
         "import time\n"
-        "def f(x, **p):\n"
+        "def f(x, y, n, **p):\n"
         f"    gap = sum(abs(p[f'P{{i}}'] - middle) for i, middle in enumerate({centre}))\n"
         f"    end = time.thread_time() + {floor} * (1 + 0.4 * gap)\n"
         "    while time.thread_time() < end: pass\n"

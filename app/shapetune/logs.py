@@ -32,6 +32,7 @@ def configure(level: str, style: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if style == "json" else _Text())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.captureWarnings(True)
     logging.raiseExceptions = False  # a full disk is no reason to print to it
     logging.getLogger("shapetune").setLevel(level.upper())
     # DBOS logs each of its migrations, unless it finds a level set already, and adds a handler if it finds none.

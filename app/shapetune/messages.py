@@ -20,7 +20,7 @@ Scope = Literal["read", "tune", "publish"]
 
 
 class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class Input(_Request):

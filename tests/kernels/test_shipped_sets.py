@@ -12,11 +12,7 @@ from tests.kernels.catalogue import TRUTH
 from tests.kernels.rigs import in_parallel
 from tests.sets import EXAMPLES, GPU, ROOT, needs_cpp, problem_of, run
 
-SHAPES = {
-    "saxpy": {"x": [4096]},
-    "reduction": {"x": [100_003]},
-    "convolution": {"image": [67, 130], "weights": [5, 5]},
-}
+SHAPES = {"saxpy": {"x": [4096]}, "reduction": {"x": [100_003]}, "convolution": {"image": [67, 130], "weights": [5, 5]}}
 FILES = sorted(EXAMPLES.glob("*/*.toml"))
 
 

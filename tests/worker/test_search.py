@@ -21,7 +21,14 @@ def gap(winner, centre=(13, 6)):
 
 
 def evaluated(service, job, count):
-    return eventually(lambda: (state := service.client.job(job)).search and state.search.evaluated >= count and state)
+    return eventually(
+        lambda: (
+            (state := service.client.job(job)).search
+            and state.search.evaluated >= count
+            and state.progress.best
+            and state
+        )
+    )
 
 
 def test_a_big_round_is_searched_and_the_result_says_how_much_was_seen(client):

@@ -47,7 +47,7 @@ _REPLACE = UPDATE_IF_ACTIVE.where(_IS_UNCHANGED).values(_IN_LINE)
 _IS_LESS_URGENT = Job.priority > sa.bindparam("urgency")
 _MOVE_UP = UPDATE_IF_ACTIVE.where(_IS_QUEUED, _IS_LESS_URGENT).values(_IN_LINE)
 _ADOPT = UPDATE_IF_ACTIVE.where(_IS_LESS_URGENT)
-_HAND_BACK = UPDATE_IF_HELD.values(**_IN_LINE, attempts=Job.attempts - 1).returning(Job.priority)
+_HAND_BACK = UPDATE_IF_HELD.values(**_IN_LINE, attempts=Job.attempts - sa.bindparam("refund")).returning(Job.priority)
 
 
 class Tickets:
@@ -72,10 +72,12 @@ class Tickets:
         return False
 
     def hand_back(self, connection: sa.Connection, device: str, job: str, worker: str, **fields: Any) -> bool:
-        """Its worker lets go in good order, so the attempt does not count. It goes to the head of its
-        priority, or to the back of a new one."""
+        """Its worker lets go in good order, so the attempt does not count unless `refund` is 0. It goes to the
+        head of its priority, or to the back of a new one."""
         ticket = uuid.uuid4().hex
-        priority = connection.scalar(_HAND_BACK, {"job": job, "holder": worker, "ticket": ticket, **fields})
+        priority = connection.scalar(
+            _HAND_BACK, {"job": job, "holder": worker, "ticket": ticket, "refund": 1, **fields}
+        )
         if priority is not None:
             self.queue.enqueue(connection, device, job, ticket, priority - ("priority" not in fields))
         return priority is not None

@@ -49,7 +49,7 @@ class Attempts:
     def make(self, job: str, ticket: str) -> None:
         row = insist(self._engine, partial(jobs.start, job=job, ticket=ticket, worker=self._name))
         if row is None:
-            return None
+            return
         try:
             self._make(row)
         except Cancelled:
@@ -58,15 +58,14 @@ class Attempts:
                 self.current.report()  # the last of its measurements
             self._hand_back(row)
         except Exception as error:
-            if _is_disk_full(str(error)):
-                return self._wait_for_space(row)
+            if self._awaits_space(row, str(error)):
+                return
             log.exception("the worker failed", extra=fields(job=job))
             self._end(
                 row, None, Verdict(failure="worker", detail=f"the worker failed: {type(error).__name__}: {error}")
             )
         finally:
             self.current = None
-        return None
 
     def _make(self, row: Row) -> None:
         if row.attempts > MAX_ATTEMPTS:
@@ -85,8 +84,8 @@ class Attempts:
                 row, priority=Priority.REQUEST, vetted=True, provisional=provisional and provisional.model_dump()
             )
         verdict = job.run()
-        if any(map(_is_disk_full, [verdict.detail, *(outcome.detail for outcome in verdict.outcomes)])):
-            return self._wait_for_space(row)
+        if self._awaits_space(row, verdict.detail, *(outcome.detail for outcome in verdict.outcomes)):
+            return None
         return self._end(row, problem, verdict)
 
     def _end(self, row: Row, problem: Problem | None, verdict: Verdict) -> None:
@@ -109,15 +108,15 @@ class Attempts:
         ):
             log.info("handed back", extra=fields(job=row.id))
 
-    def _wait_for_space(self, row: Row) -> None:
-        """What failed for want of space is no candidate's fault, and must not decide a winner."""
-        log.error("the temporary folder is full", extra=fields(job=row.id))
-        self._hand_back(row)
-        time.sleep(_FULL_DISK_PAUSE)
-
-
-def _is_disk_full(complaint: str | None) -> bool:
-    """The complaint alone will not do, since a kernel can print anything."""
-    if os.strerror(errno.ENOSPC) not in (complaint or ""):
-        return False
-    return shutil.disk_usage(tempfile.gettempdir()).free < _LEAST_FREE_BYTES
+    def _awaits_space(self, row: Row, *complaints: str | None) -> bool:
+        """What failed for want of space is no candidate's fault and must not decide a winner, so the job is handed
+        back. A kernel can print anything, so that costs an attempt unless the disk is seen to be full."""
+        if not any(os.strerror(errno.ENOSPC) in complaint for complaint in filter(None, complaints)):
+            return False
+        is_full = shutil.disk_usage(tempfile.gettempdir()).free < _LEAST_FREE_BYTES
+        if not is_full and row.attempts >= MAX_ATTEMPTS:
+            return False
+        log.error("the disk is full", extra=fields(job=row.id))
+        self._hand_back(row, refund=int(is_full))
+        time.sleep(_FULL_DISK_PAUSE * is_full)
+        return True

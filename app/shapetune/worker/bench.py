@@ -3,22 +3,19 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from shapetune import locks
-from shapetune.devices.limits import why_unlaunchable
 from shapetune.locks import Cancelled
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.coverage import Coverage
-from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
-from shapetune.spec.recipe import Binary, Call, Layout, Unit
-from shapetune.spec.resolve import resolve
+from shapetune.spec.recipe import Binary, Layout, Unit
 from shapetune.tuning.outcome import Rejection, Sample, Status
 from shapetune.tuning.tune import SMALL_FIELD
 from shapetune.worker.children import Fatal
+from shapetune.worker.programs import Programs
 from shapetune.worker.runner import TIMED, Program
 from shapetune.worker.station import RunnerHandle, Station
 
@@ -27,6 +24,7 @@ _SLOWEST_BYTES_PER_SECOND = 100e6  # our own copying and comparing must not coun
 _GPU_LIBRARY_SECONDS = 20.0  # a Python kernel's first call on a GPU may compile, or load cuBLAS
 _REFERENCE_PATIENCE = 5  # a reference may be plain and slow, and runs more than once for a trial
 _LEASH_SECONDS = 0.3
+_PARDONS = 2
 _RUNNER_BYTES = 2 * 2**30
 
 
@@ -51,7 +49,6 @@ class WorkerBench:
         retry: bool = False,
     ) -> None:
         self.casualties: dict[str, Rejection] = {}  # those that took a runner down
-        self.compile_seconds = 0.0
         self._station, self._problem, self._coverage = station, problem, coverage
         self._cancel = cancel
         self._suspects = suspects
@@ -59,9 +56,7 @@ class WorkerBench:
         self._candidates = problem.kernel_set.candidates
         planned = problem.plan.names
         self._is_crowded = len(planned) > SMALL_FIELD or any(self._candidates.planned[n].is_family for n in planned)
-        self._pool = station.compile_pool(self._spec.compile_timeout, retry)
-        self._resolved: dict[tuple[Candidate, Layout], tuple[Unit, Call]] = {}
-        self._programs: dict[tuple[Candidate, Layout], Program] = {}
+        self.programs = Programs(station, problem, cancel, retry)
         self._originals: dict[Hashable, str] = {}
         self._second = coverage.second_scalars()
         self._busy = 0.0
@@ -72,15 +67,10 @@ class WorkerBench:
         self._sampled: set[str] = set()
         self._imported: set[str] = set()
         self._spotless = True
-        self._quiet: ExitStack | None = None
-
-    @property
-    def compiled(self) -> int:
-        return self._pool.compiled
+        self._pardons = _PARDONS
 
     def close(self) -> None:
-        self._let_compilers_in()
-        self._station.later(self._pool.close)
+        self.programs.close()
         if self._runner:
             # Python can leave anything behind in an interpreter, and a CPU runner is cheap to replace.
             interpreted = any(tunable.language == "python" for tunable in self._spec.tunables)
@@ -91,26 +81,19 @@ class WorkerBench:
         return self._busy
 
     def binary(self, name: str) -> tuple[Unit, Binary]:
-        unit, _ = self._resolve(self._candidates[name], self._problem)
-        return unit, self._program(self._candidates[name], self._problem).binary
+        unit, _ = self.programs.resolve(self._candidates[name], self._problem)
+        return unit, self.programs.get(self._candidates[name], self._problem).binary
 
     def prepare(self, names: Sequence[str]) -> None:
-        units = []
-        for candidate in [self._problem.reference, *(self._candidates[name] for name in names)]:
-            try:
-                units.append(self._resolve(candidate, self._problem)[0])
-            except Rejection:
-                continue  # it is raised again when this candidate's turn comes
-        self._let_compilers_in()
-        self._pool.submit(units)
-        self._start_runner()
+        self.programs.order([self._problem.reference, *(self._candidates[name] for name in names)])
+        with suppress(_StartAgain):
+            self._start_runner()
         if self._station.kind == "cpu":
-            with self._waiting_for_compilers():
-                self._pool.finish(self._cancel)
+            self.programs.finish()
 
     def twin(self, name: str) -> str | None:
         candidate = self._candidates[name]
-        program = self._program(candidate, self._problem)
+        program = self.programs.get(candidate, self._problem)
         # Launches equal at this shape may differ at another, unless the same expressions make them.
         launch_inputs = (
             (expression.text, *(candidate.params.get(n) for n in sorted(expression.names)))
@@ -127,9 +110,9 @@ class WorkerBench:
 
         def attempt() -> Sample:
             first = name not in self._sampled
-            program = self._sendable(name, self._program(candidate, self._problem)) if first else None
+            program = self._sendable(name, self.programs.get(candidate, self._problem)) if first else None
             timeout = self._timeout(candidate, self._problem, leash, first)
-            self._keep_compilers_out()
+            self.programs.keep_compilers_out()
             with self._on_the_clock():
                 seconds, stopped = self._call("sample", name, program, self._problem.cold, stop_at, timeout=timeout)
             self._sampled.add(name)
@@ -154,17 +137,17 @@ class WorkerBench:
     def is_right_when_shifted(self, name: str) -> bool:
         """Failing this is no fault: it only means that clients must align their arrays."""
         candidate = self._candidates[name]
-        self._start_runner()
         try:
+            self._start_runner()
             for problem in [self._problem, *self._coverage.awkward_shapes(candidate)]:
                 self._check_on(candidate, problem, large=False, shifted=True)
-        except (Rejection, _ReferenceCrashed):
+        except (Rejection, _StartAgain):
             return False
         return True
 
     def _check_on(self, candidate: Candidate, problem: Problem, large: bool, shifted: bool = False) -> None:
         number = self._trial(problem, large)
-        program = self._sendable(candidate.name, self._program(candidate, problem))
+        program = self._sendable(candidate.name, self.programs.get(candidate, problem))
         with self._on_the_clock():
             self._call("check", number, program, shifted, timeout=self._timeout(candidate, problem, None, True))
 
@@ -173,10 +156,10 @@ class WorkerBench:
         while True:
             if self._cancel.is_set():
                 raise Cancelled
-            self._start_runner()
-            alone = self._visitors <= {name}
-            self._visitors.add(name)
             try:
+                self._start_runner()
+                alone = self._visitors <= {name}
+                self._visitors.add(name)
                 return attempt()
             except Fatal as fatal:
                 if fatal.status is Status.WRONG_RESULT:
@@ -184,7 +167,7 @@ class WorkerBench:
                 if alone or fatal.status is Status.TIMEOUT or name in self._suspects:
                     self.casualties[name] = fatal
                     raise
-            except _ReferenceCrashed:
+            except _StartAgain:
                 continue
             except Rejection:
                 self._spotless = False
@@ -214,13 +197,13 @@ class WorkerBench:
         drop = [self._trials.pop(key) for key in later if key not in keep]
         number, self._trial_count = self._trial_count, self._trial_count + 1
         try:
-            program = self._sendable("", self._program(problem.reference, problem))
+            program = self._sendable("", self.programs.get(problem.reference, problem))
             timeout = _REFERENCE_PATIENCE * self._timeout(problem.reference, problem, None, True)
             with self._on_the_clock():
                 self._call("make_trial", number, layout, program, large, drop, timeout=timeout)
         except Rejection as rejection:
             if isinstance(rejection, Fatal) and rejection.status is not Status.TIMEOUT and self._sampled:
-                raise _ReferenceCrashed from None
+                raise _StartAgain from None  # it ran after candidates had
             where = self._difference(problem)
             advice = " (the key covers it; if the set does not, give the set `requires`)" if where else ""
             at = f" at {where}{advice}" if where else ""
@@ -229,29 +212,6 @@ class WorkerBench:
             raise ReferenceFailed(f"the reference failed{at}: {rejection.detail}", conclusive) from None
         self._trials[layout, large] = number
         return number
-
-    def _resolve(self, candidate: Candidate, problem: Problem) -> tuple[Unit, Call]:
-        key = (candidate, problem.layout)
-        if key not in self._resolved:
-            try:
-                self._resolved[key] = resolve(candidate, problem)
-            except SpecError as error:
-                raise Rejection(Status.RUNTIME_ERROR, str(error)) from None
-        return self._resolved[key]
-
-    def _program(self, candidate: Candidate, problem: Problem) -> Program:
-        key = (candidate, problem.layout)
-        if (program := self._programs.get(key)) is None:
-            unit, call = self._resolve(candidate, problem)
-            scratch = sum(array.nbytes for array in call.scratch)
-            if scratch + self._problem.layout.tune_bytes > problem.memory_budget:
-                raise Rejection(Status.RUNTIME_ERROR, f"its scratch of {scratch} bytes does not fit on the device")
-            with self._waiting_for_compilers():
-                binary = self._pool.get(unit, self._cancel)
-            if reason := why_unlaunchable(binary, call, problem.device):
-                raise Rejection(Status.SKIPPED if problem is self._problem else Status.RUNTIME_ERROR, reason)
-            program = self._programs[key] = Program(candidate.name, binary, call)
-        return program
 
     def _sendable(self, owner: str, program: Program) -> Program:
         """Without its code, which the runner is sent once."""
@@ -270,7 +230,14 @@ class WorkerBench:
 
     def _call(self, method: str, *args: object, timeout: float) -> Any:
         assert self._runner
-        return self._runner.child.call(method, *args, timeout=timeout, cancel=self._cancel)
+        try:
+            return self._runner.child.call(method, *args, timeout=timeout, cancel=self._cancel)
+        except Fatal as fatal:
+            # No fault raises SIGKILL. An operator or the OOM killer sent it, unless it keeps happening.
+            if self._pardons and fatal.detail.startswith("it crashed: SIGKILL"):
+                self._pardons -= 1
+                raise _StartAgain from None
+            raise
 
     def _timeout(self, candidate: Candidate, problem: Problem, leash: float | None, first: bool) -> float:
         seconds = min(self._spec.timeout, leash or self._spec.timeout)
@@ -284,32 +251,12 @@ class WorkerBench:
         changed = {name: value for name, value in problem.values.items() if value != self._problem.values[name]}
         return ", ".join(f"{name}={value}" for name, value in changed.items())
 
-    def _keep_compilers_out(self) -> None:
-        """Held from one sample to the next, until this tune next needs a binary."""
-        if self._station.kind == "cpu" and self._quiet is None:
-            self._quiet = ExitStack()
-            self._quiet.enter_context(locks.timing_on_the_cpu(self._cancel))
-
-    def _let_compilers_in(self) -> None:
-        if self._quiet:
-            self._quiet.close()
-        self._quiet = None
-
     @contextmanager
     def _on_the_clock(self) -> Iterator[None]:
         started = time.perf_counter()
         yield
         self._busy += time.perf_counter() - started
 
-    @contextmanager
-    def _waiting_for_compilers(self) -> Iterator[None]:
-        self._let_compilers_in()
-        started = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.compile_seconds += time.perf_counter() - started
 
-
-class _ReferenceCrashed(Exception):
-    """It ran after candidates had, so it gets another try in a fresh runner."""
+class _StartAgain(Exception):
+    """The runner is gone, through nobody's proven fault, so the step gets another try in a fresh one."""

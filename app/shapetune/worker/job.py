@@ -149,7 +149,7 @@ class TuneJob:
             detail=None if ranking else why_all_failed(outcomes),
             conclusive=not ranking,
             timings=messages.Timings(
-                total=total, compiling=bench.compile_seconds, running=bench.clock(), compiled=bench.compiled
+                total=total, compiling=bench.programs.seconds, running=bench.clock(), compiled=bench.programs.compiled
             ),
             search=rounds.summary,
         )
