@@ -1,4 +1,4 @@
-"""Searches, sweeps, misses, tokens, counters, and jobs' tickets."""
+"""Searches, sweeps, misses, tokens, counters, pins, changes, imported tunes, and jobs' tickets."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -24,6 +24,8 @@ def upgrade() -> None:
     ):
         op.add_column("jobs", column)
     op.add_column("winners", sa.Column("search", JSON))
+    op.add_column("winners", sa.Column("pinned", sa.Text()))
+    op.create_index("recent_jobs", "jobs", ["created_at"])
     # Their entries in the queue are named after them.
     op.execute(f"UPDATE jobs SET ticket = id, ticketed_at = created_at WHERE {IS_ACTIVE}")
     where_active = {"sqlite_where": IS_ACTIVE, "postgresql_where": IS_ACTIVE}
@@ -62,6 +64,23 @@ def upgrade() -> None:
         sa.Column("scope", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("revoked_at", sa.Double()),
+        sa.Column("expires_at", sa.Double()),
+    )
+    op.create_table(
+        "changes",
+        sa.Column("id", sa.Text(), primary_key=True),
+        sa.Column("at", sa.Double(), nullable=False, index=True),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("token", "who", "action")),
+        sa.Column("name", sa.Text(), nullable=False, index=True),
+        *(sa.Column(name, sa.Text()) for name in ("version", "device", "key", "detail")),
+    )
+    op.create_table(
+        "imported_tunes",
+        sa.Column("id", sa.Text(), primary_key=True),
+        sa.Column("name", sa.Text(), nullable=False, index=True),
+        sa.Column("about", JSON, nullable=False),
+        sa.Column("results", JSON, nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
     )
     op.create_table(
         "counters",

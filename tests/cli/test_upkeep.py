@@ -54,7 +54,7 @@ def test_a_store_moves_to_another_database_and_back_without_loss(shapetune, star
     assert shapetune("export", "live.db", f"--data={service.data}").returncode == 0
     service.client.cancel(waiting)
     service.stop()
-    assert all(contents(origin).values())
+    assert {table for table, rows in contents(origin).items() if not rows} <= {"changes", "imported_tunes"}
 
     for arguments in (
         ["export", "a.db", origin],

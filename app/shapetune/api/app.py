@@ -7,41 +7,21 @@ from functools import partial
 from importlib import metadata
 from typing import Any
 
-import sqlalchemy as sa
-from fastapi import FastAPI, HTTPException, Response
+from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
-from prometheus_client import generate_latest
 
-from shapetune.api import errors, sharing, sweep_routes
-from shapetune.api.access import Access
-from shapetune.api.answers import Answers
-from shapetune.api.catalogue import Catalogue
-from shapetune.api.dispatch import Dispatch
+from shapetune.api import errors, interchange_routes, monitoring_routes, routes, sharing, sweep_routes
+from shapetune.api.dashboard import routes as dashboard_routes
 from shapetune.api.gate import Gate
-from shapetune.api.lookups import Lookups
-from shapetune.api.metrics import Metrics
-from shapetune.api.misses import MissCounter
-from shapetune.api.routes import ERRORS, make_router
+from shapetune.api.parts import Parts
 from shapetune.api.shortcut import stored_reply
-from shapetune.api.sweeping import Sweeping
-from shapetune.api.tuning import Tuning
-from shapetune.api.watcher import Watcher
-from shapetune.settings import Settings
-from shapetune.store import bell
-from shapetune.store.neighbours import Neighbours
 
 
-def make_app(settings: Settings, engine: sa.Engine, token: str) -> tuple[Gate, Watcher]:
-    answers, misses, dispatch = Answers(settings.answer_cache_bytes), MissCounter(engine), Dispatch(engine, settings)
-    watcher = Watcher(engine, dispatch.bells.listen(bell.API), answers)
-    catalogue = Catalogue(lambda: watcher.devices)
-    lookups, parts = Lookups(engine, catalogue), (engine, catalogue, dispatch, Neighbours(), misses)
-    metrics = Metrics(engine, lambda: (answers.given, misses.total))
-
+def make_app(parts: Parts) -> Gate:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        await watcher.refresh(with_devices=True)
-        chores = [asyncio.create_task(chore.run()) for chore in (watcher, misses)]
+        await parts.watcher.refresh(with_devices=True)
+        chores = [asyncio.create_task(chore.run()) for chore in (parts.watcher, parts.misses)]
         yield
         for chore in chores:
             chore.cancel()
@@ -55,26 +35,8 @@ def make_app(settings: Settings, engine: sa.Engine, token: str) -> tuple[Gate, W
         redoc_url=None,
     )
     errors.install(app)
-    app.include_router(make_router(lookups, Tuning(*parts), misses, watcher))
-    app.include_router(sweep_routes.make_router(Sweeping(*parts), watcher))
-    app.include_router(sharing.make_router(engine))
-
-    @app.get("/healthz", openapi_extra={"security": []})
-    async def health() -> dict[str, str]:
-        """200 once the service and its workers are ready. It needs no token."""
-        return {"status": "ok"}
-
-    @app.get("/readyz", openapi_extra={"security": []}, responses={503: ERRORS[503]})
-    async def readiness() -> dict[str, str]:
-        """200 while the database answers, for a load balancer. It needs no token."""
-        if not watcher.is_ready:
-            raise HTTPException(503, "the service is stopping, or its database is not answering")
-        return {"status": "ok"}
-
-    @app.get("/metrics", response_class=Response, responses=ERRORS)
-    def get_metrics() -> Response:
-        """For Prometheus."""
-        return Response(generate_latest(metrics), media_type="text/plain; version=0.0.4")
+    for module in (routes, sweep_routes, sharing, interchange_routes, monitoring_routes, dashboard_routes):
+        app.include_router(module.make_router(parts))
 
     describe = app.openapi
 
@@ -85,5 +47,5 @@ def make_app(settings: Settings, engine: sa.Engine, token: str) -> tuple[Gate, W
         return schema
 
     app.openapi = with_security  # type: ignore[method-assign]
-    shortcut = partial(stored_reply, lookups) if engine.dialect.name == "sqlite" else None
-    return Gate(app, Access(engine, token, answers), answers, shortcut), watcher
+    shortcut = partial(stored_reply, parts.lookups) if parts.engine.dialect.name == "sqlite" else None
+    return Gate(app, parts.access, parts.answers, shortcut)

@@ -11,10 +11,8 @@ from shapetune import messages
 from shapetune.api import examples
 from shapetune.api.access import token_id
 from shapetune.api.answers import reusable
-from shapetune.api.lookups import Lookups, Missing
-from shapetune.api.misses import MissCounter
-from shapetune.api.tuning import Tuning
-from shapetune.api.watcher import Watcher
+from shapetune.api.lookups import Missing
+from shapetune.api.parts import Parts
 from shapetune.messages import Word
 
 ERRORS: dict[int | str, dict[str, Any]] = {
@@ -42,7 +40,8 @@ Wait = Annotated[float, Query(ge=0, le=messages.MAX_WAIT)]
 TuneBody = Annotated[messages.TuneRequest, Body(openapi_examples=examples.TUNE)]
 
 
-def make_router(lookups: Lookups, tuning: Tuning, misses: MissCounter, watcher: Watcher) -> APIRouter:
+def make_router(parts: Parts) -> APIRouter:
+    lookups, tuning, misses, watcher = parts.lookups, parts.tuning, parts.misses, parts.watcher
     router = APIRouter(prefix="/v1", responses=ERRORS)
 
     async def after(job: str, wait: float) -> messages.Job:

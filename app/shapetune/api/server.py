@@ -7,16 +7,17 @@ import sqlalchemy as sa
 import uvicorn
 
 from shapetune.api.app import make_app
+from shapetune.api.parts import Parts
 from shapetune.settings import Settings
 
 
 class Server(uvicorn.Server):
     def __init__(self, settings: Settings, engine: sa.Engine, token: str, on_ready: Callable[[], None]) -> None:
-        app, self.watcher = make_app(settings, engine, token)
+        self.parts = Parts(settings, engine, token)
         self._on_ready = on_ready
         super().__init__(
             uvicorn.Config(
-                app,
+                make_app(self.parts),
                 log_config=None,
                 access_log=False,
                 proxy_headers=False,
@@ -32,5 +33,5 @@ class Server(uvicorn.Server):
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self.watcher.close()
+        self.parts.watcher.close()
         await super().shutdown(sockets)

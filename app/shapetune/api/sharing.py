@@ -2,17 +2,18 @@
 
 from typing import Annotated
 
-import sqlalchemy as sa
 from fastapi import APIRouter, Body, HTTPException, Query
 from pydantic_core import PydanticSerializationError
 
 from shapetune import messages
 from shapetune.api import examples
+from shapetune.api.parts import Parts
 from shapetune.api.routes import ERRORS
 from shapetune.store import shared
 
 
-def make_router(engine: sa.Engine) -> APIRouter:
+def make_router(parts: Parts) -> APIRouter:
+    engine = parts.engine
     router = APIRouter(prefix="/v1", responses=ERRORS)
 
     @router.post("/leases")

@@ -9,15 +9,15 @@ from fastapi import APIRouter, Body, Path, Query, Request, Response
 from shapetune import messages
 from shapetune.api import examples
 from shapetune.api.access import token_id
+from shapetune.api.parts import Parts
 from shapetune.api.routes import ERRORS, TOO_MANY, Limit, Offset, Wait
-from shapetune.api.sweeping import Sweeping
-from shapetune.api.watcher import Watcher
 from shapetune.messages import Word
 
 _FIRST_POLL, _SLOWEST_POLL = 0.02, 0.25
 
 
-def make_router(sweeping: Sweeping, watcher: Watcher) -> APIRouter:
+def make_router(parts: Parts) -> APIRouter:
+    sweeping, watcher = parts.sweeping, parts.watcher
     router = APIRouter(prefix="/v1", responses=ERRORS)
 
     @router.post("/sweeps", status_code=202, responses=TOO_MANY)

@@ -4,6 +4,7 @@ import argparse
 import sys
 from importlib import import_module
 
+from shapetune.cli import transfer_options
 from shapetune.cli.failure import Failure
 
 
@@ -57,16 +58,16 @@ def make_parser() -> argparse.ArgumentParser:
     revoke = actions.add_parser("revoke", help="end a token, within a second in every service")
     revoke.add_argument("id", metavar="ID", help="its id, or the token itself")
 
-    export = add("export", "upkeep", "write the whole store to a file, as a backup or to move it")
-    export.add_argument("file", metavar="FILE")
-    importing = add("import", "upkeep", "add an exported store to this one")
-    importing.add_argument("file", metavar="FILE")
-    prune = add("prune", "upkeep", "delete old jobs, sweeps and misses, and with --versions old versions")
+    export = add("export", "transfer", "write the whole store to a file, or one set's results as T4 or CSV")
+    importing = add("import", "transfer", "read an exported store, a T1 set, or T4 or Kernel Tuner results")
+    transfer_options.add_to(export, importing)
+    prune = add("prune", "prune", "delete old jobs, sweeps and misses, and with --versions old versions")
     prune.add_argument("--older-than", type=float, default=30, metavar="DAYS", help="default: 30")
     prune.add_argument(
         "--versions", action="store_true", help="also replaced versions with no job since, winners and all"
     )
     prune.add_argument("--dry-run", action="store_true", help="only count")
+    prune.add_argument("--json", action="store_true", help="print the counts as JSON")
     for command in (create, listing, revoke, export, importing, prune):
         _store_options(command)
     return parser

@@ -112,7 +112,7 @@ def _serve(
         if not embedded:
             local.announce(url, settings.data)
             stack.callback(local.withdraw, url)
-            _show_health(settings, lambda: supervisor.is_healthy and server.watcher.is_ready, stack)
+            _show_health(settings, lambda: supervisor.is_healthy and server.parts.watcher.is_ready, stack)
             where = "SHAPETUNE_TOKEN" if settings.token else local.token_file(settings.data)
             log.info("try the API at %s/docs, with the token in %s", url, where)
         print(f"Serving on {url}", flush=True)

@@ -65,6 +65,7 @@ class Job(Base):
         Index("one_active_job", "slot", unique=True, **_WHERE_ACTIVE),
         Index("jobs_in_line", "device", "status", "priority", "created_at", **_WHERE_ACTIVE),
         Index("jobs_of_a_token", "token", "priority", **_WHERE_ACTIVE),
+        Index("recent_jobs", "created_at"),
     )
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -125,6 +126,7 @@ class Winner(_ForOneKey, Base):
     cold: Mapped[bool]
     ranking: Mapped[list[Any]]
     updated_at: Mapped[float]
+    pinned: Mapped[str | None]  # the entry that is served first, wherever it ranks
     search: Mapped[dict[str, Any] | None]
 
 
@@ -206,6 +208,36 @@ class Token(Base):
     scope: Mapped[str]
     created_at: Mapped[float]
     revoked_at: Mapped[float | None]
+    expires_at: Mapped[float | None]
+
+
+class Change(Base):
+    """Who changed what is served. It names things rather than pointing at them, so it outlasts them."""
+
+    __tablename__ = "changes"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    at: Mapped[float] = mapped_column(index=True)
+    token: Mapped[str]
+    who: Mapped[str]
+    action: Mapped[str]
+    name: Mapped[str] = mapped_column(index=True)
+    version: Mapped[str | None]
+    device: Mapped[str | None]
+    key: Mapped[str | None]
+    detail: Mapped[str | None]
+
+
+class ImportedTune(Base):
+    """Another tuner's measurements. They only guide searches, and their set need not be registered."""
+
+    __tablename__ = "imported_tunes"
+
+    id: Mapped[str] = mapped_column(primary_key=True)  # a hash of its contents
+    name: Mapped[str] = mapped_column(index=True)
+    about: Mapped[dict[str, Any]]
+    results: Mapped[dict[str, Any]]
+    created_at: Mapped[float]
 
 
 class Counter(Base):

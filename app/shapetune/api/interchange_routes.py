@@ -1,0 +1,9 @@
+"""The routes for other tuners' results."""
+
+from fastapi import APIRouter
+
+from shapetune.api.parts import Parts
+
+
+def make_router(parts: Parts) -> APIRouter:
+    return APIRouter()

@@ -1,0 +1,32 @@
+"""The routes that an operator's tools watch."""
+
+from fastapi import APIRouter, HTTPException, Response
+from prometheus_client import generate_latest
+
+from shapetune.api.metrics import Metrics
+from shapetune.api.parts import Parts
+from shapetune.api.routes import ERRORS
+
+
+def make_router(parts: Parts) -> APIRouter:
+    router = APIRouter()
+    metrics = Metrics(parts.engine, lambda: (parts.answers.given, parts.misses.total))
+
+    @router.get("/healthz", openapi_extra={"security": []})
+    async def health() -> dict[str, str]:
+        """200 once the service and its workers are ready. It needs no token."""
+        return {"status": "ok"}
+
+    @router.get("/readyz", openapi_extra={"security": []}, responses={503: ERRORS[503]})
+    async def readiness() -> dict[str, str]:
+        """200 while the database answers, for a load balancer. It needs no token."""
+        if not parts.watcher.is_ready:
+            raise HTTPException(503, "the service is stopping, or its database is not answering")
+        return {"status": "ok"}
+
+    @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}, **ERRORS})
+    def get_metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(metrics), media_type="text/plain; version=0.0.4")
+
+    return router
