@@ -4,6 +4,8 @@ import os
 import re
 import signal
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -41,7 +43,11 @@ def offence(client, offender):
 
 
 def named(service, name):
-    return [p for p in service.descendants() if not _is_gone(p) and p.as_dict(["name"])["name"] == name]
+    found = []
+    for process in service.descendants():
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if process.name() == name and not _is_gone(process) else []
+    return found
 
 
 @pytest.mark.parametrize(
@@ -156,6 +162,21 @@ def f(x, y, n): ctypes.CDLL("./k.so").f(x.ctypes, y.ctypes, int(n))
     ]
     job = run(client, make_set(*tunables))
     assert all(candidate.samples and not candidate.status.failed for candidate in job.candidates), job.candidates
+
+
+def test_time_in_which_the_host_was_frozen_is_not_held_against_a_candidate(service):
+    naps = 'prctl(PR_SET_NAME, "napper"); for (int i = 0; i < 40; i++) usleep(10000);'
+    job = start_job(service, make_set(once("k", naps), timeout=2))
+    (runner,) = eventually(lambda: named(service, "napper"))
+    frozen = [runner.parent().parent(), runner]
+    try:
+        for process in frozen:
+            process.suspend()
+        time.sleep(2.1)
+    finally:
+        for process in frozen:
+            process.resume()
+    assert service.client.job(job, wait=60).status == "done"
 
 
 def test_no_process_is_left_whoever_is_killed(start_service):

@@ -7,6 +7,7 @@ import socket
 import struct
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from shapetune.tuning.outcome import Rejection, Status
@@ -19,8 +20,14 @@ class TooLong(Exception):
     pass
 
 
-def send(connection: socket.socket, payload: bytes) -> None:
-    connection.sendall(_LENGTH.pack(len(payload)) + payload)
+def send(connection: socket.socket, payload: bytes, on_wait: Callable[[], None] = lambda: None) -> None:
+    """`on_wait` is as for `receive`."""
+    rest = memoryview(_LENGTH.pack(len(payload)) + payload)
+    while rest:
+        with suppress(TimeoutError):
+            rest = rest[connection.send(rest) :]
+        if rest:
+            on_wait()
 
 
 def receive(connection: socket.socket, most: float = math.inf, on_wait: Callable[[], None] = lambda: None) -> bytes:

@@ -33,10 +33,15 @@ _ENVIRONMENT = {
     "GOMP_SPINCOUNT": "5000",
 }
 _POLL_SECONDS = 0.05
+_LONGEST_GAP_SECONDS = 0.25  # any more between two polls, and the host was frozen, which is no fault of the child's
 
 
 class Fatal(Rejection):
     """A fault that took the child with it."""
+
+
+class _Died(RuntimeError):
+    pass
 
 
 class Nursery:
@@ -48,12 +53,13 @@ class Nursery:
         self._start()
 
     def spawn(self, policy: Policy | None) -> "Child":
-        ours, theirs = socket.socketpair()
-        with theirs, self._lock:
-            if self._process.poll() is not None:
+        with self._lock:
+            try:
+                return self._spawn(policy)
+            except _Died:
                 self._stop()
                 self._start()
-            return Child(self, self._request("spawn", policy, theirs.fileno()), ours)
+                return self._spawn(policy)
 
     def end(self, pid: int) -> tuple[int, str | None, str]:
         with self._lock, suppress(RuntimeError, OSError):
@@ -69,6 +75,11 @@ class Nursery:
     def close(self) -> None:
         with self._lock:
             self._stop()
+
+    def _spawn(self, policy: Policy | None) -> "Child":
+        ours, theirs = socket.socketpair()
+        with theirs:
+            return Child(self, self._request("spawn", policy, theirs.fileno()), ours)
 
     def _start(self) -> None:
         self._root = tempfile.mkdtemp(prefix="shapetune-")
@@ -90,9 +101,11 @@ class Nursery:
         remove_folder(self._root)
 
     def _request(self, method: str, argument: object, *descriptors: int) -> Any:
-        socket.send_fds(self._socket, [pickle.dumps((method, (argument,), True))], descriptors)
-        message = self._socket.recv(MESSAGE_BYTES)
-        reply = pickle.loads(message) if message else RuntimeError("the nursery process died")
+        message = b""
+        with suppress(OSError):
+            socket.send_fds(self._socket, [pickle.dumps((method, (argument,), True))], descriptors)
+            message = self._socket.recv(MESSAGE_BYTES)
+        reply = pickle.loads(message) if message else _Died("the nursery process died")
         if isinstance(reply, Exception):
             raise reply
         return reply
@@ -104,6 +117,7 @@ class Child:
         self._nursery = nursery
         self._pid = pid
         self._connection = connection
+        connection.settimeout(_POLL_SECONDS)
         self._serial = 0
         self._memory_limit = MEMORY_BYTES
         self._paused = False
@@ -121,21 +135,22 @@ class Child:
     def call(self, method: str, *args: object, timeout: float, cancel: threading.Event | None = None) -> Any:
         """Raises `Rejection` if the method did, and `Fatal` if the child is gone with it."""
         self._serial += 1
-        deadline = time.monotonic() + timeout
+        waited, watched_at = 0.0, time.monotonic()
 
         def watch() -> None:
+            nonlocal waited, watched_at
+            now = time.monotonic()
+            waited, watched_at = waited + min(now - watched_at, _LONGEST_GAP_SECONDS), now
             if cancel and cancel.is_set():
                 raise Cancelled
-            if time.monotonic() > deadline:
+            if waited > timeout:
                 raise Fatal(Status.TIMEOUT, f"it did not finish within {timeout:.3g} s")
 
         if self._paused:
             self._paused = False
             self._nursery.tell("signal", self._pid, signal.SIGCONT)
         try:
-            self._connection.settimeout(timeout)
-            channel.send(self._connection, pickle.dumps((self._serial, method, args)))
-            self._connection.settimeout(_POLL_SECONDS)
+            channel.send(self._connection, pickle.dumps((self._serial, method, args)), watch)
             payload = channel.receive(self._connection, replies.most_bytes(method), watch)
             reply = replies.read(payload, self._serial, method, args)
             if isinstance(reply, replies.Complaint):
