@@ -258,6 +258,12 @@ def test_two_sets_never_share_a_process(client, device):
     assert len(pids) == 3
 
 
+def test_a_set_is_not_served_what_another_compiled(client):
+    """A library holds a whole batch, whose other members the first set chose."""
+    tunable = kernel("k", before="// in two sets")
+    assert [run(client, make_set(tunable)).timings.compiled for _ in range(2)] == [1, 1]
+
+
 def test_a_secret_inside_a_readable_folder_is_carved_out(tmp_path):
     for name in ("lib/code", "lib/var/data", "lib/var/other"):
         (tmp_path / name).mkdir(parents=True)
