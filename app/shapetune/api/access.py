@@ -13,16 +13,20 @@ from shapetune.store.models import Row
 
 SCOPE_KEY = "shapetune.token"
 _RANKS = {scope: rank for rank, scope in enumerate(get_args(messages.Scope))}
-_FOR_TUNING = ("tune", "jobs", "sweeps", "leases", "results")
+_FOR_TUNING = ("tune", "jobs", "sweeps", "leases", "results", "imports")
 
 
 class Grant(NamedTuple):
     id: str
     scope: messages.Scope
+    name: str
 
     def allows(self, needed: messages.Scope) -> bool:
         """Each scope includes those before it."""
         return _RANKS[self.scope] >= _RANKS[needed]
+
+
+SERVICE = Grant("service", "publish", "service")
 
 
 def scope_needed(method: str, path: str) -> messages.Scope:
@@ -32,8 +36,14 @@ def scope_needed(method: str, path: str) -> messages.Scope:
     return "tune" if path.removeprefix("/v1/").partition("/")[0] in _FOR_TUNING else "publish"
 
 
+def who(scope: Mapping[str, Any]) -> Grant:
+    """The grant of a request that has been admitted."""
+    grant: Grant = scope[SCOPE_KEY]
+    return grant
+
+
 def token_id(scope: Mapping[str, Any]) -> str:
-    return str(scope[SCOPE_KEY])
+    return who(scope).id
 
 
 class Access:
@@ -42,7 +52,7 @@ class Access:
 
     def __init__(self, engine: sa.Engine, own_token: str, answers: Answers) -> None:
         self._engine, self._answers = engine, answers
-        self._own = {tokens.digest_of(own_token.encode()): Grant("service", "publish")}
+        self._own = {tokens.digest_of(own_token.encode()): SERVICE}
         self._grants, self._generation = dict(self._own), answers.generation
 
     async def grant(self, token: bytes) -> Grant | None:

@@ -68,7 +68,7 @@ class Gate:
             return error_response(401, detail, {"WWW-Authenticate": "Bearer"})
         if not grant.allows(needed := scope_needed(scope["method"], scope["path"])):
             return error_response(403, f"this needs a token with the scope {needed}, and this one's is {grant.scope}")
-        scope[SCOPE_KEY] = grant.id
+        scope[SCOPE_KEY] = grant
         return None
 
     async def _ask(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> Answer | None:

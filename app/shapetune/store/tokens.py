@@ -12,7 +12,9 @@ from shapetune.store.database import outdate_answers
 from shapetune.store.models import Row, Token
 
 PREFIX = "shapetune_"
-_VALID = sa.select(Token.id, Token.scope).where(Token.digest == sa.bindparam("digest"), Token.revoked_at.is_(None))
+_VALID = sa.select(Token.id, Token.scope, Token.name).where(
+    Token.digest == sa.bindparam("digest"), Token.revoked_at.is_(None)
+)
 
 
 def digest_of(token: bytes) -> str:
@@ -29,7 +31,7 @@ def create(connection: sa.Connection, scope: messages.Scope, name: str) -> tuple
 
 
 def find(connection: sa.Connection, digest: str) -> Row | None:
-    """The id and scope of a token that is valid."""
+    """The id, scope and name of a token that is valid."""
     return connection.execute(_VALID, {"digest": digest}).first()
 
 
