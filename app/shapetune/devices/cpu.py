@@ -22,6 +22,8 @@ _BATCH_SECONDS = 80e-6  # with 25 us, loops of about a microsecond were ranked 4
 _MAX_BATCH = 1000
 _BRIEF = 60e-6  # below this a sample is the best of three batches
 _NEEDS_WARM_UP = 500e-6  # below this, cold caches and branch predictors show in a run's time
+# A library's threads take some calls to wake: OpenBLAS on two cores went from 450 us to 280 us over ten.
+_RAMP_RUNS, _RAMP_SECONDS = 10, 4e-3
 _WORTH_STOPPING = 500e-6
 _EARLIEST_STOP = 3e-3  # a run that ends by then is worth its time, for the record
 _RETAKES = 2
@@ -139,15 +141,25 @@ class _Stopwatch:
 
     def _measure(self, cutoff: float) -> float:
         first = self._run(1, cutoff)
-        # A Python kernel's first call may import or compile.
-        unwarmed = self._estimate is None and not self._is_native
-        if first < 0 or (first >= _NEEDS_WARM_UP and not unwarmed):
+        if self._is_native and (first < 0 or first >= _NEEDS_WARM_UP):
             return first
-        second = self._run(1)
+        second = self._run(1) if self._is_native else self._up_to_speed(first)
         if second >= _BRIEF:
             return second
         runs = min(_MAX_BATCH, 1 + int(_BATCH_SECONDS / max(second, _TICK)))
         return min(self._run(runs) for _ in range(3))
+
+    def _up_to_speed(self, seconds: float) -> float:
+        """The last of a few more runs of a Python kernel. Its very first call may import or compile."""
+        spent = 0.0 if self._estimate is None else seconds
+        for _ in range(_RAMP_RUNS):
+            if spent >= _RAMP_SECONDS:
+                break
+            seconds = self._run(1)
+            spent += seconds
+            if seconds < _BRIEF:
+                break
+        return seconds
 
     def _run(self, runs: int, cutoff: float = 0) -> float:
         seconds: float = self._time_runs(self._setup.block, self._steps.block, runs, cutoff, self._code)
