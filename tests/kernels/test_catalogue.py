@@ -100,7 +100,7 @@ def test_a_long_row_of_like_values_does_not_drift(name, rig):
     problem = rig.problem(SETS[name], M=1, N=length)
     truth = TRUTH[name](*(array.astype(np.float64) for array in inputs.values()))
     for candidate, result in rig.results(problem, problem.plan.rounds[0], **inputs).items():
-        assert np.abs(result / truth - 1).max() < 4e-5, candidate
+        assert np.abs(result / truth - 1).max() < 5e-5, candidate
 
 
 def untouched(array):

@@ -63,5 +63,5 @@ def test_matmuls_plan_depends_on_the_key(client):
         return {name.partition(",")[0].rstrip("]") for name in plan.rounds[0]}
 
     assert first_round(256, 256) == {"panels[ROWS=4", "panels[ROWS=6"}
-    assert first_round(1, 256) == {"panels[ROWS=1"}
+    assert first_round(1, 256) == {"panels[ROWS=1", "streams[ROWS=1"}
     assert all(name.startswith("dots") for name in first_round(256, 1))

@@ -15,6 +15,8 @@ typedef float Wide;
 #define inf INFINITY
 #include "operations.h"
 
+enum { STRIP = VEC * ITEMS };
+
 #if BFLOAT16  // C sees its bits, which are the upper half of a float's
 static inline float widen(T element) {
     const uint32_t bits = (uint32_t)element << 16;
@@ -43,8 +45,13 @@ static inline __attribute__((always_inline)) T evaluate(const T *const *arrays, 
 void strips(PARAMETERS, T *restrict out, long n) {
     const T *const arrays[] = {ARRAYS};
     const Wide numbers[] = {NUMBERS};
-    long start = 0;
-    for (; start + VEC * ITEMS <= n; start += VEC * ITEMS)
+    if (n < STRIP) {
+        for (long i = 0; i < n; i++) out[i] = evaluate(arrays, i, numbers);
+        return;
+    }
+    // The second strip overlaps the first so as to be aligned, which NumPy's arrays are not. The last overlaps too.
+    long start = 0, next = STRIP - (uintptr_t)out / sizeof(T) % VEC;
+    for (;; next += STRIP) {
 #pragma GCC unroll 8
         for (int item = 0; item < ITEMS; item++)
 #pragma omp simd simdlen(VEC)
@@ -52,5 +59,7 @@ void strips(PARAMETERS, T *restrict out, long n) {
                 const long i = start + item * VEC + lane;
                 out[i] = evaluate(arrays, i, numbers);
             }
-    for (; start < n; start++) out[start] = evaluate(arrays, start, numbers);
+        if (start == n - STRIP) return;
+        start = next < n - STRIP ? next : n - STRIP;
+    }
 }

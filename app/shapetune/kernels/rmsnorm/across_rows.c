@@ -2,7 +2,7 @@
 
 #include "columns.h"
 
-void across_rows(const T *x, const T *weight, T *y, float eps, long m, long n) {
+void across_rows(const T *x, const T *weight, T *y, double eps, long m, long n) {
     vector columns[LONGEST];
     for (long row = 0; row < m; row += LANES) {
         const long start = group_start(row, m) * n;

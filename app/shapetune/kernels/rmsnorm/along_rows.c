@@ -3,7 +3,7 @@
 
 #include "row_sum.h"
 
-void along_rows(const T *restrict x, const T *restrict weight, T *restrict y, float eps, long m, long n) {
+void along_rows(const T *restrict x, const T *restrict weight, T *restrict y, double eps, long m, long n) {
     const double share = 1.0 / n;
     for (long top = 0; top < m; top += ROWS) {
         const int rows = m - top < ROWS ? m - top : ROWS;

@@ -30,7 +30,7 @@ __device__ void normalize(const Row &row, const T *x, const T *weight, T *y, flo
 // A row is one batch for each of its threads, and is read once.
 template <typename U>
 __global__ void __launch_bounds__(1024)
-in_registers(const U *__restrict__ x, const U *__restrict__ weight, U *__restrict__ y, float eps, Index m, Index n) {
+in_registers(const U *__restrict__ x, const U *__restrict__ weight, U *__restrict__ y, double eps, Index m, Index n) {
     const Row row(m, n);
     float values[BATCH], squares = 0;
     row.load<ITEMS>(x, row.start, row.first(), 0, values);
@@ -42,7 +42,7 @@ in_registers(const U *__restrict__ x, const U *__restrict__ weight, U *__restric
 // A block reads its row twice, the second time from the L2 cache if it fits.
 template <typename U>
 __global__ void __launch_bounds__(1024)
-two_pass(const U *__restrict__ x, const U *__restrict__ weight, U *__restrict__ y, float eps, Index m, Index n) {
+two_pass(const U *__restrict__ x, const U *__restrict__ weight, U *__restrict__ y, double eps, Index m, Index n) {
     const Row row(m, n);
     normalize(row, x, weight, y, scale_for(sum_of_squares(row, x), n, eps));
 }
@@ -55,7 +55,7 @@ template <typename U> __global__ void square_parts(const U *__restrict__ x, floa
 }
 
 template <typename U>
-__global__ void normalize_parts(const U *__restrict__ x, const U *__restrict__ weight, U *__restrict__ y, float eps,
+__global__ void normalize_parts(const U *__restrict__ x, const U *__restrict__ weight, U *__restrict__ y, double eps,
                                 Index m, Index n, const float *parts) {
     normalize(Row(m, n), x, weight, y, scale_for(sum_of_parts(parts, gridDim.y), n, eps));
 }
