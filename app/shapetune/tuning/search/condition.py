@@ -46,6 +46,7 @@ class Verdicts:
         self._values = [params[name] for name in self._names]
         self.columns = [list(params).index(name) for name in self._names]
         self.combinations = math.prod(map(len, self._values))
+        self._strides = np.cumprod([1, *map(len, self._values)], dtype=np.int64)[:-1]
         self._table = np.zeros(self.combinations, np.int8) if self.combinations <= _LARGEST_TABLE else None
 
     def __call__(self, codes: Rows) -> NDArray[np.int8]:
@@ -56,16 +57,15 @@ class Verdicts:
         if self._table is None:
             _, first, inverse = np.unique(places, return_index=True, return_inverse=True)
             return self._evaluate(codes[first])[inverse]
-        unknown = np.flatnonzero(self._table[places] == UNKNOWN)
-        new, first = np.unique(places[unknown], return_index=True)
-        self._table[new] = self._evaluate(codes[unknown[first]])
+        (unknown,) = (self._table[places] == UNKNOWN).nonzero()
+        if len(unknown):
+            new, first = np.unique(places[unknown], return_index=True)
+            self._table[new] = self._evaluate(codes[unknown[first]])
         return self._table[places]
 
     def places(self, codes: Rows) -> NDArray[np.int64]:
-        places = np.zeros(len(codes), np.int64)
-        for column, values in zip(codes.T, self._values, strict=True):
-            places = places * len(values) + column
-        return places
+        """A number for each combination; beyond 64 bits they wrap around."""
+        return codes @ self._strides
 
     def holds(self, codes: Sequence[int]) -> bool:
         config = {name: values[code] for name, values, code in zip(self._names, self._values, codes, strict=True)}
@@ -84,11 +84,11 @@ class Verdicts:
 
 def all_hold(conditions: Sequence[Verdicts], rows: Rows) -> Mask:
     """As `and` would have it: a condition raises only for a row that those before it allow."""
-    alive = np.arange(len(rows))
+    alive = np.ones(len(rows), bool)
     for condition in conditions:
-        codes = rows[np.ix_(alive, np.array(condition.columns, np.intp))]
+        codes = rows[:, condition.columns][alive]
         verdicts = condition(codes)
-        for row in codes[verdicts == RAISES][:1].tolist():
-            condition.holds(row)
-        alive = alive[verdicts == HOLDS]
-    return np.isin(np.arange(len(rows)), alive)
+        if RAISES in verdicts:
+            condition.holds(codes[verdicts.argmax()].tolist())
+        alive[alive] = verdicts == HOLDS
+    return alive

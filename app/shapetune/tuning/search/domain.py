@@ -88,7 +88,8 @@ class Domain:
         """With the very values that were given: 1 and True share a code."""
         if row.tobytes() in self._given:
             return dict(self._given[row.tobytes()])
-        grid = next(grid for grid in self._grids if grid.contains(row[None])[0])
+        *others, last = (grid for grid in self._grids if grid.spans(row[None])[0])
+        grid = next((grid for grid in others if grid.contains(row[None])[0]), last)
         return grid.space.config(grid.narrow(row[None])[0].tolist())
 
     def families(self, rows: Rows) -> list[bytes]:

@@ -17,6 +17,7 @@ from shapetune.tuning.search.values import Floats, Rows, is_number
 _ORDER, _CHOICE, _TUNABLE, _POWER_OF_TWO, _PRODUCT, _DETAIL = 0.7, 0.3, 1.0, 0.3, 0.2, 0.1
 _USUAL_PARAMS = 6  # for which those weights hold; more params each matter less
 _MOST_FACTORS = 8
+_FEW_VALUES = 32
 _WIDEST_IDENTITY = 16
 _LARGEST_COUNT = 8  # up to here a value is likely a count, such as of unrolled steps, and any is as good as another
 
@@ -42,7 +43,7 @@ class Features:
             if len(values) > 2 and all(is_number(value) and value > 0 for value in values):
                 self._logs[column] = _by_code(np.log(np.array(values, float))[:, None]).astype(np.float32)
             if any(unround := [_is_unround(value) for value in values]):
-                self._unround[column] = np.array([False, *unround], np.float32)
+                self._unround[column] = _quirkiness(values) * np.array([False, *unround])
 
         # Products of sizes are what fills registers, caches and blocks of threads.
         self._pairs = list(combinations(list(self._logs)[:_MOST_FACTORS], 2))
@@ -71,17 +72,26 @@ def _aspects(values: Sequence[Any], choice: float) -> list[Aspect]:
     if not all(map(is_number, values)):
         return [(choice, _identity(len(values)))]
     numbers = np.array(values, float)
+    quirk = _quirkiness(values)
     aspects = [
         (_ORDER, _unit(numbers.argsort().argsort())),
-        (_DETAIL, _identity(len(values))),
-        (_DETAIL, _unit(numbers == numbers.min())),  # the least often turns something off
+        (quirk * _DETAIL, _identity(len(values))),
+        (quirk * _DETAIL, _unit(numbers == numbers.min())),  # the least often turns something off
     ]
     if (numbers % 1 == 0).all():
         whole = numbers.astype(np.int64)
         alignments = whole & -whole
         if (alignments != whole).any():
-            aspects += [(_POWER_OF_TWO, _unit(alignments == whole)), (_DETAIL, _unit(np.log2(alignments.clip(1))))]
+            aspects += [
+                (quirk * _POWER_OF_TWO, _unit(alignments == whole)),
+                (quirk * _DETAIL, _unit(np.log2(alignments.clip(1)))),
+            ]
     return aspects
+
+
+def _quirkiness(values: Sequence[Any]) -> float:
+    """Among very many values, the quirks of single ones could never be learned, and would only distract."""
+    return min(1, _FEW_VALUES / len(values))
 
 
 def _unit(numbers: Any) -> Floats:

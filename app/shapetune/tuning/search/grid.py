@@ -34,11 +34,15 @@ class Grid:
             own[:, place] = indices.take(rows[:, column], mode="clip")
         return own
 
+    def spans(self, rows: Rows) -> Mask:
+        """Whether each row is a combination of the space's values, valid or not."""
+        spanned: Mask = np.count_nonzero(rows, axis=1) == len(self._columns)
+        return spanned & (self.narrow(rows) >= 0).all(1)
+
     def contains(self, rows: Rows) -> Mask:
-        own = self.narrow(rows)
-        inside: Mask = (own >= 0).all(1) & (np.count_nonzero(rows, axis=1) == len(self._columns))
+        inside = self.spans(rows)
         if inside.any():
-            inside[inside] = self.space.allows(own[inside])
+            inside[inside] = self.space.allows(self.narrow(rows[inside]))
         return inside
 
     def may_overlap(self, other: "Grid") -> bool:

@@ -13,7 +13,7 @@ from shapetune.tuning.search.values import Config, Floats, Rows, row_keys
 
 Tune = Sequence[tuple[Config, float | None]]
 
-_ENTRIES_READ, _ENTRIES_FITTED = 512, 112
+_ENTRIES_READ, _ENTRIES_FITTED, _ENTRIES_COMPARED = 512, 112, 80
 _STEPS = 10
 _FAVOURITES = 16
 _ORDINARY = 0.3  # the merit of a config that nothing is known of, at most; also the unit of opinions
@@ -47,7 +47,7 @@ class History:
         self.trust: Floats = trust / max(1, trust.sum())
         self.favourites = [advisor.favourites for advisor in self._advisors]
         self._features = features
-        self._opinions: dict[bytes, list[float]] = {}
+        self._opinions: dict[bytes, bytes] = {}
 
     def opinions(self, rows: Rows) -> Floats:
         """A column for each tune; higher is faster."""
@@ -57,10 +57,11 @@ class History:
             self._opinions.clear()
         keys = row_keys(rows)
         new = [index for index, key in enumerate(keys) if key not in self._opinions]
-        points = self._features(rows[new])
-        opinions = np.column_stack([advisor.process.mean(points) for advisor in self._advisors])
-        self._opinions.update(zip([keys[index] for index in new], opinions.tolist(), strict=True))
-        return np.array([self._opinions[key] for key in keys], np.float32).reshape(len(rows), len(self._advisors))
+        if new:
+            points = self._features(rows[new])
+            opinions = np.column_stack([advisor.process.mean(points) for advisor in self._advisors]).astype(np.float32)
+            self._opinions.update(zip([keys[index] for index in new], map(np.ndarray.tobytes, opinions), strict=True))
+        return np.frombuffer(b"".join(map(self._opinions.__getitem__, keys)), np.float32).reshape(len(rows), -1)
 
     def weights(self, opinions: Floats, targets: Floats) -> Floats:
         """The trust in each tune, given how well it puts pairs of measured configs in order.
@@ -68,6 +69,8 @@ class History:
         A rival that tosses a coin takes the weight that no tune earns."""
         if not self._advisors:
             return self.trust
+        chosen = most_telling(-targets, _ENTRIES_COMPARED)
+        opinions, targets = opinions[chosen], targets[chosen]
         order = np.sign(targets[:, None] - targets).astype(np.float32)
         chances = (0.5 + 0.4 * np.tanh(order * (column[:, None] - column)) for column in opinions.T)
         evidence = np.array([np.log(2 * chance).sum() / len(targets) for chance in chances] + [0])
@@ -77,7 +80,7 @@ class History:
 
     def confirmed(self, rows: Rows, seconds: Floats) -> float:
         """From 0 to 1: how far the measurements bear the history out."""
-        chosen = most_telling(seconds, _ENTRIES_FITTED)
+        chosen = most_telling(seconds, _ENTRIES_COMPARED)
         return float(self.weights(self.opinions(rows[chosen]), standings(seconds[chosen])).sum())
 
 

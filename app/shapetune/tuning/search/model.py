@@ -13,7 +13,8 @@ from shapetune.tuning.search.settings import Settings
 from shapetune.tuning.search.values import Floats, Rows
 
 _MOST_FITTED = 160
-_OPINION_JOINT = 0.1
+_HALF_LIFE = 40  # evaluations
+_OPINION_JOINT = 0.1  # an opinion's prior weight in the kernel's joint part
 
 
 class Model:
@@ -44,10 +45,12 @@ class Model:
 
     def scores(self, rows: Rows) -> Improvement:
         opinions = self._history.opinions(rows)
+        # The bet on powers of two gives way to what is measured.
+        fading = 1 / (1 + (len(self._fitted) / _HALF_LIFE) ** 2)
         return Improvement(
             self._process,
             np.hstack([self._features(rows), opinions]),
             head_starts=opinions @ self._weights - self._offset - self._best,
-            bonuses=-self._settings.roundness * self._features.unround(rows),
+            bonuses=-fading * self._settings.roundness * self._features.unround(rows),
             optimism=self._settings.optimism,
         )

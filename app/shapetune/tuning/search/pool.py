@@ -7,7 +7,8 @@ import numpy as np
 from shapetune.tuning.search.domain import Domain
 from shapetune.tuning.search.values import Floats, Rows, row_keys
 
-_KEPT = 256
+_RANDOM, _KEPT = 768, 256
+_SERVED = 4  # proposals that one gathering serves, so that small asks cost little more than batches
 _FAMILIES_AT_ONCE, _MEMBERS = 32, 32
 
 
@@ -17,6 +18,7 @@ class Pool:
     def __init__(self, domain: Domain, rng: np.random.Generator) -> None:
         self._domain, self._rng = domain, rng
         self._taken: set[bytes] = set()
+        self._credit = 0
         self.untried = domain.families_sampled(_MEMBERS, rng)
         self.families = set(self.untried)
         self.promising = domain.listed[:0]
@@ -27,14 +29,18 @@ class Pool:
         if self.untried:
             self.untried.pop(self._domain.families(row[None])[0], None)
 
-    def gather(self, centres: Iterable[Rows], random: int) -> Rows:
+    def gather(self, centres: Iterable[Rows], wanted: int) -> Rows:
         """Rows not yet taken: the promising, those near `centres`, and random ones. None only if there are no more."""
         domain, rng = self._domain, self._rng
+        self._credit -= wanted
+        if self._credit >= 0 and not self.untried and len(rows := self._free(self.promising)):
+            return rows
+        self._credit = _SERVED - wanted
         near = [domain.neighbours(centre, rng) for centre in centres]
         newcomers = list(self.untried.values())[:_FAMILIES_AT_ONCE]
-        rows = self._free(np.concatenate([*newcomers, self.promising, *near, domain.sample(random, rng)]))
-        if len(rows) < random // 8:
-            rows = self._free(np.concatenate([rows, domain.listed]))[:random]
+        rows = self._free(np.concatenate([*newcomers, self.promising, *near, domain.sample(_RANDOM, rng)]))
+        if len(rows) < _RANDOM // 8:
+            rows = self._free(np.concatenate([rows, domain.listed]))[:_RANDOM]
         for size in (2**12, 2**15, 2**18):
             if not len(rows) and not self.is_used_up:
                 rows = self.promising = self._free(domain.sample(size, rng, afresh=True))[:4096]

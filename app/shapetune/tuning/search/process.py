@@ -22,7 +22,7 @@ class Process:
 
     def fit(self, points: Floats, targets: Floats, steps: int) -> None:
         """Climbs `steps` further towards the likeliest weights."""
-        self._points, precise = points, points.astype(float)
+        precise = points.astype(float)
         step, previous = np.full(len(self._logs), _FIRST_STEP), np.zeros(len(self._logs))
         for _ in range(steps):
             gradient = self._gradient(precise, targets) + self._prior - self._logs
@@ -35,9 +35,12 @@ class Process:
         loads = whitener.T @ (whitener @ targets)
         self.left_out_errors: Floats = loads / (whitener**2).sum(0)
         self._whitener, self._loads = whitener.astype(np.float32), loads.astype(np.float32)
+        self._points, self._slopes = points, (self._additive * (loads @ precise)).astype(np.float32)
 
     def mean(self, points: Floats) -> Floats:
-        return self.kernel(points, self._points) @ self._loads
+        joint = _matern(_distances(points, self._points, self._joint)) @ self._loads
+        means: Floats = self._amplitude * joint + points @ self._slopes + self._level * self._loads.sum()
+        return means
 
     def predict(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         """Means, variances, and `known`: two points' covariance is their kernel less their product in `known`."""
@@ -47,8 +50,7 @@ class Process:
         return kernel @ self._loads, np.maximum(prior - np.einsum("ij,ij->i", known, known), 1e-6), known
 
     def kernel(self, a: Floats, b: Floats) -> Floats:
-        scales = np.sqrt(self._joint).astype(a.dtype)
-        kernel = _matern(_distances(a * scales, b * scales))
+        kernel = _matern(_distances(a, b, self._joint))
         kernel *= self._amplitude
         kernel += a @ (b * self._additive.astype(a.dtype)).T
         kernel += self._level
@@ -61,25 +63,25 @@ class Process:
 
     def _gradient(self, points: Floats, targets: Floats) -> Floats:
         """Of the log marginal likelihood, by the logs of the weights."""
-        scaled = points * np.sqrt(self._joint)
-        distances = _distances(scaled, scaled)
+        distances = _distances(points, points, self._joint)
         joint = self._amplitude * _matern(distances)
         additive = (points * self._additive) @ points.T
         inverse = np.linalg.inv(joint + additive + self._level + self.noise * np.eye(len(points)))
         loads = inverse @ targets
         by_kernel = (np.outer(loads, loads) - inverse) / 2
         by_square = by_kernel * self._amplitude * (-5 / 6) * (1 + distances) * np.exp(-distances)
-        by_joint = 2 * (by_square.sum(1) @ scaled**2 - (scaled * (by_square @ scaled)).sum(0))
+        by_joint = 2 * self._joint * (by_square.sum(1) @ points**2 - (points * (by_square @ points)).sum(0))
         by_additive = self._additive * (points * (by_kernel @ points)).sum(0)
         by_aspect = [np.bincount(self._aspects, by, self._count) for by in (by_joint, by_additive)]
         return np.concatenate([*by_aspect, [(by_kernel * joint).sum(), self.noise * by_kernel.trace()]])
 
 
-def _distances(a: Floats, b: Floats) -> Floats:
+def _distances(a: Floats, b: Floats, weights: Floats) -> Floats:
     """Times the square root of 5, as the Matérn kernel takes them."""
-    squares = a @ (-10 * b.T)
-    squares += 5 * np.einsum("ij,ij->i", a, a)[:, None]
-    squares += 5 * np.einsum("ij,ij->i", b, b)
+    weights = (5 * weights).astype(a.dtype)
+    squares = a @ (b * (-2 * weights)).T
+    squares += (a**2 @ weights)[:, None]
+    squares += b**2 @ weights
     np.maximum(squares, 0, out=squares)
     return np.sqrt(squares, out=squares)
 

@@ -21,6 +21,7 @@ from shapetune.tuning.search.stopping import has_settled
 from shapetune.tuning.search.values import Config, Floats, Rows
 
 _FEWEST_TO_FIT = 4
+_LEADERS = 2  # the fastest configs, whose neighbours are always candidates
 _MOST_WEIGHED = 32  # members of a batch, and pending configs, that the rest of it is chosen around
 
 
@@ -97,7 +98,7 @@ class Search:
 
     def _propose(self, most: int) -> list[Rows]:
         told, seconds = self._results()
-        candidates = self._candidates(told, seconds, effort=min(most, 4))
+        candidates = self._candidates(told, seconds, most)
         if not len(candidates):
             return []
         pending = self._rows(list(self._pending)[-_MOST_WEIGHED:])
@@ -125,13 +126,13 @@ class Search:
         self._pool.remember(rows[is_open], worth[is_open])
         return batch
 
-    def _candidates(self, told: Rows, seconds: Floats, effort: int) -> Rows:
+    def _candidates(self, told: Rows, seconds: Floats, wanted: int) -> Rows:
         if self.told or self._pending:
-            leaders = told[np.argsort(seconds, kind="stable")[: max(1, effort - 1)]]
-            return self._pool.gather([*leaders, *self._pool.promising[:1]], 256 * effort)
+            leaders = told[np.argsort(seconds, kind="stable")[:_LEADERS]]
+            return self._pool.gather([*leaders, *self._pool.promising[:1]], wanted)
         favourites = self._history.favourites
         self._pool.suggest(favourites)
-        return self._pool.gather([rows[0] for rows in favourites], 256 * effort)
+        return self._pool.gather([rows[0] for rows in favourites], wanted)
 
     def _scores(self, rows: Rows, told: Rows, seconds: Floats) -> Scores:
         is_advised = self._history.trust.sum() >= 0.3

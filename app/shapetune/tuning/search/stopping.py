@@ -1,11 +1,20 @@
-"""When gains have dried up. `benchmarks/search_replay.py stop` measures what that costs."""
+"""When gains have dried up. `benchmarks/search_replay.py stop` measures what stopping there loses."""
+
+import math
 
 import numpy as np
 
 from shapetune.tuning.search.values import Floats
 
+_GAIN = 1.03  # less is within the noise of single samples
+# Evaluations without a gain, for six params: with no history, and with one that the measurements bear out.
+_PATIENCE, _ADVISED_PATIENCE = 84, 24
+_BORNE_OUT = 0.9
 
-def has_settled(seconds: Floats, params: int, advised: float) -> bool:
-    best = np.minimum.accumulate(seconds)
-    last_gain = int(np.argmax(best <= 1.03 * best[-1]))
-    return bool(np.isfinite(best[-1])) and len(seconds) - last_gain >= (4 if advised > 0.8 else 14) * max(4, params)
+
+def has_settled(seconds: Floats, params: int, confirmed: float) -> bool:
+    """`seconds` are in the order of telling. `confirmed` is from 0 to 1."""
+    best = seconds.min()
+    since_gain = len(seconds) - int(np.argmax(seconds <= _GAIN * best))
+    patience = _ADVISED_PATIENCE if confirmed >= _BORNE_OUT else _PATIENCE
+    return bool(best < math.inf) and since_gain >= patience * math.sqrt(max(params, 3) / 6)
