@@ -13,10 +13,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shapetune.client import *  # noqa: F403
+    from shapetune.tools.checking import check_set as check_set
+    from shapetune.tools.doctor import diagnose as diagnose
+    from shapetune.tools.starting import init_set as init_set
     from shapetune.tuning.search import Search as Search
     from shapetune.tuning.search import Space as Space
 
-_SEARCH = ("Search", "Space")  # apart, since they need an extra
+# Apart from the SDK's own names, since they need an extra or are seldom wanted.
+_ELSEWHERE = {
+    "Search": "tuning.search",
+    "Space": "tuning.search",
+    "check_set": "tools.checking",
+    "diagnose": "tools.doctor",
+    "init_set": "tools.starting",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -24,8 +34,8 @@ def __getattr__(name: str) -> Any:
     if name == "__all__" or not name.startswith("_"):
         if find_spec(f"shapetune.{name}"):
             return import_module(f"shapetune.{name}")
-        if name in _SEARCH:
-            return getattr(import_module("shapetune.tuning.search"), name)
+        if name in _ELSEWHERE:
+            return getattr(import_module(f"shapetune.{_ELSEWHERE[name]}"), name)
         client = import_module("shapetune.client")
         if name == "__all__" or name in client.__all__:
             return globals().setdefault(name, getattr(client, name))
@@ -33,4 +43,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__getattr__("__all__"), *_SEARCH]
+    return [*__getattr__("__all__"), *_ELSEWHERE]

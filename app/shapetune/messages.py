@@ -1,6 +1,6 @@
 """What travels over HTTP, for the API and the SDK alike. Replies may gain fields, so clients ignore extras."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, computed_field
 
@@ -16,7 +16,16 @@ ACTIVE: tuple[JobStatus, ...] = ("queued", "running")
 Checked = Literal["reference", "agreement", "none"]
 Cache = Literal["cold", "warm"]
 Word = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+KeyText = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
+Action = Literal["register", "stage", "rollback", "pin", "unpin", "invalidate", "retune"]
 Scope = Literal["read", "tune", "publish"]
+
+
+class Where(NamedTuple):
+    """Left out: the default device, and the set's current version."""
+
+    device: str | None = None
+    version: str | None = None
 
 
 class _Request(BaseModel):
@@ -74,6 +83,8 @@ class SweepRequest(Order):
     shapes: list[Annotated[dict[Word, Setting], Field(max_length=64)]] = Field([], max_length=MAX_SWEEP)
     grid: dict[Word, Annotated[list[Setting], Field(min_length=1, max_length=MAX_SWEEP)]] = Field({}, max_length=64)
     missed: bool = Field(False, description="Add the keys that were asked for and have no winner.")
+    tuned_in: Word | None = Field(None, description="Add the shapes that this version's keys were timed at.")
+    keys: list[KeyText] | None = Field(None, max_length=MAX_SWEEP, description="Of `tuned_in`, only these.")
 
 
 class _Reply(BaseModel):
@@ -102,6 +113,7 @@ class Winner(_Reply):
     optimization_factor: int | None = Field(None, description="How many elements it packs into one, if it packs.")
     requires: list[str] = []
     serves_key: bool = Field(True, description="Whether `requires` holds for every shape of the key.")
+    pinned: bool = Field(False, description="Someone chose it, so it may not be the fastest.")
     build: Build | None = Field(None, description="Null for a Python candidate.")
 
     @classmethod
@@ -243,12 +255,61 @@ class Plan(_Reply):
     key: str
     baselines: list[str]
     rounds: list[list[str]]
+    device: str = ""
+    shape: dict[str, Any] = Field({}, description="The dimensions, dtypes and scalars.")
+    groups: dict[str, int] = Field({}, description="Each group's priority for this key.")
+    searched: list[bool] = Field([], description="For each round, whether it may be too big to race whole.")
+    skipped: dict[str, str] = Field({}, description="The candidates that are in no round, and why.")
+    time_limit_us: float | None = Field(None, description="A checked candidate under this ends its round.")
 
 
 class Registration(_Reply):
     name: str
     version: str
     candidates: int
+
+
+class SetVersion(_Reply):
+    name: str
+    version: str
+    current: bool
+    builtin: bool
+    created_at: float
+
+
+class TunedKey(_Reply):
+    key: str
+    job: str
+    cache: Cache
+    timed_at: dict[str, Any]
+    winner: Winner = Field(description="The first of the ranking, which may serve only some shapes of the key.")
+    updated_at: float
+
+
+class JobSummary(_Reply):
+    job: str
+    status: JobStatus
+    set: str
+    version: str
+    device: str
+    key: str
+    winner: Winner | None
+    detail: str | None
+    created_at: float
+    ended_at: float | None
+
+
+class Change(_Reply):
+    at: float
+    who: str = Field(description="The token's name, and in brackets whom the client says it is.")
+    token: str = Field(description="Its id.")
+    action: Action
+    set: str
+    version: str | None = None
+    replaced: str | None = Field(None, description="The version that was current before.")
+    device: str | None = None
+    key: str | None = None
+    detail: str | None = None
 
 
 class StoredSet(_Reply):
@@ -280,7 +341,7 @@ class Subject(_Request):
     set: Word
     version: Word
     device: Word
-    key: str = Field(max_length=4000, pattern=r"^[^\x00]*$")
+    key: KeyText
 
 
 class Published(_Reply):

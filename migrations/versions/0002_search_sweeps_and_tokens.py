@@ -72,7 +72,7 @@ def upgrade() -> None:
         sa.Column("at", sa.Double(), nullable=False, index=True),
         *(sa.Column(name, sa.Text(), nullable=False) for name in ("token", "who", "action")),
         sa.Column("name", sa.Text(), nullable=False, index=True),
-        *(sa.Column(name, sa.Text()) for name in ("version", "device", "key", "detail")),
+        *(sa.Column(name, sa.Text()) for name in ("version", "replaced", "device", "key", "detail")),
     )
     op.create_table(
         "imported_tunes",

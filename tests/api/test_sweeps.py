@@ -45,7 +45,7 @@ def test_a_shape_that_fails_costs_only_itself(client):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ({}, "shapes: give shapes, a grid, or missed"),
+        ({}, "shapes: give shapes, a grid, missed"),
         ({"grid": {"M": [1], "N": [1]}}, "K is not bound"),
         ({"grid": {"Q": [1]}}, "unknown name 'Q'"),
         ({"shapes": [{"M": 1, "N": 1, "K": 1}, {"M": 0, "N": 1, "K": 1}]}, "at shapes[1]: M: expected a whole number"),

@@ -10,7 +10,16 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from shapetune.api import errors, interchange_routes, monitoring_routes, routes, sharing, sweep_routes
+from shapetune.api import (
+    control_routes,
+    errors,
+    interchange_routes,
+    listing_routes,
+    monitoring_routes,
+    routes,
+    sharing,
+    sweep_routes,
+)
 from shapetune.api.dashboard import routes as dashboard_routes
 from shapetune.api.gate import Gate
 from shapetune.api.parts import Parts
@@ -35,7 +44,8 @@ def make_app(parts: Parts) -> Gate:
         redoc_url=None,
     )
     errors.install(app)
-    for module in (routes, sweep_routes, sharing, interchange_routes, monitoring_routes, dashboard_routes):
+    v1 = (routes, sweep_routes, listing_routes, control_routes, sharing, interchange_routes)
+    for module in (*v1, monitoring_routes, dashboard_routes):
         app.include_router(module.make_router(parts))
 
     describe = app.openapi

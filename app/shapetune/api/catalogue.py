@@ -20,13 +20,23 @@ class Catalogue:
         self._versions = sets.Versions()
 
     def kernel_set(self, connection: sa.Connection, name: str, version: str | None) -> KernelSet:
-        chosen = version or sets.current_version(connection, name)
+        """`version` may also be the word `previous`."""
+        is_relative = version in (None, "", "previous")
+        find = sets.previous_version if version else sets.current_version
+        chosen = find(connection, name) if is_relative else version
         kernel_set = self._versions.get(connection, chosen) if chosen else None
         if kernel_set and kernel_set.name == name:
             return kernel_set
         if sets.current_version(connection, name):
-            raise HTTPException(404, f"version: {name} has no version {version!r}")
+            raise HTTPException(
+                404, f"version: {name} has no {'previous version' if is_relative else f'version {version!r}'}"
+            )
         raise HTTPException(404, f"set: {unknown('set', name, sets.names(connection))}")
+
+    def place(self, connection: sa.Connection, name: str, where: messages.Where) -> tuple[str, str]:
+        """A version and a device id."""
+        kernel_set = self.kernel_set(connection, name, where.version)
+        return kernel_set.version, self.device(connection, where.device, kernel_set).id
 
     def problem(self, connection: sa.Connection, request: messages.TuneRequest) -> tuple[Problem, messages.Device]:
         kernel_set = self.kernel_set(connection, request.set, request.version)
@@ -40,7 +50,7 @@ class Catalogue:
         device = self.device(connection, row.device, kernel_set)
         return Problem(kernel_set, Properties(**device.properties), row.problem, row.cold)
 
-    def device(self, connection: sa.Connection, wanted: str | None, kernel_set: KernelSet) -> messages.Device:
+    def device(self, connection: sa.Connection, wanted: str | None, kernel_set: KernelSet | None) -> messages.Device:
         # The list at hand is a moment old, so a worker that has just started is worth a second look.
         matches = _matching(self._known_devices(), wanted, kernel_set)
         if not any(device.workers for device in matches):
@@ -56,10 +66,12 @@ class Catalogue:
         return messages.pick_toolchain(matches)
 
 
-def _matching(listing: Sequence[messages.Device], wanted: str | None, kernel_set: KernelSet) -> list[messages.Device]:
+def _matching(
+    listing: Sequence[messages.Device], wanted: str | None, kernel_set: KernelSet | None
+) -> list[messages.Device]:
     if wanted:
         return [device for device in listing if wanted in (device.id, device.hardware, device.kind)]
     present = [device for device in listing if device.workers] or list(listing)
     gpus = [device for device in present if device.kind == "cuda"]
-    for_gpus = any(tunable.language in LANGUAGES["cuda"] for tunable in kernel_set.spec.tunables)
+    for_gpus = not kernel_set or any(tunable.language in LANGUAGES["cuda"] for tunable in kernel_set.spec.tunables)
     return gpus if gpus and for_gpus else [device for device in present if device.kind == "cpu"] or gpus

@@ -15,6 +15,7 @@ from shapetune.spec.problem import Problem, rebind
 from shapetune.spec.properties import Properties
 from shapetune.spec.shapes import shape_of_key
 from shapetune.store import winners
+from shapetune.tuning.exploration import RACED_WHOLE
 from shapetune.tuning.key import format_key, parse_key
 from shapetune.tuning.values import read_value
 
@@ -46,9 +47,19 @@ class Lookups:
 
     def plan(self, request: messages.TuneRequest) -> messages.Plan:
         with self._engine.connect() as connection:
-            problem, _ = self._catalogue.problem(connection, request)
-        rounds = [list(names) for names in problem.plan.rounds]
-        return messages.Plan(key=problem.key, baselines=list(problem.plan.baselines), rounds=rounds)
+            problem, device = self._catalogue.problem(connection, request)
+        plan, planned = problem.plan, problem.kernel_set.candidates.planned
+        return messages.Plan(
+            key=problem.key,
+            baselines=list(plan.baselines),
+            rounds=[list(names) for names in plan.rounds],
+            device=device.id,
+            shape=dict(problem.values),
+            groups=problem.group_priorities,
+            searched=[len(names) > RACED_WHOLE or any(planned[n].is_family for n in names) for names in plan.rounds],
+            skipped=problem.skipped,
+            time_limit_us=problem.time_limit and problem.time_limit * 1e6,
+        )
 
     def stored_answer(self, request: messages.TuneRequest) -> messages.Job | None:
         with self._engine.connect() as connection:
@@ -65,7 +76,7 @@ class Lookups:
     def ranking(
         self, name: str, key: str, device: str | None, version: str | None, dims: str | None
     ) -> messages.Ranking:
-        key = format_key(_pairs("key", key))
+        key = canonical_key(key)
         with self._engine.connect() as connection:
             kernel_set = self._catalogue.kernel_set(connection, name, version)
             chosen = self._catalogue.device(connection, device, kernel_set)
@@ -91,6 +102,10 @@ class Lookups:
             ranking=stored.ranking,
             search=stored.search,
         )
+
+
+def canonical_key(text: str) -> str:
+    return format_key(_pairs("key", text))
 
 
 def address_of(problem: Problem, device: messages.Device) -> winners.Address:

@@ -4,8 +4,8 @@ from fastapi import APIRouter, HTTPException, Response
 from prometheus_client import generate_latest
 
 from shapetune.api.metrics import Metrics
+from shapetune.api.parameters import ERRORS
 from shapetune.api.parts import Parts
-from shapetune.api.routes import ERRORS
 
 
 def make_router(parts: Parts) -> APIRouter:

@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from shapetune.api.access import Access
 from shapetune.api.answers import Answers
 from shapetune.api.catalogue import Catalogue
+from shapetune.api.control import Control
 from shapetune.api.dispatch import Dispatch
 from shapetune.api.lookups import Lookups
 from shapetune.api.misses import MissCounter
@@ -25,5 +26,6 @@ class Parts:
         self.watcher = Watcher(engine, self.dispatch.bells.listen(bell.API), self.answers)
         self.catalogue = Catalogue(lambda: self.watcher.devices)
         self.lookups = Lookups(engine, self.catalogue)
+        self.control = Control(engine, self.catalogue)
         shared = (engine, self.catalogue, self.dispatch, Neighbours(), self.misses)
         self.tuning, self.sweeping = Tuning(*shared), Sweeping(*shared)

@@ -1,4 +1,4 @@
-"""The `/v1` routes. The gate has checked the token before any of them runs."""
+"""The routes of tunes and winners. The gate has checked the token before any route runs."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -9,34 +9,18 @@ from fastapi.responses import StreamingResponse
 
 from shapetune import messages
 from shapetune.api import examples
-from shapetune.api.access import token_id
+from shapetune.api.actors import actor_of
 from shapetune.api.answers import reusable
 from shapetune.api.lookups import Missing
+from shapetune.api.parameters import ERRORS, TOO_MANY, Filter, Key, NamedSet, SetName, Wait
 from shapetune.api.parts import Parts
 from shapetune.messages import Word
 
-ERRORS: dict[int | str, dict[str, Any]] = {
-    status: {"model": messages.Error, "description": meaning}
-    for status, meaning in {
-        401: "No valid token.",
-        403: "Outside the token's scope, or the device's workers refuse uploaded code.",
-        404: "No such set, version, device, job, sweep or winner.",
-        413: "The body is too large.",
-        422: "Malformed or inconsistent; `detail` names the field.",
-        503: "The database is not answering.",
-    }.items()
-}
 _UNFINISHED: dict[int | str, dict[str, Any]] = {
     202: {"model": messages.Job, "description": "The job so far. `Location` is its address."}
 }
-TOO_MANY: dict[int | str, dict[str, Any]] = {
-    429: {"model": messages.Error, "description": "The token has too many unfinished jobs."}
-}
 _STREAM_SECONDS = 0.25
 _EVENTS = "text/event-stream"
-Limit = Annotated[int, Query(ge=1, le=1000)]
-Offset = Annotated[int, Query(ge=0, le=10**9)]
-Wait = Annotated[float, Query(ge=0, le=messages.MAX_WAIT)]
 TuneBody = Annotated[messages.TuneRequest, Body(openapi_examples=examples.TUNE)]
 
 
@@ -55,28 +39,8 @@ def make_router(parts: Parts) -> APIRouter:
             await watcher.refresh()  # whoever sees a job end must see its winner too
         return state
 
-    @router.get("/devices")
-    async def list_devices(limit: Limit = 1000, offset: Offset = 0) -> list[messages.Device]:
-        """Every device that has served, the most recently started first."""
-        await watcher.refresh(with_devices=True)
-        return watcher.devices[offset : offset + limit]
-
-    @router.put("/sets/{name}")
-    async def register_set(
-        name: Annotated[Word, Path(openapi_examples=examples.only("saxpy"))],
-        document: Annotated[dict[str, Any], Body(openapi_examples=examples.SET)],
-        http: Request,
-    ) -> messages.Registration:
-        """Register a version of a set and make it current. Sending the same set again changes nothing."""
-        registration = await asyncio.to_thread(tuning.register, name, document, token_id(http.scope))
-        await watcher.refresh()
-        return registration
-
     @router.get("/sets/{name}")
-    def get_set(
-        name: Annotated[Word, Path(openapi_examples=examples.only("matmul"))],
-        version: Annotated[Word | None, Query()] = None,
-    ) -> messages.StoredSet:
+    def get_set(name: NamedSet, version: Filter = None) -> messages.StoredSet:
         """A set as it is stored: the current version, or the one named."""
         return lookups.stored_set(name, version)
 
@@ -88,7 +52,7 @@ def make_router(parts: Parts) -> APIRouter:
     @router.post("/tune", response_model=messages.Job, responses=_UNFINISHED | TOO_MANY)
     async def tune(request: TuneBody, http: Request) -> Response:
         """The winner for these shapes: from the store, or from a job that this starts or joins."""
-        found = await asyncio.to_thread(tuning.submit, request, token_id(http.scope))
+        found = await asyncio.to_thread(tuning.submit, request, actor_of(http))
         if isinstance(found, str):
             found = await after(found, request.wait)
         elif found.status == "done":
@@ -123,10 +87,10 @@ def make_router(parts: Parts) -> APIRouter:
     @router.get("/winners/{set}/{key}", response_model=messages.Ranking)
     def get_winner(
         http: Request,
-        name: Annotated[Word, Path(alias="set", openapi_examples=examples.only("matmul"))],
-        key: Annotated[str, Path(max_length=4000, openapi_examples=examples.only("K=256,M=512,N=512,T=float32"))],
-        device: Annotated[Word | None, Query()] = None,
-        version: Annotated[Word | None, Query()] = None,
+        name: SetName,
+        key: Key,
+        device: Filter = None,
+        version: Filter = None,
         dims: Annotated[str | None, Query(max_length=4000, description="One shape of the key: `N=126`.")] = None,
         shape: Annotated[
             str | None, Query(max_length=4000, description="As `dims`, but only noted with a miss.")

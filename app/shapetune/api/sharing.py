@@ -7,8 +7,8 @@ from pydantic_core import PydanticSerializationError
 
 from shapetune import messages
 from shapetune.api import examples
+from shapetune.api.parameters import ERRORS
 from shapetune.api.parts import Parts
-from shapetune.api.routes import ERRORS
 from shapetune.store import shared
 
 

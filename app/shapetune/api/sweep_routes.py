@@ -4,13 +4,13 @@ import asyncio
 import time
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Path, Query, Request, Response
+from fastapi import APIRouter, Body, Path, Request, Response
 
 from shapetune import messages
 from shapetune.api import examples
-from shapetune.api.access import token_id
+from shapetune.api.actors import actor_of
+from shapetune.api.parameters import ERRORS, TOO_MANY, Filter, Limit, Offset, SetName, Wait
 from shapetune.api.parts import Parts
-from shapetune.api.routes import ERRORS, TOO_MANY, Limit, Offset, Wait
 from shapetune.messages import Word
 
 _FIRST_POLL, _SLOWEST_POLL = 0.02, 0.25
@@ -25,7 +25,7 @@ def make_router(parts: Parts) -> APIRouter:
         request: Annotated[messages.SweepRequest, Body(openapi_examples=examples.SWEEP)], http: Request, reply: Response
     ) -> messages.Sweep:
         """Tune many shapes, behind any request that waits. `Location` is the sweep's address."""
-        sweep = sweeping.start(request, token_id(http.scope))
+        sweep = sweeping.start(request, actor_of(http))
         reply.headers["Location"] = f"/v1/sweeps/{sweep}"
         return sweeping.sweep(sweep)
 
@@ -53,10 +53,7 @@ def make_router(parts: Parts) -> APIRouter:
 
     @router.get("/misses/{set}")
     def list_misses(
-        name: Annotated[Word, Path(alias="set", openapi_examples=examples.only("matmul"))],
-        device: Annotated[Word | None, Query()] = None,
-        limit: Limit = 1000,
-        offset: Offset = 0,
+        name: SetName, device: Filter = None, limit: Limit = 1000, offset: Offset = 0
     ) -> list[messages.Miss]:
         """Keys that were asked for and still have no winner, the most asked for first."""
         return sweeping.misses(name, device, limit, offset)

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -14,15 +15,16 @@ from fastapi import HTTPException
 from shapetune import messages
 from shapetune.api.catalogue import Catalogue
 from shapetune.api.dispatch import Dispatch, why_waiting
-from shapetune.api.lookups import address_of, stored_answer
+from shapetune.api.lookups import address_of, canonical_key, stored_answer
 from shapetune.api.misses import MissCounter
 from shapetune.logs import fields
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem, RuledOut
 from shapetune.spec.properties import Properties
-from shapetune.spec.shapes import bind_named, shape_of_key
-from shapetune.store import bell, jobs, misses, sweeps
+from shapetune.spec.shapes import bind_named, shape_again, shape_of_key
+from shapetune.store import bell, changes, jobs, misses, sweeps, winners
+from shapetune.store.changes import Actor
 from shapetune.store.models import Row
 from shapetune.store.neighbours import Neighbours, likeness_for, point_of
 from shapetune.tuning.key import parse_key
@@ -37,12 +39,14 @@ class Sweeping:
         self._engine, self._catalogue, self._dispatch = engine, catalogue, dispatch
         self._neighbours, self._misses = neighbours, misses
 
-    def start(self, request: messages.SweepRequest, token: str) -> str:
+    def start(self, request: messages.SweepRequest, actor: Actor) -> str:
         with self._engine.connect() as connection:
             kernel_set = self._catalogue.kernel_set(connection, request.set, request.version)
             device = self._catalogue.device(connection, request.device, kernel_set)
         self._dispatch.ensure_accepted(kernel_set, device)
         problems, skipped = _problems(request, kernel_set, Properties(**device.properties))
+        if request.tuned_in:
+            problems += self._tuned(request, kernel_set, device, messages.MAX_SWEEP - len(problems))
         if request.missed:
             missed = self._missed(kernel_set, device, messages.MAX_SWEEP - len(problems))
             problems += [problem for _, problem in missed if problem and _is_tunable(problem)]
@@ -50,15 +54,22 @@ class Sweeping:
         for problem in problems:
             by_slot.setdefault(jobs.slot_of(address_of(problem, device), problem, request.budget), problem)
 
-        terms = jobs.Terms(request.force, request.budget, jobs.Priority.SWEEP, token)
+        terms = jobs.Terms(request.force, request.budget, jobs.Priority.SWEEP, actor.token)
         with self._engine.connect() as connection:
             rows = list(self._jobs(connection, request, by_slot, device, terms))
             self._dispatch.ensure_room(connection, terms, sum(row["status"] == "queued" for row in rows))
         with self._engine.begin() as connection:
             sweep = sweeps.create(connection, kernel_set.version, device.id, rows, skipped)
+            if request.force:
+                about = {
+                    "version": kernel_set.version,
+                    "device": device.id,
+                    "detail": f"{len(rows)} shapes, in sweep {sweep}",
+                }
+                changes.record(connection, actor, "retune", request.set, **about)
             self._dispatch.tickets.feed(connection, device.id)
         self._dispatch.bells.ring(device.id)
-        log.info("queued", extra=fields(sweep=sweep, set=request.set, shapes=len(rows), token_id=token))
+        log.info("queued", extra=fields(sweep=sweep, set=request.set, shapes=len(rows), token_id=actor.token))
         return sweep
 
     def sweep(self, name: str) -> messages.Sweep:
@@ -88,6 +99,20 @@ class Sweeping:
             messages.Miss(key=row.key, count=row.times, shape=dict(problem.values) if problem else None)
             for row, problem in self._missed(kernel_set, chosen, limit, offset)
         ]
+
+    def _tuned(
+        self, request: messages.SweepRequest, kernel_set: KernelSet, device: messages.Device, room: int
+    ) -> Iterator[Problem]:
+        """Those that this version of the set does not take are left out."""
+        keys = None if request.keys is None else list(map(canonical_key, request.keys))
+        with self._engine.connect() as connection:
+            source = self._catalogue.kernel_set(connection, request.set, request.tuned_in)
+            rows = winners.shapes(connection, source.version, device.id, keys, room + 1)
+        if len(rows) > room:
+            raise SpecError("tuned_in", f"a sweep may have {messages.MAX_SWEEP} shapes; name some of its keys")
+        for row in rows:
+            with suppress(SpecError):
+                yield shape_again(kernel_set, Properties(**device.properties), row.problem, row.cold)
 
     def _missed(
         self, kernel_set: KernelSet, device: messages.Device, limit: int, offset: int = 0
@@ -130,8 +155,8 @@ class Sweeping:
 def _problems(request: messages.SweepRequest, kernel_set: KernelSet, device: Properties) -> tuple[list[Problem], int]:
     """And how many points of the grid the set rules out."""
     if not (request.shapes or request.grid):
-        if not request.missed:
-            raise SpecError("shapes", "give shapes, a grid, or missed")
+        if not (request.missed or request.tuned_in):
+            raise SpecError("shapes", "give shapes, a grid, missed or tuned_in")
         return [], 0
     count = max(len(request.shapes), 1) * math.prod(map(len, request.grid.values()))
     if count > messages.MAX_SWEEP:

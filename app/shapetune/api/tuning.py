@@ -1,8 +1,7 @@
-"""Registering sets, and starting, following and cancelling jobs. These block, so the routes call them in threads."""
+"""Starting, following and cancelling jobs. These block, so the routes call them in threads."""
 
 import logging
 from dataclasses import replace
-from typing import Any
 
 import sqlalchemy as sa
 from fastapi import HTTPException
@@ -12,12 +11,11 @@ from shapetune.api.catalogue import Catalogue
 from shapetune.api.dispatch import Dispatch, why_waiting
 from shapetune.api.lookups import address_of, stored_answer
 from shapetune.api.misses import MissCounter
-from shapetune.kernels import builtin_sets
 from shapetune.logs import fields
 from shapetune.spec.errors import SpecError
-from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
-from shapetune.store import bell, jobs, sets
+from shapetune.store import bell, changes, jobs
+from shapetune.store.changes import Actor
 from shapetune.store.jobs import Priority
 from shapetune.store.models import Row
 from shapetune.store.neighbours import Neighbours
@@ -32,20 +30,8 @@ class Tuning:
     ) -> None:
         self._engine, self._catalogue, self._dispatch = engine, catalogue, dispatch
         self._neighbours, self._misses = neighbours, misses
-        with engine.begin() as connection:
-            for kernel_set in builtin_sets():
-                sets.register(connection, kernel_set, builtin=True)
 
-    def register(self, name: str, document: dict[str, Any], token: str) -> messages.Registration:
-        kernel_set = KernelSet.parse({"name": name} | document)
-        if kernel_set.name != name:
-            raise SpecError("name", f"the set is named {kernel_set.name!r}, but its address says {name!r}")
-        with self._engine.begin() as connection:
-            sets.register(connection, kernel_set)
-        log.info("registered", extra=fields(set=name, version=kernel_set.version, token_id=token))
-        return messages.Registration(name=name, version=kernel_set.version, candidates=len(kernel_set.candidates))
-
-    def submit(self, request: messages.TuneRequest, token: str) -> messages.Job | str:
+    def submit(self, request: messages.TuneRequest, actor: Actor) -> messages.Job | str:
         """The answer if it is known, or else the id of the job that will give it."""
         with self._engine.connect() as connection:
             problem, device = self._catalogue.problem(connection, request)
@@ -54,7 +40,7 @@ class Tuning:
             self._admit(problem, device)
             if not request.force:
                 self._misses.count(problem.kernel_set, device.id, problem.key, problem.values)
-            address, terms = address_of(problem, device), jobs.Terms(request.force, request.budget, token=token)
+            address, terms = address_of(problem, device), jobs.Terms(request.force, request.budget, token=actor.token)
             if request.check_provisional and self._neighbours.offers(connection, address, problem):
                 terms = replace(terms, priority=Priority.VETTING)
             slot = jobs.slot_of(address, problem, request.budget)
@@ -67,6 +53,8 @@ class Tuning:
                 hit = stored_answer(connection, request, problem, device)
                 if created and not hit:
                     self._dispatch.tickets.issue(connection, device.id, created, terms.priority)
+                    if request.force:
+                        changes.record(connection, actor, "retune", request.set, **address._asdict())
                     connection.commit()
                     break
                 connection.rollback()
@@ -74,7 +62,8 @@ class Tuning:
                     return hit
         self._dispatch.bells.ring(device.id)
         log.info(
-            "queued", extra=fields(job=created, set=request.set, key=problem.key, device=device.id, token_id=token)
+            "queued",
+            extra=fields(job=created, set=request.set, key=problem.key, device=device.id, token_id=actor.token),
         )
         return created
 

@@ -2,6 +2,12 @@
 
 FAILED = 1
 BAD_INPUT = 2
+INCOMPLETE = 3
+
+
+def printable(text: str) -> str:
+    """What a kernel printed, or a user named, must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 
 class Failure(Exception):

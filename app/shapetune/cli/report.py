@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shapetune.messages import Job, Searched, Sweep, Swept
+from shapetune.cli.failure import printable
+from shapetune.messages import Job, Searched, Sweep, Swept, Winner
 from shapetune.tuning.outcome import gist
 
 _RANKED_ROWS = 12
@@ -56,6 +58,7 @@ def show(console: Console, job: Job, everything: bool) -> None:
         facts += [f"{best.roofline:.0%} of the roofline"] if best.roofline else []
         facts += [f"{best.speedup:.2f}x the baseline's speed"] if best.speedup else []
         facts += [f"packed by {best.optimization_factor}"] if best.optimization_factor else []
+        facts += ["pinned"] if best.pinned else []
         facts += ["from the store" if job.cached or not job.timings else f"tuned in {job.timings.total:.2f} s"]
         console.print(_text(f"Winner: {best.name} ({', '.join(facts)})"), style="bold", soft_wrap=True)
 
@@ -66,7 +69,7 @@ def show_sweep(console: Console, sweep: Sweep, swept: Sequence[Swept]) -> None:
         {
             "key": shape.key,
             "status": "stored" if shape.cached else shape.status,
-            "time (us)": shape.winner and f"{shape.winner.time_us:,.2f}",
+            "time (us)": microseconds(shape.winner),
             "winner": shape.winner.name if shape.winner else gist(shape.detail or ""),
         }
         for shape in sorted(swept, key=lambda shape: [(type(v) is str, v) for _, v in sorted(shape.shape.items())])
@@ -79,11 +82,19 @@ def show_sweep(console: Console, sweep: Sweep, swept: Sequence[Swept]) -> None:
 
 def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
     """Plain columns, which stay quick at ten thousand rows."""
-    lines = [[_text("" if cell is None else str(cell)).plain for cell in row.values()] for row in rows]
+    lines = [[printable("" if cell is None else str(cell)) for cell in row.values()] for row in rows]
     lines = [list(rows[0]), *lines] if rows else []
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def microseconds(winner: Winner | None) -> str | None:
+    return f"{winner.time_us:,.2f}" if winner else None
+
+
+def date(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
 
 
 def _searched(search: Searched) -> str:
@@ -96,4 +107,4 @@ def _searched(search: Searched) -> str:
 
 
 def _text(text: str) -> Text:
-    return Text("".join(c if c.isprintable() or c == "\n" else " " for c in text))
+    return Text(printable(text))

@@ -30,7 +30,7 @@ def plain_errors() -> Iterator[None]:
 
 @contextmanager
 def service(device: str | None) -> Iterator[tuple[sdk.Client, bool]]:
-    """A client, and whether its service is this command's own."""
+    """A client, and whether its service is this command's own. That one has no worker for the device `none`."""
     with ExitStack() as stack:
         client, is_own = stack.enter_context(sdk.Client()), False
         if not os.environ.get("SHAPETUNE_URL"):
@@ -41,10 +41,15 @@ def service(device: str | None) -> Iterator[tuple[sdk.Client, bool]]:
         yield client, is_own
 
 
-def stored_set(client: sdk.Client, name: str, document: dict[str, Any] | None) -> sdk.StoredSet:
+def stored_set(
+    client: sdk.Client, name: str, document: dict[str, Any] | None, version: str | None = None, current: bool = True
+) -> sdk.StoredSet:
+    """A file's `document` is registered first."""
     if document is None:
-        return client.get_set(name)
-    registration = client.register(document)
+        return client.get_set(name, version=version)
+    if version:
+        raise Failure("a file is a version of its own, so it does not go with --version", BAD_INPUT)
+    registration = client.register(document, current=current)
     return client.get_set(registration.name, version=registration.version)
 
 
@@ -52,8 +57,23 @@ def tuning_choices(options: argparse.Namespace) -> dict[str, Any]:
     limits = {name: value for name in ("seconds", "evaluations") if (value := getattr(options, name)) is not None}
     if limits and options.exhaustive:
         raise Failure(f"--exhaustive has no limit, so it does not go with --{min(limits)}", BAD_INPUT)
-    budget = "exhaustive" if options.exhaustive else limits or None
-    return {"device": options.device, "cache": options.cache, "force": options.force, "budget": budget}
+    given = {name: getattr(options, name) for name in ("device", "cache", "force") if name in options}
+    return given | {"budget": "exhaustive" if options.exhaustive else limits or None}
+
+
+def stage(job: sdk.Job) -> str:
+    if not job.progress:
+        return job.detail or job.status
+    if not job.search:
+        return f"{'racing' if job.progress.entered else 'compiling'} {job.progress.planned} candidates"
+    leader = job.progress.best
+    best = f"; best so far: {leader.name}, {leader.time_us:,.2f} us" if leader else ""
+    return f"searching {'' if job.search.exact else 'about '}{job.search.candidates:,} candidates{best}"
+
+
+def sweep_stage(sweep: sdk.Sweep) -> tuple[str, int, int]:
+    ended = sweep.total - sweep.counts.get("queued", 0) - sweep.counts.get("running", 0)
+    return sweep.detail or f"{ended} of {sweep.total} shapes", ended, sweep.total
 
 
 def output() -> Console:

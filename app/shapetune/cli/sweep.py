@@ -1,10 +1,11 @@
-"""`shapetune sweep`."""
+"""`shapetune sweep` and `retune`."""
 
 import argparse
 import json
 import re
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -23,22 +24,16 @@ _OUTAGE_SECONDS = 120.0
 
 
 def run(options: argparse.Namespace) -> None:
-    if [bool(options.set), bool(options.follow), bool(options.cancel)].count(True) != 1:
+    is_retune, choices = options.command == "retune", session.tuning_choices(options)
+    if not is_retune and [bool(options.set), bool(options.follow), bool(options.cancel)].count(True) != 1:
         raise Failure("give one of a set, --follow ID and --cancel ID", BAD_INPUT)
-    choices = session.tuning_choices(options)
     with session.plain_errors(), ExitStack() as stack:
-        document = document_in(options.set) if options.set else None
-        grid = {name: alternatives(name, text) for name, text in words_of(options.arguments).items()}
-        shapes = read_shapes(Path(options.shapes)) if options.shapes else {}
+        begin = _beginning(options, choices)
         with session.progress() as progress:
             client, is_own = stack.enter_context(session.service(options.device))
             if options.detach and is_own:
                 raise Failure("--detach needs a running service; start one with shapetune serve", BAD_INPUT)
-            if options.set:
-                stored = session.stored_set(client, options.set, document)
-                sweep = _start(client, stored, shapes, grid, options.dtype, missed=options.missed, **choices)
-            else:
-                sweep = client.cancel_sweep(options.cancel) if options.cancel else client.get_sweep(options.follow)
+            sweep = begin(client)
             if not options.detach:
                 sweep = _follow(client, sweep, progress, is_own)
         swept = [] if options.detach else client.sweep_shapes(sweep.sweep)
@@ -48,8 +43,28 @@ def run(options: argparse.Namespace) -> None:
             print(sweep.sweep)
         else:
             show_sweep(session.output(), sweep, swept)
-    if (missing := sweep.total - sweep.counts.get("done", 0)) and not (options.detach or options.cancel):
-        raise Failure(f"{missing} of {sweep.total} shapes have no winner")
+    is_awaited = not options.detach and (is_retune or not options.cancel)
+    if is_awaited and (missing := sweep.total - sweep.counts.get("done", 0)):
+        raise Failure(f"{missing} of {sweep.total} shapes {'failed' if is_retune else 'have no winner'}")
+
+
+def _beginning(options: argparse.Namespace, choices: dict[str, Any]) -> Callable[[sdk.Client], sdk.Sweep]:
+    """Files are read now, so that a mistake in one shows before a service starts."""
+    if options.command == "retune":
+        return lambda client: client.start_retune(options.set, options.key, version=options.version, **choices)
+    if not options.set:
+        return lambda client: (
+            client.cancel_sweep(options.cancel) if options.cancel else client.get_sweep(options.follow)
+        )
+    document = document_in(options.set)
+    grid = {name: alternatives(name, text) for name, text in words_of(options.arguments).items()}
+    shapes = read_shapes(Path(options.shapes)) if options.shapes else {}
+
+    def begin(client: sdk.Client) -> sdk.Sweep:
+        stored = session.stored_set(client, options.set, document, options.version)
+        return _start(client, stored, shapes, grid, options.dtype, missed=options.missed, **choices)
+
+    return begin
 
 
 def _start(
@@ -92,8 +107,7 @@ def _follow(client: sdk.Client, sweep: sdk.Sweep, progress: session.ShowProgress
     heard_at = time.monotonic()
     try:
         while sweep.status == "running":
-            ended = sweep.total - sweep.counts.get("queued", 0) - sweep.counts.get("running", 0)
-            progress(sweep.detail or f"{ended} of {sweep.total} shapes", ended, sweep.total)
+            progress(*session.sweep_stage(sweep))
             try:
                 sweep, heard_at = client.get_sweep(sweep.sweep, wait=_POLL_SECONDS), time.monotonic()
             except sdk.Unavailable:

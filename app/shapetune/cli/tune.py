@@ -18,7 +18,7 @@ def run(options: argparse.Namespace) -> None:
         with ExitStack() as stack:
             with session.progress() as progress:
                 client, is_own = stack.enter_context(session.service(options.device))
-                stored = session.stored_set(client, options.set, document)
+                stored = session.stored_set(client, options.set, document, options.version)
                 arguments = arguments_of(words, stored.document["args"], options.dtype)
                 job = _tune(client, stored, arguments, choices, progress, cancel_if_interrupted=is_own)
             if options.json:
@@ -41,7 +41,7 @@ def _tune(
 
     def on_progress(job: sdk.Job) -> None:
         seen[:] = [job]
-        progress(_stage(job), *((job.progress.entered, job.progress.planned + 1) if job.progress else (0, None)))
+        progress(session.stage(job), *((job.progress.entered, job.progress.planned + 1) if job.progress else (0, None)))
 
     try:
         job = client.tune(
@@ -59,13 +59,3 @@ def _tune(
         with suppress(sdk.NotFound):
             return job.model_copy(update={"candidates": client.job(job.job).candidates})
     return job
-
-
-def _stage(job: sdk.Job) -> str:
-    if not job.progress:
-        return job.detail or job.status
-    if not job.search:
-        return f"{'racing' if job.progress.entered else 'compiling'} {job.progress.planned} candidates"
-    leader = job.progress.best
-    best = f"; best so far: {leader.name}, {leader.time_us:,.2f} us" if leader else ""
-    return f"searching {'' if job.search.exact else 'about '}{job.search.candidates:,} candidates{best}"

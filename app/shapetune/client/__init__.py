@@ -1,5 +1,6 @@
 """The SDK. `shapetune` itself offers these names."""
 
+from shapetune.client.comparison import Comparison, KeyComparison
 from shapetune.client.errors import (
     InvalidRequest,
     NotFound,
@@ -18,11 +19,14 @@ from shapetune.client.http import AsyncClient, Client
 from shapetune.client.kernels.kernel import Kernel
 from shapetune.client.operations import Shape
 from shapetune.client.shelf import export_lock
+from shapetune.kernels.elementwise import elementwise
 from shapetune.messages import (
     Budget,
     CandidateResult,
+    Change,
     Device,
     Job,
+    JobSummary,
     Miss,
     Plan,
     Provisional,
@@ -30,9 +34,11 @@ from shapetune.messages import (
     Ranking,
     Registration,
     Searched,
+    SetVersion,
     StoredSet,
     Sweep,
     Swept,
+    TunedKey,
     Winner,
 )
 from shapetune.spec.packing import Operand, OptimizedArgs
@@ -46,11 +52,15 @@ __all__ = [
     "AutotuneBound",
     "Budget",
     "CandidateResult",
+    "Change",
     "Client",
+    "Comparison",
     "Device",
     "InvalidRequest",
     "Job",
+    "JobSummary",
     "Kernel",
+    "KeyComparison",
     "Miss",
     "NoWorker",
     "NotFound",
@@ -64,6 +74,7 @@ __all__ = [
     "Registration",
     "Searched",
     "ServiceError",
+    "SetVersion",
     "Shape",
     "ShapetuneError",
     "Status",
@@ -75,10 +86,12 @@ __all__ = [
     "TuneFailed",
     "TuneGroup",
     "TuneTimeout",
+    "TunedKey",
     "Tuner",
     "Unauthorized",
     "Unavailable",
     "Winner",
     "anchor",
+    "elementwise",
     "export_lock",
 ]

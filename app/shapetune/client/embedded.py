@@ -12,11 +12,11 @@ from shapetune.client import errors
 
 @contextmanager
 def embedded_service(device: str | None) -> Iterator[tuple[str, str]]:
-    """Its URL and token."""
+    """Its URL and token. For the device `none` it has no worker."""
     token, parent = secrets.token_urlsafe(32), os.getpid()
     # It gets only code that this user chose to run, so a host that cannot confine is no reason to refuse.
     command = ["serve", "--embedded", "--unconfined", "--host=127.0.0.1", "--port=0"]
-    command += ["--devices=cpu"] if device and device.startswith("cpu") else []
+    command += ["--no-worker"] if device == "none" else ["--devices=cpu"] if (device or "").startswith("cpu") else []
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "shapetune", *command],
         env={"SHAPETUNE_LOG_LEVEL": "error", **os.environ, "SHAPETUNE_TOKEN": token},

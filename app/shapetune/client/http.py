@@ -1,23 +1,29 @@
 """`Client` and `AsyncClient`: the operations, carried by httpx."""
 
+import getpass
 import json
+import os
+import socket
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from urllib.parse import quote
 
 import httpx
 
 from shapetune import local, messages
-from shapetune.client import errors, forking, operations, sweeps
+from shapetune.client import catalogue, comparison, control, errors, forking, operations, sweeps
 from shapetune.client.embedded import embedded_service
-from shapetune.client.flights import OnMiss
+from shapetune.client.flights import OnMiss, valid_on_miss
+from shapetune.client.kernels.elementwise import ElementwiseKernel
 from shapetune.client.kernels.kernel import Kernel
 from shapetune.client.kernels.supplier import Supplier
 from shapetune.client.link import Link
 from shapetune.client.operations import Operation, Request
 from shapetune.client.shelf import Shelf, StrPath
+from shapetune.kernels.elementwise import Elementwise
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 
@@ -25,6 +31,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _CONNECT_SECONDS = 2.0
+
+
+class _OnAMiss(TypedDict, total=False):
+    on_miss: OnMiss
+    timeout: float | None
+    tune_here: bool
 
 
 class _Connection:
@@ -43,7 +55,8 @@ class _Connection:
         self._timeout = timeout
         self._options: dict[str, Any] = {
             "base_url": address,
-            "headers": {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {}),
+            "headers": {"Content-Type": "application/json", "From": _user()}
+            | ({"Authorization": f"Bearer {token}"} if token else {}),
             # A proxy has no business with a local token, and plain HTTP need not load certificates.
             "trust_env": not on_this_machine,
             "verify": address.scheme == "https",
@@ -69,6 +82,15 @@ class _Connection:
         except httpx.TransportError as error:
             where = httpx.URL(self.url).copy_with(userinfo=b"")
             raise errors.Unavailable(f"no answer from {where}: {str(error) or type(error).__name__}") from error
+
+
+def _user() -> str:
+    """For the service's record of changes."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    return quote(f"{user}@{socket.gethostname()}", safe="@", errors="replace")
 
 
 def _blocking(operation: Callable[P, Operation[T]]) -> Callable[Concatenate["Client", P], T]:
@@ -117,9 +139,9 @@ class Client(_Connection):
         self._own_services: dict[str, Client] = {}
         self._cleanup = ExitStack()
 
-    def register(self, source: StrPath | Mapping[str, Any]) -> messages.Registration:
-        """Register a set, from a JSON or TOML file or a mapping, and make that version current."""
-        registration = self.perform(operations.register(source))
+    def register(self, source: StrPath | Mapping[str, Any], *, current: bool = True) -> messages.Registration:
+        """Register a set, from a JSON or TOML file or a mapping, and make that version `current`."""
+        registration = self.perform(operations.register(source, current=current))
         self._kernels = {k: kernel for k, kernel in self._kernels.items() if k[:2] != (registration.name, None)}
         return registration
 
@@ -137,7 +159,25 @@ class Client(_Connection):
     sweep_shapes = _blocking(sweeps.sweep_shapes)
     cancel_sweep = _blocking(sweeps.cancel_sweep)
     misses = _blocking(sweeps.misses)
+    sets = _blocking(catalogue.sets)
+    versions = _blocking(catalogue.versions)
+    winners = _blocking(catalogue.winners)
+    jobs = _blocking(catalogue.jobs)
+    changes = _blocking(catalogue.changes)
+    pin = _blocking(control.pin)
+    unpin = _blocking(control.unpin)
+    invalidate = _blocking(control.invalidate)
+    rollback = _blocking(control.rollback)
+    retune = _blocking(control.retune)
+    start_retune = _blocking(control.start_retune)
+    compare = _blocking(comparison.compare)
 
+    @overload
+    def kernel(self, name: Elementwise, **options: Unpack[_OnAMiss]) -> ElementwiseKernel: ...  # type: ignore[overload-overlap]
+    @overload
+    def kernel(
+        self, name: str | Mapping[str, Any], *, version: str | None = None, **options: Unpack[_OnAMiss]
+    ) -> Kernel: ...
     def kernel(
         self,
         name: str | Mapping[str, Any],
@@ -146,7 +186,7 @@ class Client(_Connection):
         on_miss: OnMiss = "wait",
         timeout: float | None = 600,
         tune_here: bool = False,
-    ) -> Kernel:
+    ) -> Kernel | ElementwiseKernel:
         """The set as a function that runs its winner in this process. `version` pins the code. Given a set
         itself rather than its name, this registers it.
 
@@ -154,6 +194,11 @@ class Client(_Connection):
         tune goes on, run the reference, and then a nearby key's winner once a worker has checked it at this
         shape) or "fail". With `tune_here`, this machine tunes if no worker can.
         """
+        if version and not isinstance(name, str):
+            raise errors.InvalidRequest("version: a set that is given whole is a version of its own")
+        if isinstance(name, Elementwise):
+            options = _OnAMiss(on_miss=valid_on_miss(on_miss), timeout=timeout, tune_here=tune_here)
+            return ElementwiseKernel(name, lambda document: self.kernel(dict(document), **options))
         if not isinstance(name, str):
             name, version = self._introduce(name)
         choices = (name, version, on_miss, timeout, tune_here)
@@ -232,6 +277,18 @@ class AsyncClient(_Connection):
     sweep_shapes = _awaitable(sweeps.sweep_shapes)
     cancel_sweep = _awaitable(sweeps.cancel_sweep)
     misses = _awaitable(sweeps.misses)
+    sets = _awaitable(catalogue.sets)
+    versions = _awaitable(catalogue.versions)
+    winners = _awaitable(catalogue.winners)
+    jobs = _awaitable(catalogue.jobs)
+    changes = _awaitable(catalogue.changes)
+    pin = _awaitable(control.pin)
+    unpin = _awaitable(control.unpin)
+    invalidate = _awaitable(control.invalidate)
+    rollback = _awaitable(control.rollback)
+    retune = _awaitable(control.retune)
+    start_retune = _awaitable(control.start_retune)
+    compare = _awaitable(comparison.compare)
 
     async def perform(self, operation: Operation[T]) -> T:
         try:

@@ -46,15 +46,18 @@ class Request:
 Operation = Generator[Request, httpx.Response, T]
 
 
-def register(source: str | os.PathLike[str] | Mapping[str, Any]) -> Operation[messages.Registration]:
-    """Register a set, from a JSON or TOML file or a mapping, and make that version current."""
+def register(
+    source: str | os.PathLike[str] | Mapping[str, Any], *, current: bool = True
+) -> Operation[messages.Registration]:
+    """Register a set, from a JSON or TOML file or a mapping, and make that version `current`."""
     try:
         document = dict(source) if isinstance(source, Mapping) else read_set(Path(source))
     except SpecError as error:
         raise errors.InvalidRequest(str(error)) from None
     if not isinstance(document.get("name"), str) or not document["name"]:
         raise errors.InvalidRequest("name: a set needs one")
-    return parse(messages.Registration, (yield Request("PUT", f"/v1/sets/{segment(document['name'])}", document)))
+    request = Request("PUT", f"/v1/sets/{segment(document['name'])}", document, {} if current else {"current": False})
+    return parse(messages.Registration, (yield request))
 
 
 def get_set(name: str, *, version: str | None = None) -> Operation[messages.StoredSet]:
@@ -138,7 +141,7 @@ def ranking(
 ) -> Operation[messages.Ranking | None]:
     """A key's checked candidates, fastest first, or None if it is not tuned. This never tunes or waits. With a
     miss the service notes `shape`, for a sweep to tune."""
-    path = f"/v1/winners/{segment(set)}/{segment(key if isinstance(key, str) else format_key(key))}"
+    path = key_path(set, key)
     params = {"device": device, "version": version, "dims": format_key(dims) if dims else None}
     params["shape"] = format_key(shape) if shape else None
     try:
@@ -173,18 +176,27 @@ def cancel(job: str) -> Operation[messages.Job]:
     return parse(messages.Job, (yield Request("DELETE", f"/v1/jobs/{segment(job)}")))
 
 
-def devices() -> Operation[list[messages.Device]]:
+def devices(*, limit: int | None = None, offset: int = 0) -> Operation[list[messages.Device]]:
     """Every device that has served, the most recently started first."""
-    return (yield from pages(messages.Device, "/v1/devices"))
+    return (yield from pages(messages.Device, "/v1/devices", limit, offset))
 
 
-def pages(model: type[M], path: str, **params: Any) -> Operation[list[M]]:
+def pages(model: type[M], path: str, limit: int | None = None, offset: int = 0, **params: Any) -> Operation[list[M]]:
     items: list[M] = []
     while True:
-        page = checked((yield Request("GET", path, params={**params, "limit": _PAGE, "offset": len(items)}))).json()
+        size = _PAGE if limit is None else min(_PAGE, limit - len(items))
+        page = checked(
+            (yield Request("GET", path, params={**params, "limit": size, "offset": offset + len(items)}))
+        ).json()
         items += map(model.model_validate, page)
-        if len(page) < _PAGE:
+        if len(page) < size or len(items) == limit:
             return items
+
+
+def key_path(set: str, key: str | Mapping[str, Any]) -> str:
+    if key == "":
+        raise errors.InvalidRequest("key: it is empty; a key with no fields is written _")
+    return f"/v1/winners/{segment(set)}/{segment(key if isinstance(key, str) else format_key(key))}"
 
 
 def patience_until(deadline: float, is_watched: bool) -> float:

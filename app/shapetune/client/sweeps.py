@@ -30,6 +30,8 @@ def start_sweep(
     *,
     grid: Grid | None = None,
     missed: bool = False,
+    tuned_in: str | None = None,
+    keys: Iterable[str] | None = None,
     device: str | None = None,
     version: str | None = None,
     cache: messages.Cache | None = None,
@@ -39,9 +41,11 @@ def start_sweep(
     """Queue each of `shapes` at each point of `grid`, behind any request that waits, and return at once.
 
     Names are dimensions, dtype variables, scalars or arrays. `missed` adds the keys that were asked for and have
-    no winner.
+    no winner. `tuned_in` adds the shapes that a version's keys were timed at, or those of some `keys`.
     """
     fields = {
+        "tuned_in": tuned_in,
+        "keys": None if keys is None else list(keys),
         "shapes": [{name: _setting(name, value) for name, value in shape.items()} for shape in shapes],
         "grid": {name: [_setting(name, value) for value in _values(values)] for name, values in (grid or {}).items()},
     }
@@ -59,8 +63,13 @@ def sweep(
     **options: Any,
 ) -> Operation[messages.Sweep]:
     """`start_sweep`, and then wait for it to end. Jobs that failed are in its `counts`."""
+    return (yield from follow((yield from start_sweep(set, shapes, **options)), timeout, on_progress))
+
+
+def follow(
+    state: messages.Sweep, timeout: float | None, on_progress: Callable[[messages.Sweep], None] | None
+) -> Operation[messages.Sweep]:
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    state = yield from start_sweep(set, shapes, **options)
     while state.status == "running":
         if on_progress:
             on_progress(state)
@@ -87,9 +96,11 @@ def cancel_sweep(sweep: str) -> Operation[messages.Sweep]:
     return parse(messages.Sweep, (yield Request("DELETE", f"/v1/sweeps/{segment(sweep)}")))
 
 
-def misses(set: str, *, device: str | None = None) -> Operation[list[messages.Miss]]:
+def misses(
+    set: str, *, device: str | None = None, limit: int | None = None, offset: int = 0
+) -> Operation[list[messages.Miss]]:
     """Keys that were asked for and still have no winner, the most asked for first."""
-    return (yield from pages(messages.Miss, f"/v1/misses/{segment(set)}", device=device))
+    return (yield from pages(messages.Miss, f"/v1/misses/{segment(set)}", limit, offset, device=device))
 
 
 def _values(values: Any) -> Iterable[Any]:

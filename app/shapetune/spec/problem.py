@@ -16,7 +16,7 @@ from shapetune.spec.model import Arg
 from shapetune.spec.properties import Properties
 from shapetune.spec.recipe import Array, Fill, Layout, Scalar
 from shapetune.spec.validation import CACHE_FIELD, INIT_ADVICE, fit_scalar
-from shapetune.tuning.bounds import AutotuneBound
+from shapetune.tuning.bounds import AutotuneBound, round_limit
 from shapetune.tuning.key import format_key
 from shapetune.tuning.plan import Plan
 
@@ -109,6 +109,24 @@ class Problem:
         planned = self.kernel_set.candidates.planned
         return self._plan_of(candidate for name, candidate in planned.items() if name not in self.exclusions)
 
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The candidates and families that are not in the plan, and why."""
+        entrants, planned = set(self.plan.names), self.kernel_set.candidates.planned
+        return {name: self.exclusions.get(name, "negative priority") for name in planned if name not in entrants}
+
+    @property
+    def group_priorities(self) -> dict[str, int]:
+        """Of the groups that the plan draws on."""
+        planned, key = self.kernel_set.candidates.planned, vars(self.device) | self.key_fields
+        tunables = {planned[name].kernel.name for name in self.plan.names}
+        used = {
+            group for tunable in self.kernel_set.spec.tunables if tunable.name in tunables for group in tunable.groups
+        }
+        return {
+            name: group.priority.integer(key) for name, group in self.kernel_set.spec.groups.items() if name in used
+        }
+
     def would_race(self, name: str) -> bool:
         """Does the candidate serve this shape, in some round of the plan?"""
         return self.is_served_by(name) and bool(self._plan_of([self.kernel_set.candidates[name]]).names)
@@ -131,6 +149,10 @@ class Problem:
             for b in self.kernel_set.spec.bounds
             if from_memory or "peak_bytes" not in b.throughput.names
         ]
+
+    @property
+    def time_limit(self) -> float | None:
+        return round_limit(self.bounds, self.device.launch_overhead)
 
     @property
     def memory_budget(self) -> int:

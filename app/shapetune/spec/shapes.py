@@ -1,4 +1,4 @@
-"""Shapes told by their dimensions rather than their arrays: those of a sweep, and one for a key."""
+"""Shapes told by their dimensions rather than their arrays: those of a sweep, one for a key, and guesses."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +14,8 @@ from shapetune.tuning.key import format_key
 from shapetune.tuning.values import read_value
 
 ArrayForm = tuple[Sequence[int], str | None]
+_GUESSED_DTYPES = ("float32", "float16", "bfloat16", "float64")
+_GUESSED_SIZES = (1024, 64, 8, 3, 1)
 
 
 def bind_named(
@@ -45,8 +47,7 @@ def shape_of_key(
     kernel_set: KernelSet, device: Properties, fields: Mapping[str, str], given: Mapping[str, Any]
 ) -> Problem | None:
     """A shape that has this key, if `given` and the key's own values make one."""
-    spec = kernel_set.spec
-    variables = {*kernel_set.dimensions, *spec.dtype_variables, *(arg.name for arg in spec.scalars if arg.is_free)}
+    variables = _variables(kernel_set)
     named = {name: value for name, value in given.items() if name in variables}
     for field, expression in kernel_set.key_fields.items():
         if field in fields and len(read := expression.names & variables) == 1:
@@ -57,6 +58,39 @@ def shape_of_key(
             problem = problem.with_own_build()
         return problem if problem.key == format_key(fields) else None
     return None
+
+
+def shape_again(kernel_set: KernelSet, device: Properties, values: Mapping[str, Any], cold: bool) -> Problem:
+    """A stored shape, which may be from another version of the set."""
+    named = {name: value for name, value in values.items() if name in _variables(kernel_set)}
+    problem = bind_named(kernel_set, device, named, "cold" if cold else "warm")
+    return problem.with_own_build() if BUILD_FIELD in values else problem
+
+
+def plausible_shapes(
+    kernel_set: KernelSet, device: Properties, given: Mapping[str, Any], dims: set[str], dtypes: set[str]
+) -> list[Problem]:
+    """With guesses for the open `dims` and `dtypes`: one shape for each float type that the set takes."""
+    limited = dims & {name for condition in kernel_set.spec.requires for name in condition.names}
+    problems, errors = [], []
+    for dtype in _GUESSED_DTYPES if dtypes else _GUESSED_DTYPES[:1]:
+        for size in _GUESSED_SIZES if limited else _GUESSED_SIZES[:1]:
+            guessed = (
+                dict.fromkeys(dims, _GUESSED_SIZES[0]) | dict.fromkeys(limited, size) | dict.fromkeys(dtypes, dtype)
+            )
+            try:
+                problems.append(bind_named(kernel_set, device, {**guessed, **given}))
+                break
+            except SpecError as error:
+                errors.append(error)
+    if not problems:
+        raise errors[0]
+    return problems
+
+
+def _variables(kernel_set: KernelSet) -> set[str]:
+    spec = kernel_set.spec
+    return {*kernel_set.dimensions, *spec.dtype_variables, *(arg.name for arg in spec.scalars if arg.is_free)}
 
 
 def _size(name: str, value: Any) -> int:

@@ -3,7 +3,7 @@
 import hashlib
 import time
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -135,6 +135,11 @@ def end(
 
 def set_winner(connection: sa.Connection, job: str, winner: messages.Winner) -> None:
     connection.execute(sa.update(Job).where(Job.id == job).values(winner=winner.model_dump()))
+
+
+def forget_failures(connection: sa.Connection, scope: Mapping[str, str]) -> int:
+    """So that the next request tries again. `scope` is an address, with or without its key."""
+    return connection.execute(sa.update(Job).filter_by(**scope, conclusive=True).values(conclusive=False)).rowcount
 
 
 def ended_among(connection: sa.Connection, jobs: Collection[str]) -> list[str]:

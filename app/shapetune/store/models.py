@@ -223,6 +223,7 @@ class Change(Base):
     action: Mapped[str]
     name: Mapped[str] = mapped_column(index=True)
     version: Mapped[str | None]
+    replaced: Mapped[str | None]
     device: Mapped[str | None]
     key: Mapped[str | None]
     detail: Mapped[str | None]

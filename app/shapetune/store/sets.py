@@ -7,26 +7,50 @@ import sqlalchemy as sa
 from cachetools import LRUCache
 
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.store.database import insert, insert_if_new, outdate_answers
-from shapetune.store.models import Set, SetVersion
+from shapetune.store.database import insert_if_new, outdate_answers
+from shapetune.store.models import Change, Set, SetVersion
 
 _PARSED_WEIGHT = 32 * 2**20
 _CANDIDATE_WEIGHT = 600
 _CURRENT = sa.select(Set.version).where(Set.name == sa.bindparam("name"))
 
 
-def register(connection: sa.Connection, kernel_set: KernelSet, builtin: bool = False) -> None:
-    """Make this version current. A built-in one does not displace a user's own set of the same name."""
+def register(
+    connection: sa.Connection, kernel_set: KernelSet, builtin: bool = False, current: bool = True
+) -> tuple[bool, bool]:
+    """Returns whether the version is new, and whether it has now become current. A set's first always does. A
+    built-in one does so only when it is new, which leaves a rollback in force, and displaces no user's own."""
     name, version = kernel_set.name, kernel_set.version
     row = {"version": version, "name": name, "document": kernel_set.document, "builtin": builtin}
-    connection.execute(insert_if_new(connection, SetVersion), row | {"created_at": time.time()})
-    replaceable = Set.version != version
+    is_new = connection.scalar(insert_if_new(connection, SetVersion), row | {"created_at": time.time()}) is not None
+    if connection.scalar(insert_if_new(connection, Set), {"name": name, "version": version}):
+        return is_new, True
     if builtin:
-        replaceable &= Set.version.in_(sa.select(SetVersion.version).where(SetVersion.builtin))
-    upsert = insert(connection, Set).values(name=name, version=version)
-    changed = upsert.on_conflict_do_update(index_elements=["name"], set_={"version": version}, where=replaceable)
-    if connection.execute(changed.returning(Set.name)).first():
+        current = is_new and bool(connection.scalar(sa.select(SetVersion.builtin).join(Set).where(Set.name == name)))
+    return is_new, current and make_current(connection, name, version)
+
+
+def make_current(connection: sa.Connection, name: str, version: str) -> bool:
+    """False if it was already."""
+    changed = connection.execute(sa.update(Set).where(Set.name == name, Set.version != version).values(version=version))
+    if changed.rowcount:
         outdate_answers(connection)
+    return bool(changed.rowcount)
+
+
+def previous_version(connection: sa.Connection, name: str) -> str | None:
+    """The one that the current version replaced when it was registered. Where that is not on record, the one
+    stored before it."""
+    current = connection.execute(
+        sa.select(SetVersion.version, SetVersion.created_at).join(Set).where(Set.name == name)
+    ).first()
+    if current is None:
+        return None
+    on_record = sa.select(Change.replaced).filter_by(name=name, version=current.version, action="register")
+    if registration := connection.execute(on_record.order_by(Change.at.desc()).limit(1)).first():
+        return registration[0]
+    earlier = sa.select(SetVersion.version).where(SetVersion.name == name, SetVersion.created_at < current.created_at)
+    return connection.scalar(earlier.order_by(SetVersion.created_at.desc()).limit(1))
 
 
 def current_version(connection: sa.Connection, name: str) -> str | None:

@@ -43,7 +43,7 @@ def _of_the_device(model: type[Winner | Fault]) -> sa.ColumnElement[bool]:
 
 
 # Built once: making a statement costs more than running it.
-_READ = sa.select(Winner.job, Winner.problem, Winner.cold, Winner.ranking, Winner.search).where(
+_READ = sa.select(Winner.job, Winner.problem, Winner.cold, Winner.ranking, Winner.search, Winner.pinned).where(
     _of_the_device(Winner), Winner.key == sa.bindparam("key")
 )
 _FAULTS = sa.select(Fault).where(_of_the_device(Fault)).order_by(Fault.key != sa.bindparam("key")).limit(_MOST_FAULTS)
@@ -56,7 +56,12 @@ def read(connection: sa.Connection, address: Address, lock: bool = False) -> Sto
     if row is None:
         return None
     search = row.search and messages.Searched(**row.search)
-    return Stored(row.job, row.problem, row.cold, _ENTRIES.validate_python(row.ranking), search)
+    return Stored(row.job, row.problem, row.cold, _ENTRIES.validate_python(as_served(row.ranking, row.pinned)), search)
+
+
+def as_served(ranking: list[dict[str, Any]], pinned: str | None) -> list[dict[str, Any]]:
+    first = [entry | {"pinned": True} for entry in ranking if entry["name"] == pinned]
+    return first + [entry for entry in ranking if entry["name"] != pinned] if first else ranking
 
 
 def answer(ranking: Sequence[messages.Winner], problem: Problem) -> messages.Winner | None:
@@ -77,35 +82,58 @@ def merge(
     """Add a tune's ranking to the key's, and return the answer for the tune's shape.
 
     Unless it may `replace` them, answers already given stay as they are. Entries that this shape could not
-    race keep their places either way.
+    race keep their places either way, and a pinned one stays unless it has failed.
     """
     row = {"job": job, "problem": problem.values, "cold": problem.cold, "updated_at": time.time()}
     row["search"] = search and search.model_dump()
     first = {**address._asdict(), **row, "ranking": _dump(fresh)}
     if fresh and connection.scalar(insert_if_new(connection, Winner), first):
         return fresh[0]
-    stored = read(connection, address, lock=True)
+    stored = connection.execute(_READ.with_for_update(), address._asdict()).first()
     if stored is None:
         return None
 
-    kept = [entry for entry in stored.ranking if entry.name not in failed]
+    before = _ENTRIES.validate_python(stored.ranking)
+    kept = [entry for entry in before if entry.name not in failed]
+    pinned = [entry for entry in kept if entry.name == stored.pinned]
     place = len(kept)
     if replace and fresh:
         place = next((index for index, entry in enumerate(kept) if problem.is_served_by(entry.name)), place)
         kept = [entry for entry in kept if not problem.is_served_by(entry.name)]
     names = {entry.name for entry in kept}
     ranking = kept[:place] + [entry for entry in fresh if entry.name not in names] + kept[place:]
-    if ranking == stored.ranking and not replace:
-        return answer(ranking, problem)
+    ranking += [] if any(entry.name == stored.pinned for entry in ranking) else pinned
 
-    here = sa.and_(*(getattr(Winner, column) == value for column, value in address._asdict().items()))
-    if ranking:
-        changes = (row if fresh and place == 0 else {}) | {"ranking": _dump(ranking), "updated_at": time.time()}
-        connection.execute(sa.update(Winner).where(here).values(changes))
-    else:
-        connection.execute(sa.delete(Winner).where(here))
+    if not ranking:
+        connection.execute(sa.delete(Winner).filter_by(**address._asdict()))
+        outdate_answers(connection)
+    elif replace or ranking != before:
+        changes = {"ranking": _dump(ranking), "pinned": stored.pinned if pinned else None, "updated_at": time.time()}
+        changes |= row if fresh and place == 0 else {}
+        connection.execute(sa.update(Winner).filter_by(**address._asdict()).values(changes))
+        outdate_answers(connection)
+    return answer(_ENTRIES.validate_python(as_served(_dump(ranking), stored.pinned)), problem)
+
+
+def pin(connection: sa.Connection, address: Address, candidate: str | None) -> None:
+    connection.execute(sa.update(Winner).filter_by(**address._asdict()).values(pinned=candidate))
     outdate_answers(connection)
-    return answer(ranking, problem)
+
+
+def invalidate(connection: sa.Connection, scope: Mapping[str, str]) -> tuple[int, int]:
+    """`scope` is an address, with or without its key. Returns how many winners went, and how many are pinned."""
+    connection.execute(sa.delete(Fault).filter_by(**scope))
+    dropped = connection.execute(sa.delete(Winner).filter_by(**scope, pinned=None)).rowcount
+    outdate_answers(connection)
+    return dropped, connection.execute(sa.select(sa.func.count()).select_from(Winner).filter_by(**scope)).scalar_one()
+
+
+def shapes(
+    connection: sa.Connection, version: str, device: str, keys: Collection[str] | None, limit: int
+) -> Sequence[Row]:
+    """What these keys, or all, were timed at."""
+    query = sa.select(Winner.problem, Winner.cold).filter_by(version=version, device=device)
+    return connection.execute((query if keys is None else query.where(Winner.key.in_(keys))).limit(limit)).all()
 
 
 def faults(connection: sa.Connection, address: Address) -> Sequence[Row]:

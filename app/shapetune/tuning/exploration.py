@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 from shapetune.tuning.race import Bench, Lane, Race
 
+RACED_WHOLE = 128  # the most candidates in a round that is not searched
 Stop = Literal["settled", "budget", "exhausted", "bound"]
 
 

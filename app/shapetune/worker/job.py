@@ -16,7 +16,6 @@ from shapetune.store import jobs, precedents, winners
 from shapetune.store.models import Row
 from shapetune.store.neighbours import Neighbours
 from shapetune.store.outages import insist
-from shapetune.tuning.bounds import round_limit
 from shapetune.tuning.outcome import Outcome, Rejection, Status, why_all_failed
 from shapetune.tuning.race import Lane
 from shapetune.tuning.tune import Result, tune
@@ -119,7 +118,7 @@ class TuneJob:
     def _race(self, history: History, rounds: Rounds, journal: Journal, incumbent: str | None) -> Verdict:
         problem, candidates = self._problem, self._problem.kernel_set.candidates
         coverage = Coverage(problem)
-        limit = round_limit(problem.bounds, problem.device.launch_overhead)
+        limit = problem.time_limit
         with closing(
             WorkerBench(self._station, problem, coverage, self.cancel, history.suspects, self.row.force)
         ) as bench:
@@ -157,17 +156,16 @@ class TuneJob:
     def _account(self, result: Result, history: History, journal: Journal) -> list[Outcome]:
         """Every listed candidate, and of the others those that were tried."""
         problem, planned = self._problem, self._problem.kernel_set.candidates.planned
-        entrants = set(problem.plan.names)
-        outcomes = {
-            name: Outcome(name, Status.SKIPPED, detail=problem.exclusions.get(name, "negative priority"))
-            for name, member in planned.items()
-            if name not in entrants or not member.is_family
-        }
-        outcomes |= {name: outcome for name, outcome in result.outcomes.items() if name in outcomes}
+        skipped = {name: Outcome(name, Status.SKIPPED, detail=why) for name, why in problem.skipped.items()}
+        known = {**history.doomed, **result.outcomes, **skipped}
+        outcomes = {name: known[name] for name, member in planned.items() if name in skipped or not member.is_family}
         outcomes |= {name: outcome for name, outcome in history.doomed.items() if problem.would_race(name)}
         for outcome in journal.resumed:
             outcomes[outcome.name] = replace(outcome, status=Status.ELIMINATED) if outcome.seconds else outcome
         outcomes |= {name: result.outcomes[name] for name in self._lanes}
+        if self._search and self._search[0].current:  # in the order of evaluation, which shows its progress
+            tried = [*(outcome.name for outcome in journal.resumed), *self._lanes]
+            outcomes = {name: outcomes[name] for name in tried} | outcomes
         return list(outcomes.values())
 
 

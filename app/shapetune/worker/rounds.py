@@ -9,12 +9,11 @@ from shapetune import messages
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
 from shapetune.tuning.evidence import Rules
-from shapetune.tuning.exploration import Budget, Exploration
+from shapetune.tuning.exploration import RACED_WHOLE, Budget, Exploration
 from shapetune.tuning.outcome import Outcome
 from shapetune.tuning.tune import SMALL_FIELD
 from shapetune.worker.guides import Field, ListGuide, SearchGuide
 
-RACED_WHOLE = 128
 DEFAULT_SECONDS = 60.0
 _REVISITED = 8
 _BATCH_PER_CORE, _LARGEST_BATCH = 4, 32

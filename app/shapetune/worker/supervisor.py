@@ -12,12 +12,10 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from importlib.util import find_spec
-from pathlib import Path
 
+from shapetune.devices import presence
 from shapetune.settings import Settings
 
-_COUNT_GPUS = "from shapetune.devices import driver; print(driver.device_count())"
 _RESTART_SECONDS = 0.5
 _STOP_SECONDS = 12
 _FROZEN_SECONDS = 30
@@ -31,16 +29,11 @@ class NoDevice(Exception):
 
 
 def count_gpus() -> int:
-    """Asked of another process, to keep the driver out of this one."""
-    if not (Path("/dev/nvidiactl").exists() or Path("/dev/dxg").exists()):
+    try:
+        return presence.count_gpus()
+    except RuntimeError as error:
+        log.warning("%s", error)
         return 0
-    if not find_spec("cupy"):
-        log.warning("this host has a GPU, but CuPy is missing: install shapetune's cuda extra to tune on it")
-        return 0
-    probe = subprocess.run([sys.executable, "-P", "-c", _COUNT_GPUS], capture_output=True, text=True)
-    if probe.returncode:
-        log.warning("the GPU driver does not answer: %s", probe.stderr.strip().rpartition("\n")[2])
-    return 0 if probe.returncode else int(probe.stdout)
 
 
 class Supervisor:

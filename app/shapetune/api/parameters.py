@@ -1,0 +1,44 @@
+"""The parameters and errors that routes have in common."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Path, Query
+
+from shapetune import messages
+from shapetune.api import examples
+from shapetune.messages import Word
+from shapetune.store import listings
+
+ERRORS: dict[int | str, dict[str, Any]] = {
+    status: {"model": messages.Error, "description": meaning}
+    for status, meaning in {
+        401: "No valid token.",
+        403: "Outside the token's scope, or the device's workers refuse uploaded code.",
+        404: "No such set, version, device, job, sweep or winner.",
+        413: "The body is too large.",
+        422: "Malformed or inconsistent; `detail` names the field.",
+        503: "The database is not answering.",
+    }.items()
+}
+TOO_MANY: dict[int | str, dict[str, Any]] = {
+    429: {"model": messages.Error, "description": "The token has too many unfinished jobs."}
+}
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+Wait = Annotated[float, Query(ge=0, le=messages.MAX_WAIT)]
+Filter = Annotated[Word | None, Query()]
+NamedSet = Annotated[Word, Path(openapi_examples=examples.only("matmul"))]
+SetName = Annotated[Word, Path(alias="set", openapi_examples=examples.only("matmul"))]
+Key = Annotated[str, Path(max_length=4000, openapi_examples=examples.only("K=256,M=512,N=512,T=float32"))]
+
+
+async def _page(limit: Limit = 1000, offset: Offset = 0) -> listings.Page:
+    return listings.Page(limit, offset)
+
+
+async def _where(device: Filter = None, version: Filter = None) -> messages.Where:
+    return messages.Where(device, version)
+
+
+Page = Annotated[listings.Page, Depends(_page)]
+Where = Annotated[messages.Where, Depends(_where)]

@@ -1,0 +1,83 @@
+"""Two versions of a set, key by key."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel, computed_field
+
+from shapetune import messages
+from shapetune.client import catalogue, errors, operations, sweeps
+from shapetune.client.operations import Operation
+
+
+class KeyComparison(BaseModel, frozen=True, defer_build=True):
+    """`missing` if the new version has no winner that was timed at the same shape."""
+
+    key: str
+    verdict: Literal["slower", "same", "faster", "missing"]
+    old: messages.Winner
+    new: messages.Winner | None = None
+    ratio: float | None = None
+
+
+class Comparison(BaseModel, frozen=True, defer_build=True):
+    set: str
+    old: str
+    new: str
+    threshold: float
+    keys: list[KeyComparison]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        """Was something compared, with no key slower or missing?"""
+        return bool(self.keys) and all(key.verdict in ("same", "faster") for key in self.keys)
+
+
+def compare(
+    set: str,
+    old: str = "previous",
+    new: str | None = None,
+    *,
+    device: str | None = None,
+    threshold: float = 0.05,
+    tune: bool = False,
+    on_progress: Callable[[messages.Sweep], None] | None = None,
+) -> Operation[Comparison]:
+    """The winners of each key that `old` has, beside those of `new`, which by default is the current version.
+
+    A key is slower or faster past `threshold` and past its samples' spread. With `tune`, the new version is first
+    tuned at the old one's shapes, and where it seems slower both are timed again, since devices drift.
+    """
+    if not 0 <= threshold < float("inf"):
+        raise errors.InvalidRequest(f"threshold: expected 0 or more, not {threshold}")
+    old = (yield from operations.get_set(set, version=old)).version
+    new = (yield from operations.get_set(set, version=new)).version
+
+    def read() -> Operation[list[KeyComparison]]:
+        before = yield from catalogue.winners(set, device=device, version=old)
+        after = yield from catalogue.winners(set, device=device, version=new)
+        by_shape = {_shape(tuned): tuned.winner for tuned in after}
+        return [_judge(tuned, by_shape.get(_shape(tuned)), threshold) for tuned in before]
+
+    keys = yield from read()
+    for verdict, versions in (("missing", [new]), ("slower", [old, new])) if tune else ():
+        if chosen := [key.key for key in keys if key.verdict == verdict]:
+            for version in versions:
+                options: dict[str, Any] = {"device": device, "version": version, "force": True}
+                yield from sweeps.sweep(set, tuned_in=old, keys=chosen, on_progress=on_progress, **options)
+            keys = yield from read()
+    return Comparison(set=set, old=old, new=new, threshold=threshold, keys=keys)
+
+
+def _shape(tuned: messages.TunedKey) -> Sequence[object]:
+    return tuned.cache, *sorted(tuned.timed_at.items())
+
+
+def _judge(old: messages.TunedKey, new: messages.Winner | None, threshold: float) -> KeyComparison:
+    if new is None:
+        return KeyComparison(key=old.key, verdict="missing", old=old.winner)
+    ratio = new.time_us / old.winner.time_us
+    margin = 1 + max(threshold, ((old.winner.spread or 0) + (new.spread or 0)) / 2)
+    verdict: Any = "slower" if ratio > margin else "faster" if ratio < 1 / margin else "same"
+    return KeyComparison(key=old.key, verdict=verdict, old=old.winner, new=new, ratio=round(ratio, 4))

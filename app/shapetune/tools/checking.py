@@ -1,0 +1,118 @@
+"""A set's file, checked with no service and without running any of it."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from shapetune.compilers import cc
+from shapetune.compilers.sources import CompileError
+from shapetune.devices.identity import hardware_at
+from shapetune.spec.architectures import typical_gpu
+from shapetune.spec.candidates import MAX_LISTED, Candidate, combinations
+from shapetune.spec.errors import SpecError
+from shapetune.spec.files import read_set, read_text
+from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.model import Reference, TunableSpec
+from shapetune.spec.recipe import Unit
+from shapetune.spec.resolve import resolve
+from shapetune.spec.shapes import plausible_shapes
+
+_ARCHITECTURE = "sm_80"
+
+
+@dataclass(frozen=True)
+class SetCheck:
+    """`unchecked` is what could not be compiled here, and why."""
+
+    errors: tuple[str, ...]
+    unchecked: tuple[str, ...] = ()
+    name: str | None = None
+    version: str | None = None
+    candidates: int = 0
+
+
+class _Unchecked(Exception):
+    pass
+
+
+def check_set(file: str | os.PathLike[str]) -> SetCheck:
+    """Its syntax and fields, its Python's syntax, and whether a candidate of each other tunable compiles."""
+    path = Path(file)
+    try:
+        kernel_set = KernelSet.parse(read_set(path))
+    except SpecError as error:
+        return SetCheck((_with_line(str(error), path),))
+    spec, errors, unchecked = kernel_set.spec, list(_generator_errors(kernel_set)), []
+    kernels: list[TunableSpec | Reference] = [*spec.tunables]
+    for kernel in kernels + ([spec.reference] if isinstance(spec.reference, Reference) else []):
+        try:
+            _compile(kernel, kernel_set)
+        except (CompileError, SpecError) as error:
+            errors.append(f"{kernel.name}: {error}".rstrip())
+        except _Unchecked as reason:
+            unchecked.append(f"{kernel.name}: {reason}")
+    return SetCheck(tuple(errors), tuple(unchecked), spec.name, kernel_set.version, len(kernel_set.candidates))
+
+
+def _with_line(message: str, path: Path) -> str:
+    """The parsers name the line of a fault in the file's syntax. That of a faulty expression is found by its text."""
+    quoted = re.search(r"'([^']+)' is not an expression", message)
+    lines = read_text("", path).splitlines() if quoted else []
+    numbers = [
+        number
+        for number, line in enumerate(lines, 1)
+        if quoted and re.search(f"[\"']{re.escape(quoted[1])}[\"']", line)
+    ]
+    return f"{path}, line {numbers[0]}: {message}" if numbers else message
+
+
+def _generator_errors(kernel_set: KernelSet) -> Iterator[str]:
+    for arg in kernel_set.spec.arrays:
+        try:
+            _parse_python(arg.init.source or "" if arg.init else "")
+        except CompileError as error:
+            yield f"{arg.name}'s generator: {error}"
+
+
+def _parse_python(source: str) -> None:
+    try:
+        compile(source, "source", "exec")
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise CompileError(
+            f"line {getattr(error, 'lineno', '?')} of its source: {getattr(error, 'msg', error)}"
+        ) from None
+
+
+def _compile(kernel: TunableSpec | Reference, kernel_set: KernelSet) -> None:
+    if kernel.language == "python":
+        _parse_python(kernel.source)
+    elif kernel.language == "cuda":
+        try:
+            from shapetune.compilers import nvrtc
+
+            nvrtc.version()
+        except (ImportError, RuntimeError):
+            raise _Unchecked("NVRTC is missing; it comes with the cuda extra") from None
+        nvrtc.compile_unit(_a_unit(kernel, kernel_set), _ARCHITECTURE)
+    elif cc.version(kernel.language):
+        cc.compile_units([_a_unit(kernel, kernel_set)])
+    else:
+        raise _Unchecked(f"there is no {kernel.language} compiler")
+
+
+def _a_unit(kernel: TunableSpec | Reference, kernel_set: KernelSet) -> Unit:
+    device = typical_gpu(_ARCHITECTURE) if kernel.language == "cuda" else hardware_at(None).properties
+    try:
+        problems = plausible_shapes(
+            kernel_set, device, {}, set(kernel_set.dimensions), set(kernel_set.spec.dtype_variables)
+        )
+    except SpecError as error:
+        raise _Unchecked(f"no shape was found to compile it for ({error})") from None
+    for problem in problems:
+        for params in islice(combinations(kernel), MAX_LISTED):
+            if not (candidate := Candidate.of(kernel, params)).unmet(problem.scope):
+                return resolve(candidate, problem)[0]
+    raise _Unchecked(f"none of its first candidates serves {problems[0].key}")

@@ -1,0 +1,89 @@
+"""Whether this machine can tune, and what to do where it cannot."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from shapetune import local
+from shapetune.client import Client, ShapetuneError
+from shapetune.compilers import cc
+from shapetune.devices import presence
+
+State = Literal["ok", "absent", "broken"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What is `absent` limits this machine. What is `broken` is there, or is needed, and does not work."""
+
+    part: str
+    state: State
+    detail: str
+
+
+def diagnose() -> list[Finding]:
+    """The compilers, the GPU driver, NVRTC and the service, and a real kernel on each device under confinement."""
+    driver, gpus = _driver()
+    probes: dict[str, Callable[[], tuple[State, str]]] = {
+        "C compiler": partial(_compiler, "c", "broken", "CC"),
+        "C++ compiler": partial(_compiler, "c++", "absent", "CXX"),
+        "GPU driver": lambda: driver,
+        "NVRTC": partial(_nvrtc, "broken" if gpus else "absent"),
+        "CPU, confined": partial(_station, None),
+        **{f"GPU {ordinal}, confined": partial(_station, ordinal) for ordinal in range(gpus)},
+        "service": _service,
+    }
+    return [Finding(part, *probe()) for part, probe in probes.items()]
+
+
+def _compiler(language: str, if_missing: State, variable: str) -> tuple[State, str]:
+    advice = f"{cc.command(language)[0]} does not run; install it, or name another in {variable}"
+    return ("ok", version) if (version := cc.version(language)) else (if_missing, advice)
+
+
+def _driver() -> tuple[tuple[State, str], int]:
+    if not presence.has_driver():
+        return ("absent", "there is no NVIDIA GPU here, so tunes run on the CPU"), 0
+    try:
+        gpus = presence.count_gpus()
+    except RuntimeError as error:
+        return ("broken", str(error)), 0
+    return ("ok" if gpus else "absent", f"GPUs visible: {gpus}"), gpus
+
+
+def _nvrtc(if_missing: State) -> tuple[State, str]:
+    try:
+        from shapetune.compilers import nvrtc
+
+        return "ok", nvrtc.version()
+    except (ImportError, RuntimeError):
+        return if_missing, "it comes with shapetune's cuda extra"
+
+
+def _station(ordinal: int | None) -> tuple[State, str]:
+    try:
+        from shapetune.worker.station import Station, Unusable
+    except ModuleNotFoundError as error:
+        return "absent", f"{error.name} is missing; tuning here needs shapetune's server extra"
+    try:
+        with tempfile.TemporaryDirectory() as data, closing(Station(ordinal, Path(data))) as station:
+            if station.why_unconfined:
+                return "broken", f"{station.why_unconfined}; a worker here runs uploaded code only with --unconfined"
+            return "ok", station.device_id
+    except Unusable as error:
+        return "broken", str(error).strip().rpartition("\n")[2]
+
+
+def _service() -> tuple[State, str]:
+    if not local.has_service():
+        return "absent", "none is running or named in SHAPETUNE_URL, so commands run their own"
+    try:
+        with Client() as client:
+            workers = sum(device.workers for device in client.devices())
+            return "ok" if workers else "broken", f"{client.link.url}; live workers: {workers}"
+    except ShapetuneError as error:
+        return "broken", str(error)
