@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,12 @@ def _arguments_and_answer(problem, xp):
     return list(values.values()), list(values).index(output), expected
 
 
-def _tune(workload, shapes):
+def _name_of(tunable, params):
+    return f"{tunable.name}[{','.join(f'{name}={params[name]}' for name in tunable.params)}]"
+
+
+def prepared(workload, shapes):
+    """`tune_kernel` with all its arguments. It writes into the current folder."""
     import kernel_tuner
 
     problem = workload.problem(shapes)
@@ -67,13 +73,10 @@ def _tune(workload, shapes):
     xp = __import__("cupy") if workload.device == "cuda" else np
     arguments, output, expected = _arguments_and_answer(problem, xp)
 
-    def name_of(params):
-        return f"{tunable.name}[{','.join(f'{name}={params[name]}' for name in tunable.params)}]"
-
     if workload.device == "cuda":
         candidates = problem.kernel_set.candidates
         grids = {name: resolve(candidates[name], problem)[1].steps[0].grid for name in problem.plan.names}
-        head = (tunable.entry, tunable.source, lambda params: grids[name_of(params)])
+        head = (tunable.entry, tunable.source, lambda params: grids[_name_of(tunable, params)])
         options = {"lang": "cupy", "grid_div_x": [], "grid_div_y": []}
     else:
         args = problem.layout.args
@@ -92,11 +95,16 @@ def _tune(workload, shapes):
     answer = [np.zeros(1) if index == output else None for index in range(len(arguments))]
     options |= {"answer": answer, "verify": lambda _, got, atol: bool(xp.allclose(got[output], expected, atol=atol))}
     options |= {"atol": atol, "quiet": True}
+    return partial(kernel_tuner.tune_kernel, *head, arguments, dict(tunable.params), **options)
+
+
+def _tune(workload, shapes):
+    problem, tune_kernel = workload.problem(shapes), prepared(workload, shapes)
     started = time.perf_counter()
-    results, _ = kernel_tuner.tune_kernel(*head, arguments, dict(tunable.params), **options)
+    results, _ = tune_kernel()
     seconds = time.perf_counter() - started
     assert len(results) == len(problem.plan.names)
-    return seconds, name_of(min(results, key=lambda result: result["time"]))
+    return seconds, _name_of(problem.kernel_set.spec.tunables[0], min(results, key=lambda result: result["time"]))
 
 
 if __name__ == "__main__":

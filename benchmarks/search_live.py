@@ -1,0 +1,155 @@
+"""The search in a running service, on `kernels/blocked.toml`, judged by that space's exhaustive table.
+
+`race` is the seconds until a candidate within 5% of the best has been timed, from empty caches, beside Kernel Tuner.
+`sweep` is the default tune, cold and then shape after shape. `big` is a million candidates out of a billion.
+"""
+
+import contextlib
+import random
+import sqlite3
+import tempfile
+import time
+import warnings
+from statistics import geometric_mean, mean, median
+
+import numpy as np
+import psutil
+
+from benchmarks import harness, kernel_tuner_peer
+from benchmarks.search_table import SHAPES, WORKLOAD, candidates, table
+from tests.sets import DOUBLE, dawdle, kernel, make_set, start_job
+
+CAP_SECONDS = 60
+ENDLESS = {"seconds": CAP_SECONDS, "stop_early": False}
+
+
+class _Ended(Exception):
+    pass
+
+
+def arrays(shape):
+    m, k, n = shape
+    return {"a": (m, k), "b": (k, n)}
+
+
+def losses(entries):
+    """How far behind the best each candidate is, by name."""
+    best = min(seconds for _, seconds in entries)
+    return {candidate.name: seconds / best - 1 for candidate, (_, seconds) in zip(candidates(), entries, strict=True)}
+
+
+def ours(shape, loss):
+    """The worker stores measurements four times a second, which counts against it."""
+    with (
+        harness.fresh_service("cpu") as service,
+        contextlib.closing(sqlite3.connect(service.data / "shapetune.db")) as store,
+    ):
+        service.client.register(WORKLOAD.document)
+        inputs = {name: {"shape": sizes} for name, sizes in arrays(shape).items()}
+        started = time.perf_counter()
+        service.http.post("/v1/tune", json={"set": WORKLOAD.name, "inputs": inputs, "budget": ENDLESS, "wait": 0})
+        timed = "SELECT candidate FROM measurements WHERE seconds IS NOT NULL"
+        while (seconds := time.perf_counter() - started) < CAP_SECONDS:
+            if any(loss[name] <= 0.05 for (name,) in store.execute(timed)):
+                break
+            time.sleep(0.02)
+        return seconds
+
+
+def peers(shape, loss, strategy, seed):
+    """It checks each candidate and runs it twice, not its default of seven times, and starts again if it ends."""
+    from kernel_tuner.observers import BenchmarkObserver
+
+    class Watcher(BenchmarkObserver):
+        def register_configuration(self, params):
+            self.name = f"cpu[{','.join(f'{name}={params[name]}' for name in candidates()[0].params)}]"
+
+        def get_results(self):
+            if loss[self.name] <= 0.05 or time.perf_counter() - started > CAP_SECONDS:
+                raise _Ended
+            return {}
+
+    random.seed(seed)
+    np.random.seed(seed)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), warnings.catch_warnings(action="ignore"):
+        tune_kernel = kernel_tuner_peer.prepared(WORKLOAD, arrays(shape))
+        started = time.perf_counter()
+        with contextlib.suppress(_Ended), contextlib.redirect_stdout(None):
+            while True:
+                tune_kernel(
+                    strategy=strategy, strategy_options={"max_fevals": 1000}, iterations=2, observers=[Watcher()]
+                )
+        return time.perf_counter() - started
+
+
+def race(runs, strategies, shapes):
+    harness.heading(f"Seconds to come within 5%, the median of {runs}", "M, K, N", "shapetune", *strategies)
+    rows = []
+    for shape in shapes:
+        loss = losses(table()[shape])
+        columns = [[ours(shape, loss) for _ in range(runs)]]
+        columns += [[peers(shape, loss, strategy, seed) for seed in range(runs)] for strategy in strategies]
+        rows.append(list(map(median, columns)))
+        harness.row(shape, *(f"{seconds:.2f}" for seconds in rows[-1]))
+    own, *others = (geometric_mean(column) for column in zip(*rows, strict=True))
+    harness.row("Geometric mean", f"{own:.2f}", *(f"{other:.2f} ({other / own:.1f}x)" for other in others))
+
+
+def sweep(runs, shapes):
+    columns = "Seconds to the answer", "Evaluations", "Within 5%", "Mean loss", "Worst"
+    harness.heading(f"Default tunes, {runs} of each shape", "", *columns)
+    tunes, loss = {"Cold": [], "After other shapes": []}, {shape: losses(table()[shape]) for shape in SHAPES}
+    for start in range(runs * len(shapes)):
+        order = random.Random(start).sample(SHAPES, len(SHAPES)) if start < runs else []
+        first = shapes[start % len(shapes)]
+        with harness.fresh_service("cpu") as service:
+            service.client.register(WORKLOAD.document)
+            for shape in [first, *(other for other in order if other != first)]:
+                seconds, job = harness.timed(WORKLOAD.tune, service.client, arrays(shape))
+                tunes["Cold" if shape == first else "After other shapes"].append(
+                    (seconds, job.search.evaluated, loss[shape][job.winner.name])
+                )
+    for label, rows in tunes.items():
+        seconds, evaluated, behind = zip(*rows, strict=True)
+        within = f"{sum(value <= 0.05 for value in behind)} of {len(rows)}"
+        harness.row(
+            label, f"{median(seconds):.2f}", median(evaluated), within, f"{mean(behind):.1%}", f"{max(behind):.1%}"
+        )
+
+
+def big():
+    params = {name: list(range(1, 11)) for name in "ABCDEFGHI"}
+    body = dawdle("40 * ((A - 3) * (A - 3) + (C - 7) * (C - 7) + E + G * H % 7 + I)") + DOUBLE
+    document = make_set(kernel("k", body, params=params, requires=["A == B", "C + D == 11", "(E * 3 + F) % 10 == 0"]))
+    with harness.fresh_service("cpu") as service:
+        registering, registration = harness.timed(service.client.register, document)
+        started, first, peak = time.perf_counter(), None, 0
+        name = start_job(service, document, budget={"evaluations": 1000, "stop_early": False})
+        while (job := service.client.job(name, wait=0.1)).status in ("queued", "running"):
+            first = first or (time.perf_counter() - started if job.progress and job.progress.entered else None)
+            with contextlib.suppress(psutil.Error):
+                (worker,) = service.descendants("shapetune.worker")
+                peak = max(peak, sum(p.memory_full_info().pss for p in [worker, *worker.children(recursive=True)]))
+        rest = job.timings.total - job.timings.compiling - job.timings.running
+        print(f"\n{job.search.candidates:,} of {registration.candidates:,} candidates:")
+        print(f"- registered in {registering * 1e3:.0f} ms, and measuring after {first:.2f} s")
+        print(f"- {peak / 1e6:.0f} MB at most in the worker and its children")
+        print(f"- {job.search.evaluated:,} evaluations in {job.timings.total:.1f} s")
+        print(f"- {rest / job.search.evaluated * 1e3:.1f} ms for each, besides compiling and running")
+
+
+if __name__ == "__main__":
+    parser = harness.parser(__doc__, device=False)
+    parser.add_argument("parts", nargs="*", default=["race", "sweep", "big"], help="race, sweep or big")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--shapes", type=int, default=len(SHAPES), help="only the first few")
+    parser.add_argument("--strategies", nargs="*", default=["dual_annealing", "hybrid_vndx"], help="Kernel Tuner's")
+    options = parser.parse_args()
+    chosen = SHAPES[: options.shapes]
+    parts = {
+        "race": lambda: race(options.runs, options.strategies, chosen),
+        "sweep": lambda: sweep(options.runs, chosen),
+        "big": big,
+    }
+    for part in options.parts:
+        parts[part]()
