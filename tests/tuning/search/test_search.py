@@ -1,6 +1,7 @@
 import math
 import random
 
+import numpy as np
 import pytest
 
 from shapetune.tuning.search import Search, Space
@@ -141,6 +142,17 @@ def test_a_sparse_space_gives_only_valid_configs():
             assert c["a"] == c["b"] and c["c"] % c["b"] == 0 and c["c"] + c["d"] == 401
             search.tell(c, 1.0 + c["a"] + c["e"])
     assert search.told == 80
+
+
+def test_a_space_too_sparse_to_survey_keeps_showing_new_parts():
+    space = Space({name: range(2000) for name in "abcd"}, [lambda a, b: a == b, lambda b, c: b == c])
+    surveyed = {row[0] for row in space.sample(4096, np.random.default_rng(0))}
+    search, seen = Search(space), set()
+    for _ in range(20):
+        for config in search.ask(4):
+            search.tell(config, 1.0 + abs(config["a"] - 1234))
+            seen.add(config["a"])
+    assert len(surveyed) < 30 and len(seen - surveyed) >= 5
 
 
 def test_blas_is_kept_to_one_thread_only_while_asking():

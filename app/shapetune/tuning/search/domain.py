@@ -108,6 +108,9 @@ class Domain:
         """About `count` valid rows, with repeats. Small families get more than their share."""
         share = max(16, count // (len(self._unlisted) + 1 if len(self.listed) > count else len(self._unlisted) or 1))
         samples = [grid.widen(grid.space.sample(share, rng, afresh)) for grid in self._unlisted]
+        if self._unlisted:
+            grid = self._unlisted[rng.integers(len(self._unlisted))]
+            samples.append(grid.widen(grid.space.scout(share // 8, rng)))
         listed = self.listed
         if len(listed) > share:
             listed = listed[np.searchsorted(self._cumulative_chances, rng.random(share) * self._cumulative_chances[-1])]

@@ -14,7 +14,11 @@ import numpy as np
 from shapetune.tuning.search.domain import TUNABLE, Domain
 from shapetune.tuning.search.values import Floats, Rows, is_number
 
-_ORDER, _CHOICE, _TUNABLE, _POWER_OF_TWO, _PRODUCT, _DETAIL = 0.7, 0.3, 1.0, 0.3, 0.2, 0.1
+# Prior weights: the squared distance between an aspect's extremes.
+_TUNABLE = 1.0
+_ORDER = 0.7
+_CHOICE = _POWER_OF_TWO = _PRODUCT = 0.3
+_DETAIL = 0.1
 _USUAL_PARAMS = 6  # for which those weights hold; more params each matter less
 _MOST_FACTORS = 8
 _FEW_VALUES = 32

@@ -7,7 +7,7 @@ import numpy as np
 from shapetune.tuning.search.domain import Domain
 from shapetune.tuning.search.values import Floats, Rows, row_keys
 
-_RANDOM, _KEPT = 768, 256
+_KEPT = 256
 _SERVED = 4  # proposals that one gathering serves, so that small asks cost little more than batches
 _FAMILIES_AT_ONCE, _MEMBERS = 32, 32
 
@@ -15,8 +15,8 @@ _FAMILIES_AT_ONCE, _MEMBERS = 32, 32
 class Pool:
     """Knows what is taken, and which families have not had a turn. No model can say anything of those."""
 
-    def __init__(self, domain: Domain, rng: np.random.Generator) -> None:
-        self._domain, self._rng = domain, rng
+    def __init__(self, domain: Domain, random: int, rng: np.random.Generator) -> None:
+        self._domain, self._random, self._rng = domain, random, rng
         self._taken: set[bytes] = set()
         self._credit = 0
         self.untried = domain.families_sampled(_MEMBERS, rng)
@@ -38,9 +38,9 @@ class Pool:
         self._credit = _SERVED - wanted
         near = [domain.neighbours(centre, rng) for centre in centres]
         newcomers = list(self.untried.values())[:_FAMILIES_AT_ONCE]
-        rows = self._free(np.concatenate([*newcomers, self.promising, *near, domain.sample(_RANDOM, rng)]))
-        if len(rows) < _RANDOM // 8:
-            rows = self._free(np.concatenate([rows, domain.listed]))[:_RANDOM]
+        rows = self._free(np.concatenate([*newcomers, self.promising, *near, domain.sample(self._random, rng)]))
+        if len(rows) < self._random // 8:
+            rows = self._free(np.concatenate([rows, domain.listed]))[: self._random]
         for size in (2**12, 2**15, 2**18):
             if not len(rows) and not self.is_used_up:
                 rows = self.promising = self._free(domain.sample(size, rng, afresh=True))[:4096]

@@ -21,6 +21,7 @@ from shapetune.tuning.search.stopping import has_settled
 from shapetune.tuning.search.values import Config, Floats, Rows
 
 _FEWEST_TO_FIT = 4
+_RANDOM_CANDIDATES = 2048
 _LEADERS = 2  # the fastest configs, whose neighbours are always candidates
 _MOST_WEIGHED = 32  # members of a batch, and pending configs, that the rest of it is chosen around
 
@@ -47,7 +48,9 @@ class Search:
         with _one_thread():
             self._history = History(history, self._domain, self._features, settings.additive)
         self._model = Model(self._features, self._history, settings)
-        self._pool = Pool(self._domain, self._rng)
+        # Each earlier tune makes a candidate dearer to score.
+        self._pool = Pool(self._domain, _RANDOM_CANDIDATES * 3 // (3 + len(self._history.trust)), self._rng)
+        self._pool.suggest(self._history.favourites)
         self._pending: dict[bytes, None] = {}
         self._seconds: dict[bytes, float] = {}
 
@@ -127,12 +130,10 @@ class Search:
         return batch
 
     def _candidates(self, told: Rows, seconds: Floats, wanted: int) -> Rows:
-        if self.told or self._pending:
-            leaders = told[np.argsort(seconds, kind="stable")[:_LEADERS]]
-            return self._pool.gather([*leaders, *self._pool.promising[:1]], wanted)
-        favourites = self._history.favourites
-        self._pool.suggest(favourites)
-        return self._pool.gather([rows[0] for rows in favourites], wanted)
+        if not self.told and not self._pending:
+            return self._pool.gather([rows[0] for rows in self._history.favourites], wanted)
+        leaders = told[np.argsort(seconds, kind="stable")[:_LEADERS]]
+        return self._pool.gather([*leaders, *self._pool.promising[:1]], wanted)
 
     def _scores(self, rows: Rows, told: Rows, seconds: Floats) -> Scores:
         is_advised = self._history.trust.sum() >= 0.3

@@ -12,7 +12,8 @@ from shapetune.tuning.search.condition import FAILS, Condition, Verdicts, all_ho
 from shapetune.tuning.search.values import Mask, Rows, hashable
 
 # Calls of conditions that a walk over the space may make.
-_QUICK, _THOROUGH = 40_000, 400_000
+_BRIEF, _QUICK, _THOROUGH = 4_000, 40_000, 400_000
+_THIN = 256  # so few rows of a cluster are a poor picture of it
 
 __all__ = ["Condition", "Space"]
 
@@ -69,12 +70,19 @@ class Space:
         """Valid rows, with repeats; none if none can be found. They are put together from what one walk found, which
         costs no calls. `afresh` walks again, for when those have run out."""
         found = self._quick
+        if afresh and (everything := self.rows(4 * count)) is not None:
+            return everything
         if afresh and not _count(found)[1]:
             found = self._walk(_QUICK, rng)
             found = found if _count(found)[0] else self._walk(_THOROUGH, rng)
         elif _count(found) == (0, False):
             found = self._thorough
         return self._assemble(found, count, rng)
+
+    def scout(self, count: int, rng: np.random.Generator) -> Rows:
+        """Where valid rows are so rare that `sample` knows few, those that a brief new walk comes across."""
+        is_thin = any(not findings.exact and len(findings.rows) < _THIN for findings in self._quick)
+        return self._assemble(self._walk(_BRIEF, rng) if is_thin else self._quick, count if is_thin else 0, rng)
 
     def mutants(self, rows: Rows, rng: np.random.Generator) -> Rows:
         """Valid rows that each take a few values from a random config, and the others from one of `rows`."""
