@@ -13,8 +13,7 @@ from shapetune import messages
 from shapetune.cli.arguments import shape_of
 from shapetune.client.operations import Shape
 from shapetune.spec.errors import SpecError
-from shapetune.spec.files import _without_repeats as without_repeats
-from shapetune.spec.files import read_text
+from shapetune.spec.files import read_text, without_repeats
 from shapetune.tuning.values import read_value
 
 _RANGE = re.compile(r"(\d{1,15})\s*\.\.\s*(\d{1,15})(?:\s*\+\s*(\d{1,15}))?")

@@ -18,7 +18,7 @@ def read_set(path: Path) -> dict[str, Any]:
     text = read_text("", path)
     try:
         is_toml = path.suffix.lower() == ".toml"
-        document = tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=_without_repeats)
+        document = tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise SpecError(str(path), str(error)) from None
     if not isinstance(document, dict):
@@ -62,7 +62,7 @@ def read_text(field: str, path: Path) -> str:
         raise SpecError(field, f"cannot read {str(path)[:300]}: {error.strerror}") from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table: dict[str, Any] = {}
     for name, value in pairs:
         if name in table:

@@ -3,7 +3,7 @@
 import random
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -19,7 +19,7 @@ from shapetune.spec.problem import Problem
 from shapetune.spec.properties import Properties
 from shapetune.spec.recipe import Resources
 from shapetune.spec.resolve import resolve
-from shapetune.spec.shapes import bind_named
+from shapetune.spec.shapes import plausible_shapes
 from shapetune.tuning.outcome import Rejection
 from shapetune.worker.binary_cache import BinaryCache
 from shapetune.worker.children import Nursery
@@ -27,8 +27,6 @@ from shapetune.worker.compile_pool import CompilePool
 from shapetune.worker.compiler import Compiler
 
 MAX_COMPILED = 1000
-_DTYPES = ("float32", "float16", "bfloat16", "float64")
-_SIZES = (1024, 64, 8, 3, 1)
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ class DryRun:
         for array in (array for array in spec.arrays if array.name in given):
             settled |= {size.text for size in array.shape or ()} | ({array.dtype} if given[array.name][1] else set())
         self._open = {name for name in kernel_set.dimensions if name not in settled}
-        self._problems = _problems(kernel_set, device, given, self._open, set(spec.dtype_variables) - settled)
+        self._problems = plausible_shapes(kernel_set, device, given, self._open, set(spec.dtype_variables) - settled)
         for scalar in spec.scalars:
             self._open |= {scalar.name} if self._open & getattr(scalar.value, "names", set()) else set()
         self.dims = self._problems[0].dims
@@ -112,25 +110,6 @@ class DryRun:
 def _draws(tunable: TunableSpec) -> Iterator[dict[str, Any]]:
     rng = random.Random(0)
     return ({name: rng.choice(values) for name, values in tunable.params.items()} for _ in range(50 * MAX_COMPILED))
-
-
-def _problems(
-    kernel_set: KernelSet, device: Properties, given: Mapping[str, Any], dims: set[str], dtypes: set[str]
-) -> Sequence[Problem]:
-    """One for each dtype that the set takes."""
-    limited = dims & {name for condition in kernel_set.spec.requires for name in condition.names}
-    problems, errors = [], []
-    for dtype in _DTYPES if dtypes else _DTYPES[:1]:
-        for size in _SIZES if limited else _SIZES[:1]:
-            guessed = dict.fromkeys(dims, _SIZES[0]) | dict.fromkeys(limited, size) | dict.fromkeys(dtypes, dtype)
-            try:
-                problems.append(bind_named(kernel_set, device, {**guessed, **given}))
-                break
-            except SpecError as error:
-                errors.append(error)
-    if not problems:
-        raise errors[0]
-    return problems
 
 
 def _report(candidate: Candidate, problem: Problem, pool: CompilePool) -> Report:
