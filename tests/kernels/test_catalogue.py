@@ -5,6 +5,7 @@ EXHAUSTIVE=1 tries each candidate with each dtype, as a GPU always does.
 
 import math
 import mmap
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -66,6 +67,18 @@ def test_every_candidate_passes_the_checker_on_edge_shapes(name, rig):
     language = "c" if rig.name == "cpu" else "cuda"
     tunables = {tunable.name for tunable in SETS[name].spec.tunables if tunable.language in (language, "python")}
     assert {n.partition("[")[0] for n in checked} == tunables
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 64])
+@pytest.mark.parametrize("name", TRUTH)
+def test_c_candidates_are_right_at_random_shapes_with_other_cpus_vectors(name, vector_bytes):
+    rig, rng = rig_named("cpu"), np.random.default_rng(vector_bytes)
+    other = replace(rig.properties, vector_bytes=vector_bytes)
+    shapes = np.ceil(2 ** rng.uniform(0, 7.5, (20, 2))).astype(int).tolist()
+    problems = [bind_named(SETS[name], other, {"M": m, "N": n}) for m, n in shapes]
+    rig.build(resolve(SETS[name].candidates[n], problem)[0] for problem in problems for n in serving(problem))
+    for problem in problems:
+        assert rig.check(problem, serving(problem)) == {}, problem.values
 
 
 @pytest.mark.parametrize("rig", RIGS)
@@ -154,7 +167,7 @@ def test_every_size_has_a_short_first_round_that_can_launch(name, device):
         dtype = "float32" if device is CPU else rng.choice(DTYPES[:3]).item()
         problem = bind_named(kernel_set, device, shape | {"T": dtype})
         assert problem.plan.baselines == ("library",)
-        if device is CPU and math.prod(shape.values()) < 64:
+        if device is CPU and (math.prod(shape.values()) < 64 or (name == "transpose" and 1 in shape.values())):
             continue  # the library may be alone
         assert 1 <= len(problem.plan.rounds[0]) <= 64, problem.values
         for candidate in problem.plan.rounds[0]:

@@ -185,6 +185,7 @@ def test_a_bad_expression_is_refused_with_its_reason(text, options, words):
         elementwise(text, **options)
 
 
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
 @given(some.lists(some.sampled_from([*"xy()+-*/<,.2\0\\", "**", " if ", " else ", "max(", "not ", "inf"]), max_size=9))
 def test_any_text_is_a_formula_or_a_clear_error(words):
     try:

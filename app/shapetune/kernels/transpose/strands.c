@@ -1,4 +1,4 @@
-// For up to four rows or columns. With their number a constant, the compiler turns each loop into shuffles.
+// For two to four rows or columns. With their number a constant, the compiler turns each loop into shuffles.
 
 static inline void weave(const T *restrict x, T *restrict y, int rows, long n) {
     for (long j = 0; j < n; j++)
@@ -12,8 +12,7 @@ static inline void unweave(const T *restrict x, T *restrict y, long m, int colum
 }
 
 void strands(const T *x, T *y, long m, long n) {
-    if (m == 1 || n == 1) weave(x, y, 1, m * n);
-    else if (m == 2) weave(x, y, 2, n);
+    if (m == 2) weave(x, y, 2, n);
     else if (n == 2) unweave(x, y, m, 2);
     else if (m == 3) weave(x, y, 3, n);
     else if (n == 3) unweave(x, y, m, 3);
