@@ -109,7 +109,7 @@ def merge(
         outdate_answers(connection)
     elif replace or ranking != before:
         changes = {"ranking": _dump(ranking), "pinned": stored.pinned if pinned else None, "updated_at": time.time()}
-        changes |= row if fresh and place == 0 else {}
+        changes |= row if fresh and place == 0 else {"search": row["search"]} if fresh and replace else {}
         connection.execute(sa.update(Winner).filter_by(**address._asdict()).values(changes))
         outdate_answers(connection)
     return answer(_ENTRIES.validate_python(as_served(_dump(ranking), stored.pinned)), problem)

@@ -87,15 +87,13 @@ class Kernel:
             raise errors.InvalidRequest(str(error)) from None
 
         floats = {a.name for a in spec.scalars if a.is_free and not DTYPES[problem.dtype(a.dtype)].exact}
-        passed = [
-            (position, name)
+        passed = {
+            name: position
             for position, (name, value) in enumerate(given.items())
             if arrays.library_of(value) or (type(value) is float and name in floats)
-        ]
+        }
 
-        def launch(values: tuple[Any, ...]) -> Any:
-            library.ensure_no_gradient(values)
-            return launcher(library, ordinal, {name: values[position] for position, name in passed})
+        launch = launcher.taking(library, ordinal, passed)
 
         # Only a float that no expression reads may change from call to call under one signature.
         varying = {name for name, value in given.items() if type(value) is float}
