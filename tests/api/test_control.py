@@ -23,7 +23,9 @@ def test_a_pin_is_served_everywhere_outlasts_a_retune_and_can_be_lifted(service,
     with pytest.raises(st.InvalidRequest, match="can be pinned: fast, slow"):
         client.pin(name, "N=100", "wrong", **CPU)
     assert client.winner(name, "N=100", **CPU).name == "fast"
+    before = client.kernel(name)
     client.pin(name, {"N": 100}, "slow", **CPU)
+    assert client.kernel(name) is not before
     served = [
         run(client, document).winner,
         run(client, document, force=True).winner,

@@ -44,7 +44,7 @@ def make_app(parts: Parts) -> Gate:
         redoc_url=None,
     )
     errors.install(app)
-    v1 = (routes, sweep_routes, listing_routes, control_routes, sharing, interchange_routes)
+    v1 = (routes, sweep_routes, listing_routes, interchange_routes, sharing, control_routes)
     for module in (*v1, monitoring_routes, dashboard_routes):
         app.include_router(module.make_router(parts))
 

@@ -19,6 +19,7 @@ from shapetune.client.http import AsyncClient, Client
 from shapetune.client.kernels.kernel import Kernel
 from shapetune.client.operations import Shape
 from shapetune.client.shelf import export_lock
+from shapetune.interchange.messages import ExportReport, Imported, ImportReport
 from shapetune.kernels.elementwise import elementwise
 from shapetune.messages import (
     Budget,
@@ -56,6 +57,9 @@ __all__ = [
     "Client",
     "Comparison",
     "Device",
+    "ExportReport",
+    "ImportReport",
+    "Imported",
     "InvalidRequest",
     "Job",
     "JobSummary",

@@ -14,7 +14,7 @@ from urllib.parse import quote
 import httpx
 
 from shapetune import local, messages
-from shapetune.client import catalogue, comparison, control, errors, forking, operations, sweeps
+from shapetune.client import catalogue, comparison, control, errors, forking, interchange, operations, sweeps
 from shapetune.client.embedded import embedded_service
 from shapetune.client.flights import OnMiss, valid_on_miss
 from shapetune.client.kernels.elementwise import ElementwiseKernel
@@ -23,12 +23,14 @@ from shapetune.client.kernels.supplier import Supplier
 from shapetune.client.link import Link
 from shapetune.client.operations import Operation, Request
 from shapetune.client.shelf import Shelf, StrPath
+from shapetune.interchange.messages import ImportReport
 from shapetune.kernels.elementwise import Elementwise
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Changed = TypeVar("Changed", messages.Change, messages.Sweep, ImportReport)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _CONNECT_SECONDS = 2.0
 
@@ -101,6 +103,18 @@ def _blocking(operation: Callable[P, Operation[T]]) -> Callable[Concatenate["Cli
     return method
 
 
+def _changing(operation: Callable[P, Operation[Changed]]) -> Callable[Concatenate["Client", P], Changed]:
+    """So that `Client.kernel` sees this client's own changes to a set."""
+
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Changed:
+        result = self.perform(operation(*args, **kwargs))
+        self._kernels = {choices: kernel for choices, kernel in self._kernels.items() if choices[0] != result.set}
+        return result
+
+    method.__name__, method.__doc__ = operation.__name__, operation.__doc__
+    return method
+
+
 def _awaitable(operation: Callable[P, Operation[T]]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self.perform(operation(*args, **kwargs))
@@ -164,13 +178,17 @@ class Client(_Connection):
     winners = _blocking(catalogue.winners)
     jobs = _blocking(catalogue.jobs)
     changes = _blocking(catalogue.changes)
-    pin = _blocking(control.pin)
-    unpin = _blocking(control.unpin)
-    invalidate = _blocking(control.invalidate)
-    rollback = _blocking(control.rollback)
-    retune = _blocking(control.retune)
+    pin = _changing(control.pin)
+    unpin = _changing(control.unpin)
+    invalidate = _changing(control.invalidate)
+    rollback = _changing(control.rollback)
+    retune = _changing(control.retune)
     start_retune = _blocking(control.start_retune)
     compare = _blocking(comparison.compare)
+    import_file = _changing(interchange.import_file)
+    imports = _blocking(interchange.imports)
+    delete_import = _blocking(interchange.delete_import)
+    export = _blocking(interchange.export)
 
     @overload
     def kernel(self, name: Elementwise, **options: Unpack[_OnAMiss]) -> ElementwiseKernel: ...  # type: ignore[overload-overlap]
@@ -289,6 +307,10 @@ class AsyncClient(_Connection):
     retune = _awaitable(control.retune)
     start_retune = _awaitable(control.start_retune)
     compare = _awaitable(comparison.compare)
+    import_file = _awaitable(interchange.import_file)
+    imports = _awaitable(interchange.imports)
+    delete_import = _awaitable(interchange.delete_import)
+    export = _awaitable(interchange.export)
 
     async def perform(self, operation: Operation[T]) -> T:
         try:
