@@ -18,6 +18,7 @@ from benchmarks import search_spaces as spaces
 from shapetune.tuning.search.settings import Settings
 
 CANDIDATES = [Settings(), Settings(optimism=1), Settings(optimism=3), Settings(roundness=0), Settings(additive=0.1)]
+CHOOSING_SEEDS = range(5)
 PEERS = ("TPE", "genetic", "hybrid_vndx", "dual annealing")
 
 
@@ -77,9 +78,9 @@ def score(study):
 
 
 def select(study):
-    """Settings are chosen on seeds from 0, and the left-out kernel is scored on the study's."""
+    """Settings are chosen on a few seeds of their own, and the left-out kernel is scored on the study's."""
 
-    def figures(recordings, settings, seeds=range(len(study.seeds))):  # noqa: B008
+    def figures(recordings, settings, seeds=CHOOSING_SEEDS):
         return [spaces.typical(counts(r, h, seeds, settings) for r in recordings) for h in (study.cold, study.warm)]
 
     harness.heading("On every kernel, with the seeds that choose", "Settings", "Cold", "Warm")

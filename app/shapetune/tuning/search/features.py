@@ -22,7 +22,7 @@ _DETAIL = 0.1
 _USUAL_PARAMS = 6  # for which those weights hold; more params each matter less
 _MOST_FACTORS = 8
 _FEW_VALUES = 32
-_WIDEST_IDENTITY = 16
+_WIDEST_IDENTITY, _IDENTITY_FEATURES = 16, 256  # features that tell numbers apart: for one param, and for all
 _LARGEST_COUNT = 8  # up to here a value is likely a count, such as of unrolled steps, and any is as good as another
 
 Aspect = tuple[float, Floats]  # a weight, and a row of features for each value
@@ -36,8 +36,9 @@ class Features:
         self._logs: dict[int, Floats] = {}
         self._unround: dict[int, Floats] = {}
         aspects: list[Aspect] = []
+        widest = max(2, min(_WIDEST_IDENTITY, _IDENTITY_FEATURES // max(1, len(domain.names))))
         for column, (name, values) in enumerate(zip(domain.names, domain.values, strict=True)):
-            own = _aspects(values, _TUNABLE if name == TUNABLE else _CHOICE)
+            own = _aspects(values, _TUNABLE if name == TUNABLE else _CHOICE, widest)
             own = [(weight, _by_code(features)) for weight, features in own]
             if domain.is_optional[column]:
                 own.append((_DETAIL, np.array([[-0.5]] + [[0.5]] * len(values))))
@@ -68,18 +69,18 @@ class Features:
         return sum((table[rows[:, column]] for column, table in self._unround.items()), np.zeros(len(rows)))
 
 
-def _aspects(values: Sequence[Any], choice: float) -> list[Aspect]:
+def _aspects(values: Sequence[Any], choice: float, widest: int) -> list[Aspect]:
     if len(values) < 2:
         return []
     if len(values) == 2:
         return [(choice, _unit([0, 1]))]
     if not all(map(is_number, values)):
-        return [(choice, _identity(len(values)))]
+        return [(choice, _identity(len(values), _WIDEST_IDENTITY))]
     numbers = np.array(values, float)
     quirk = _quirkiness(values)
     aspects = [
         (_ORDER, _unit(numbers.argsort().argsort())),
-        (quirk * _DETAIL, _identity(len(values))),
+        (quirk * _DETAIL, _identity(len(values), widest)),
         (quirk * _DETAIL, _unit(numbers == numbers.min())),  # the least often turns something off
     ]
     if (numbers % 1 == 0).all():
@@ -104,11 +105,11 @@ def _unit(numbers: Any) -> Floats:
     return scaled
 
 
-def _identity(count: int) -> Floats:
+def _identity(count: int, widest: int) -> Floats:
     """Points that are all 1 apart; only roughly so if there are many."""
-    if count <= _WIDEST_IDENTITY:
+    if count <= widest:
         return np.eye(count) / math.sqrt(2)
-    return np.random.default_rng(0).normal(size=(count, _WIDEST_IDENTITY)) / math.sqrt(2 * _WIDEST_IDENTITY)
+    return np.random.default_rng(0).normal(size=(count, widest)) / math.sqrt(2 * widest)
 
 
 def _by_code(features: Floats) -> Floats:
