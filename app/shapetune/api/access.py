@@ -1,6 +1,7 @@
 """Who a token belongs to, and what each request needs of it."""
 
 import asyncio
+import hmac
 from collections.abc import Mapping
 from typing import Any, NamedTuple, get_args
 
@@ -25,6 +26,9 @@ class Grant(NamedTuple):
         """Each scope includes those before it."""
         return _RANKS[self.scope] >= _RANKS[needed]
 
+    def refusal(self, needed: messages.Scope) -> str:
+        return f"this needs a token with the scope {needed}, and this one's is {self.scope}"
+
 
 SERVICE = Grant("service", "publish", "service")
 
@@ -34,6 +38,12 @@ def scope_needed(method: str, path: str) -> messages.Scope:
     if method == "GET" or path == "/v1/plan":
         return "read"
     return "tune" if path.removeprefix("/v1/").partition("/")[0] in _FOR_TUNING else "publish"
+
+
+def bearer_token(authorization: bytes) -> bytes:
+    """Empty if the header has none."""
+    scheme, _, token = authorization.partition(b" ")
+    return token.strip() if scheme.lower() == b"bearer" else b""
 
 
 def who(scope: Mapping[str, Any]) -> Grant:
@@ -51,8 +61,8 @@ class Access:
     their hashes, so the time that it takes tells nothing about them."""
 
     def __init__(self, engine: sa.Engine, own_token: str, answers: Answers) -> None:
-        self._engine, self._answers = engine, answers
-        self._own = {tokens.digest_of(own_token.encode()): SERVICE}
+        self._engine, self._answers, self._own_token = engine, answers, own_token.encode()
+        self._own = {tokens.digest_of(self._own_token): SERVICE}
         self._grants, self._generation = dict(self._own), answers.generation
 
     async def grant(self, token: bytes) -> Grant | None:
@@ -63,6 +73,10 @@ class Access:
             row = await asyncio.to_thread(self._find, digest)
             grants |= {digest: Grant(*row)} if row else {}
         return grants.get(digest)
+
+    def seal(self, secret: bytes) -> str:
+        """A hash that only a process with the same own token arrives at."""
+        return hmac.digest(self._own_token, secret, "sha256").hex()
 
     def _find(self, digest: str) -> Row | None:
         with self._engine.connect() as connection:

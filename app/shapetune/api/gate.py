@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shapetune.api.access import SCOPE_KEY, Access, scope_needed
+from shapetune.api.access import SCOPE_KEY, Access, bearer_token, scope_needed
 from shapetune.api.answers import Answer, Answers, offered
 from shapetune.api.errors import error_response, unavailable
 
@@ -34,7 +34,7 @@ class Gate:
 
         method, body = scope["method"], b""
         if method in ("POST", "PUT"):
-            whole = await _read_body(receive, int(headers.get(b"content-length", 0)))
+            whole = await read_body(receive, int(headers.get(b"content-length", 0)), MAX_BODY_BYTES)
             if whole is None:
                 detail = f"body: larger than {MAX_BODY_BYTES >> 20} MiB"
                 return await error_response(413, detail)(scope, receive, send)
@@ -58,16 +58,16 @@ class Gate:
 
     async def _admit(self, scope: Scope, authorization: bytes) -> ASGIApp | None:
         """The refusal, if there is one."""
-        scheme, _, token = authorization.partition(b" ")
+        token = bearer_token(authorization)
         try:
-            grant = await self._access.grant(token.strip()) if scheme.lower() == b"bearer" else None
+            grant = await self._access.grant(token)
         except sa.exc.SQLAlchemyError as error:
             return unavailable(error)
         if grant is None:
             detail = "the token is not valid" if token else "send a token, as Authorization: Bearer TOKEN"
             return error_response(401, detail, {"WWW-Authenticate": "Bearer"})
         if not grant.allows(needed := scope_needed(scope["method"], scope["path"])):
-            return error_response(403, f"this needs a token with the scope {needed}, and this one's is {grant.scope}")
+            return error_response(403, grant.refusal(needed))
         scope[SCOPE_KEY] = grant
         return None
 
@@ -88,13 +88,14 @@ class Gate:
         return offered(scope)
 
 
-async def _read_body(receive: Receive, declared: int) -> bytes | None:
+async def read_body(receive: Receive, declared: int, limit: int) -> bytes | None:
+    """None if it is longer than `limit`."""
     parts, size = [], 0
-    while max(size, declared) <= MAX_BODY_BYTES:
+    while max(size, declared) <= limit:
         message = await receive()
         parts.append(message.get("body", b""))
         size += len(parts[-1])
-        if not message.get("more_body") and size <= MAX_BODY_BYTES:
+        if not message.get("more_body") and size <= limit:
             return b"".join(parts)
     return None
 

@@ -22,6 +22,8 @@ from shapetune.worker.supervisor import NoDevice, Supervisor
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
+    from shapetune.api.parts import Parts
+
 log = logging.getLogger(__name__)
 
 
@@ -115,7 +117,8 @@ def _serve(
             _show_health(settings, lambda: supervisor.is_healthy and server.parts.watcher.is_ready, stack)
             where = "SHAPETUNE_TOKEN" if settings.token else local.token_file(settings.data)
             log.info("try the API at %s/docs, with the token in %s", url, where)
-        print(f"Serving on {url}", flush=True)
+        # One write, since a program may read the first line and hang up.
+        print(f"Serving on {url}\n{'' if embedded else _invitation(server.parts, url)}", end="", flush=True)
 
     def stop_with_the_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
@@ -126,3 +129,15 @@ def _serve(
         threading.Thread(target=stop_with_the_parent, daemon=True).start()
     _wait_for(supervisor)
     server.run([listener])
+
+
+def _invitation(parts: "Parts", url: str) -> str:
+    from sqlalchemy.exc import OperationalError
+
+    from shapetune.api.dashboard.sessions import LINK_MINUTES, Sessions
+
+    try:
+        link = Sessions(parts.engine, parts.access).link(url)
+    except OperationalError:  # a full disk, which is no reason not to serve what is stored
+        return f"Dashboard: {url}/\n"
+    return f"Dashboard (the link works once, within {LINK_MINUTES} minutes): {link}\n"

@@ -1,20 +1,27 @@
-"""Tokens. Only their hashes are stored: they are random and long, so a plain SHA-256 cannot be reversed."""
+"""Tokens. Only their hashes are stored: they are random and long, so a plain SHA-256 cannot be reversed.
+
+A row that expires is a *pass*: a browser's session, or a sign-in link's code. It stands in for the token whose id is
+its `name`, and is no token itself.
+"""
 
 import hashlib
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
 from shapetune import messages
+from shapetune.store.clock import NOW
 from shapetune.store.database import outdate_answers
 from shapetune.store.models import Row, Token
 
 PREFIX = "shapetune_"
-_VALID = sa.select(Token.id, Token.scope, Token.name).where(
-    Token.digest == sa.bindparam("digest"), Token.revoked_at.is_(None)
-)
+_MOST_PASSES = 1000
+_IS_A_TOKEN = Token.expires_at.is_(None)
+_IN_FORCE = sa.select(Token.id, Token.scope, Token.name).where(_IS_A_TOKEN, Token.revoked_at.is_(None))
+_VALID = _IN_FORCE.where(Token.digest == sa.bindparam("digest"))
+_IS_UNEXPIRED = Token.expires_at > NOW
 
 
 def digest_of(token: bytes) -> str:
@@ -35,6 +42,10 @@ def find(connection: sa.Connection, digest: str) -> Row | None:
     return connection.execute(_VALID, {"digest": digest}).first()
 
 
+def find_by_id(connection: sa.Connection, identifier: str) -> Row | None:
+    return connection.execute(_IN_FORCE.where(Token.id == identifier)).first()
+
+
 def revoke(connection: sa.Connection, id_or_token: str) -> bool:
     """False if there is no such token."""
     is_it = (Token.id == id_or_token) | (Token.digest == digest_of(id_or_token.encode()))
@@ -46,4 +57,23 @@ def revoke(connection: sa.Connection, id_or_token: str) -> bool:
 
 def listing(connection: sa.Connection) -> Sequence[Row]:
     columns = (Token.id, Token.name, Token.scope, Token.created_at, Token.revoked_at)
-    return connection.execute(sa.select(*columns).order_by(Token.created_at)).all()
+    return connection.execute(sa.select(*columns).where(_IS_A_TOKEN).order_by(Token.created_at)).all()
+
+
+def add_pass(connection: sa.Connection, digest: str, token_id: str, scope: messages.Scope, seconds: float) -> None:
+    """It clears away those that have expired, and the token's oldest if it has too many."""
+    of_the_token = sa.select(Token.id).where(~_IS_A_TOKEN, Token.name == token_id)
+    surplus = of_the_token.order_by(Token.created_at.desc()).offset(_MOST_PASSES - 1)
+    connection.execute(sa.delete(Token).where(~_IS_UNEXPIRED | Token.id.in_(surplus)))
+    row = {"id": secrets.token_hex(12), "digest": digest, "scope": scope, "name": token_id}
+    connection.execute(sa.insert(Token).values(**row, created_at=time.time(), expires_at=NOW + seconds))
+
+
+def holder_of_pass(connection: sa.Connection, digests: Collection[str]) -> str | None:
+    """The id of the token that it stands in for."""
+    return connection.scalar(sa.select(Token.name).where(Token.digest.in_(digests), _IS_UNEXPIRED))
+
+
+def spend_pass(connection: sa.Connection, digests: Collection[str]) -> bool:
+    """True for only one caller, and only if it had not expired."""
+    return bool(connection.execute(sa.delete(Token).where(Token.digest.in_(digests), _IS_UNEXPIRED)).rowcount)

@@ -1,0 +1,30 @@
+"""What the first page shows: devices, the queue, sweeps, and the latest tunes."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from shapetune.store import counters, dashboard, devices, sets, sweeps
+
+_QUEUE_ROWS = 10
+_SWEEPS = 5
+_LATEST = 8
+_SETS = 40
+
+
+def overview(connection: sa.Connection) -> dict[str, Any]:
+    depths: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in counters.queue_depths(connection):
+        depths[row.device][row.status] += row.jobs
+    return {
+        "devices": sorted(devices.listing(connection), key=lambda device: not device.workers),
+        "depths": depths,
+        "unfinished": sum(depth.total() for depth in depths.values()),
+        "queue": dashboard.front_of_the_queue(connection, _QUEUE_ROWS),
+        "sweeps": [
+            sweep for name in dashboard.latest_sweeps(connection, _SWEEPS) if (sweep := sweeps.read(connection, name))
+        ],
+        "latest": dashboard.latest_ended(connection, _LATEST),
+        "sets": sets.names(connection, _SETS),
+    }

@@ -1,0 +1,89 @@
+"""What every page goes through: the visitor's token, errors as pages, and the headers that confine a browser."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import sqlalchemy as sa
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+
+from shapetune.api.access import SCOPE_KEY, Access, Grant, bearer_token
+from shapetune.api.dashboard import cookies
+from shapetune.api.dashboard.rendering import render
+from shapetune.api.dashboard.sessions import Sessions
+from shapetune.spec.errors import describe
+from shapetune.store import outages
+
+_Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def page_router(access: Access, sessions: Sessions, needs_token: bool) -> APIRouter:
+    """Its routes find the grant with `who`, and in `request.state.session` the session that gave it, if one did."""
+
+    async def identify(request: Request) -> Grant | None:
+        if token := bearer_token(request.headers.get("authorization", "").encode("latin-1")):
+            return await access.grant(token)
+        session = cookies.session_of(request)
+        grant = await asyncio.to_thread(sessions.grant, session) if session else None
+        request.state.session = session if grant else ""
+        return grant
+
+    async def answer(handler: _Handler, request: Request) -> Response:
+        request.state.session, request.scope[SCOPE_KEY] = "", None
+        try:
+            if needs_token:
+                request.scope[SCOPE_KEY] = grant = await identify(request)
+                if grant is None:
+                    return ask_for_token(request, back_to=_address(request) if request.method == "GET" else "/")
+            return await handler(request)
+        except HTTPException as error:
+            return _failure(request, error.status_code, error.detail)
+        except RequestValidationError as error:
+            return _failure(request, 422, describe({**p, "loc": p["loc"][1:]} for p in error.errors()))
+        except sa.exc.SQLAlchemyError as error:
+            if not outages.is_outage(error):
+                raise
+            outages.note(error)
+            return _failure(request, 503, "the service's database is not answering; try again")
+
+    class Page(APIRoute):
+        def get_route_handler(self) -> _Handler:
+            handler = super().get_route_handler()
+
+            async def confined(request: Request) -> Response:
+                response = await answer(handler, request)
+                response.headers.update(_HEADERS)
+                return response
+
+            return confined
+
+    return APIRouter(route_class=Page, include_in_schema=False)
+
+
+def ask_for_token(request: Request, back_to: str = "/", problem: str | None = None) -> Response:
+    response = render(request, "sign_in.html", 401, back_to=back_to, problem=problem)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def _address(request: Request) -> str:
+    path, query = (request.scope[part].decode("latin-1") for part in ("raw_path", "query_string"))
+    return f"{path}?{query}" if query else str(path)
+
+
+def _failure(request: Request, status: int, detail: str) -> Response:
+    return render(request, "failure.html", status, detail=detail)

@@ -1,0 +1,47 @@
+"""What a tune's page shows."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+from fastapi import HTTPException
+
+from shapetune import messages
+from shapetune.api.catalogue import Catalogue
+from shapetune.api.dashboard.paging import paged
+from shapetune.api.dashboard.roofline import roofline
+from shapetune.api.dashboard.search_chart import search_chart
+from shapetune.api.dispatch import why_waiting
+from shapetune.store import dashboard, jobs, winners
+
+
+def tune_view(connection: sa.Connection, catalogue: Catalogue, name: str, pages: Mapping[str, int]) -> dict[str, Any]:
+    """`pages` has a page number for each part of the candidates: `timed`, `failed` and `untimed`."""
+    job = jobs.row_of(connection, name)
+    if job is None:
+        raise HTTPException(404, f"there is no job {name!r}; it may have been pruned")
+    winner = messages.Winner(**job.winner) if job.winner else None
+    statuses, totals = Counter[str](), Counter[str]()
+    for row in dashboard.tally(connection, name):
+        statuses[row.status] += row.candidates
+        totals[row.part] += row.candidates
+    first = winner.name if winner else None
+    problem = catalogue.problem_of_job(connection, job)
+    tried = statuses.total() - statuses["unmeasured"] - statuses["skipped"]
+    return {
+        "job": job,
+        "winner": winner,
+        "waiting": why_waiting(connection, job.device) if job.status in messages.ACTIVE else None,
+        "stored": winners.read(connection, winners.Address(job.version, job.device, job.key)),
+        "statuses": statuses,
+        "parts": {
+            part: paged(partial(dashboard.candidates, connection, name, part, first), page, totals[part])
+            for part, page in pages.items()
+            if totals[part]
+        },
+        "roofline": roofline(problem, winner.time_us * 1e-6) if winner and winner.time_us else None,
+        "search": messages.Searched(**job.search) if job.search else None,
+        "search_chart": search_chart(connection, name, tried) if job.search else None,
+    }
