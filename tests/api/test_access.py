@@ -22,7 +22,14 @@ NEEDS = {
     ("put", "/v1/results"): "tune",
     ("delete", "/v1/jobs/{job}"): "tune",
     ("delete", "/v1/sweeps/{sweep}"): "tune",
+    ("post", "/v1/imports"): "tune",
+    ("delete", "/v1/imports/{id}"): "tune",
     ("put", "/v1/sets/{name}"): "publish",
+    ("post", "/v1/sets/{name}/rollback"): "publish",
+    ("put", "/v1/winners/{set}/{key}/pin"): "publish",
+    ("delete", "/v1/winners/{set}/{key}/pin"): "publish",
+    ("delete", "/v1/winners/{set}/{key}"): "publish",
+    ("delete", "/v1/winners/{set}"): "publish",
 }
 SCOPES = ["read", "tune", "publish"]
 
