@@ -45,7 +45,7 @@ def test_the_pages_show_tunes_of_any_size_on_either_database(start_service, data
         row = connection.execute(sa.select(Winner).filter_by(version=job.version)).one()._asdict()
         connection.execute(sa.insert(Winner), [row | {"key": f"N={size}"} for size in range(101, 2100)])
         measurements.clear(connection, searched.job)
-        timed = (Outcome(f"c{n}", Status.ELIMINATED, 1 / n, 0.1, (1 / n,)) for n in range(1, 1001))
+        timed = (Outcome(f"n{n}", Status.ELIMINATED, 1 / n, 0.1, (1 / n,)) for n in range(1, 1001))
         failed = (Outcome(f"f{n}", Status.TIMEOUT, detail="late") for n in range(100))
         measurements.add(connection, searched.job, [*timed, *failed])
     reply = service.http.get(address, params={"page": 80})
@@ -53,7 +53,7 @@ def test_the_pages_show_tunes_of_any_size_on_either_database(start_service, data
     assert "Page 80 of 80" in text_of(reply)
     assert "N = 100\N{EN DASH}120" in text_of(reply)
     reply = service.http.get(f"/jobs/{searched.job}", params={"timed": 2, "failed": 4})
-    assert re.findall(r"\bc(\d+)", text_of(reply)) == [str(n) for n in range(975, 950, -1)]
+    assert re.findall(r"<code>n(\d+)<", reply.text) == [str(n) for n in range(975, 950, -1)]
     assert reply.text.count("<details") == 25
     assert reply.text.count('class="dot"') == 200
     assert "fell from 200 ms to 1 ms by evaluation 1000" in reply.text
