@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 from fastapi import HTTPException, Request
 
 from shapetune.api.gate import read_body
+from shapetune.store.winners import storable
 
 MAX_FORM_BYTES = 64 * 2**10
 
@@ -22,7 +23,8 @@ async def read_form(request: Request) -> dict[str, str]:
     body = await read_body(request.receive, int(request.headers.get("content-length", 0)), MAX_FORM_BYTES)
     if body is None:
         raise HTTPException(413, f"the form is larger than {MAX_FORM_BYTES >> 10} KiB")
-    form = {name: text.strip() for name, text in parse_qsl(body.decode(errors="replace"), keep_blank_values=True)}
+    fields = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
+    form = {name: storable(text).strip() for name, text in fields}
     session = request.state.session
     if session and not hmac.compare_digest(form.get("proof", "").encode(), proof_of(session).encode()):
         raise HTTPException(403, "this form is not from the present session; load it again")

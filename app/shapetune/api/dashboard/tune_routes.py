@@ -11,9 +11,12 @@ from shapetune.api.actors import actor_of
 from shapetune.api.dashboard.forms import read_form
 from shapetune.api.dashboard.rendering import render
 from shapetune.api.dashboard.tune_form import Mistakes, placed, request_of, variables_of
+from shapetune.api.parameters import Filter, Where
 from shapetune.api.parts import Parts
 from shapetune.spec.errors import SpecError
 from shapetune.store import devices, sets
+
+_FIRST_SET = "matmul"  # built in, so every store has it
 
 
 def add_routes(router: APIRouter, parts: Parts) -> None:
@@ -22,7 +25,7 @@ def add_routes(router: APIRouter, parts: Parts) -> None:
     def show(request: Request, typed: Mapping[str, str], mistakes: Mapping[str, str], status: int) -> Response:
         with engine.connect() as connection:
             names = sets.names(connection)
-            kernel_set = catalogue.kernel_set(connection, typed.get("set", "matmul"), typed.get("version"))
+            kernel_set = catalogue.kernel_set(connection, typed.get("set", ""), typed.get("version"))
             listing = devices.listing(connection)
         values = {"kernel_set": kernel_set, "variables": variables_of(kernel_set), "sets": names, "devices": listing}
         return render(request, "new_tune.html", status, typed=typed, mistakes=mistakes, **values)
@@ -42,8 +45,9 @@ def add_routes(router: APIRouter, parts: Parts) -> None:
         return RedirectResponse(f"/jobs/{found if isinstance(found, str) else found.job}", 303)
 
     @router.get("/tune")
-    def blank_form(request: Request) -> Response:
-        return show(request, request.query_params, {}, 200)
+    def blank_form(request: Request, where: Where, set: Filter = None) -> Response:
+        chosen = {"set": set or _FIRST_SET, "version": where.version or "", "device": where.device or ""}
+        return show(request, chosen, {}, 200)
 
     @router.post("/tune")
     async def submit_form(request: Request) -> Response:
