@@ -30,6 +30,22 @@ def main(device, names=tuple(case.name for case in CASES), dtypes=None):
         for case in (case for case in CASES if case.name in names):
             for dtype in dtypes or ["float16" if device == "cuda" else "float32"]:
                 Subject(case, dtype, rig_named(device), service.client).report()
+        if device == "cpu":
+            report_call_cost(service.client)
+
+
+def report_call_cost(client):
+    """On arrays so small that the kernel's own time does not show."""
+    x, y = np.ones((2, 2, 8), np.float32)
+    softmax, axpy = client.kernel("softmax"), client.kernel(st.elementwise("a * x + y"))
+    calls = {
+        "softmax(x)": lambda: softmax(x),
+        "softmax(x, y=y)": lambda: softmax(x, y=y),
+        "axpy(2.5, x, y)": lambda: axpy(2.5, x, y),
+    }
+    harness.heading("A whole call on 2x8", "Call", "µs")
+    for text, seconds in zip(calls, _side_by_side(list(calls.values()), _wall_clock, passes=200), strict=True):
+        harness.row(text, f"{seconds * 1e6:.1f}")
 
 
 class Subject:
