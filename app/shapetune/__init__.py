@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shapetune.client import *  # noqa: F403
     from shapetune.tools.checking import check_set as check_set
+    from shapetune.tools.compiling import compile_set as compile_set
     from shapetune.tools.doctor import diagnose as diagnose
+    from shapetune.tools.hosting import embedded as embedded
     from shapetune.tools.starting import init_set as init_set
     from shapetune.tuning.search import Search as Search
     from shapetune.tuning.search import Space as Space
@@ -24,6 +26,8 @@ _ELSEWHERE = {
     "Search": "tuning.search",
     "Space": "tuning.search",
     "check_set": "tools.checking",
+    "compile_set": "tools.compiling",
+    "embedded": "tools.hosting",
     "diagnose": "tools.doctor",
     "init_set": "tools.starting",
 }

@@ -140,3 +140,13 @@ def test_compare_fails_a_slower_file_and_leaves_the_current_version(connected, c
     connected("register", "new.json")
     assert "faster" in connected("compare", document["name"], "--device=cpu").stdout
     assert current in connected("rollback", document["name"]).stdout
+
+
+def test_the_sdk_compiles_a_set_and_runs_a_service_of_its_own(tmp_path):
+    file = st.init_set(tmp_path / "op")
+    reports = st.compile_set(file, "sm_80", {"x": st.Shape([4096])})
+    assert (len(reports), reports[0].status, reports[0].launches[0].grid) == (9, "compiled", (32,))
+    with st.embedded("cpu") as client:
+        assert client.tune(client.register(file).name, x=st.Shape([100])).winner
+    with st.Client(client.url) as later, pytest.raises(st.Unavailable):
+        later.devices()

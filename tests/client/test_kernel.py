@@ -341,3 +341,19 @@ def test_a_kernel_runs_on_the_callers_stream_and_can_be_captured_but_never_tunes
     assert (tuned[0].item(), untuned[0].item()) == (-1, 14)
     time.sleep(0.5)
     assert client.winner(name, "N=32") is None
+
+
+def test_a_float_may_be_infinite_or_numpys_on_any_call(client):
+    alpha = {"name": "alpha", "dtype": "float32", "value": 2.0}
+    body, signature = "for (int i = 0; i < n; i++) y[i] = alpha * x[i];", "float *x, float *y, int n, float alpha"
+    document = make_set(
+        kernel("k", body, signature=signature), args=(X, Y, N, alpha), reference="def f(x, alpha): return alpha * x"
+    )
+    scale, x = client.kernel(document), np.ones(5, "float32")
+    assert [scale(x, value)[0] for value in (-np.inf, np.float32(3), np.float64("inf"), 0.5)] == [
+        -np.inf,
+        3,
+        np.inf,
+        0.5,
+    ]
+    assert np.isnan(scale(np.ones(6, "float32"), alpha=np.float32("nan"))).all()

@@ -6,7 +6,7 @@ import pytest
 from shapetune.spec.errors import SpecError
 from shapetune.spec.files import read_set
 from shapetune.spec.kernel_set import KernelSet
-from tests.sets import EXAMPLES
+from tests.sets import EXAMPLES, kernel, make_set
 
 SAXPY = read_set(EXAMPLES / "saxpy/saxpy.toml")
 ABSENT = object()
@@ -145,3 +145,10 @@ def test_a_bad_file_names_the_cause(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(SpecError, match=message):
         read_set(tmp_path / name)
+
+
+def test_a_stored_set_opens_though_its_flag_is_refused_now():
+    document = make_set(kernel("k", flags=["-foffload=disable"]))
+    with pytest.raises(SpecError, match="flags"):
+        KernelSet.parse(document)
+    assert list(KernelSet.stored(document).candidates) == ["k"]

@@ -141,3 +141,8 @@ def test_shapes_that_the_winner_does_not_serve_get_their_own_checked_answers():
     result = race(ScriptedBench(times, stops=True), restriction=lambda name: {"4": 4, "2": 2}.get(name[2]))
     firsts = {name[2]: name for name in reversed(result.ranking)}
     assert firsts == {"4": "by4-0", "2": "by2-0", "1": "by1-0"}
+
+
+def test_a_baseline_that_starts_slowly_still_wins():
+    bench = ScriptedBench({"library": 1e-3, "own": 1.5e-3}, noise=lambda name, clock: 4 if clock == 0 else 1)
+    assert tune(Plan(("library",), (("own",),)), bench).ranking[0] == "library"

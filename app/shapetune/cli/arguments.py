@@ -1,6 +1,5 @@
 """A set, and the `NAME=VALUE` words that follow it on a command line."""
 
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,13 @@ from shapetune.cli.failure import BAD_INPUT, Failure
 from shapetune.client.operations import Shape
 from shapetune.spec.dtypes import is_dtype_variable
 from shapetune.spec.errors import SpecError, unknown
-from shapetune.spec.files import SUFFIXES, read_set
+from shapetune.spec.files import names_a_file, read_set
 from shapetune.tuning.values import read_value
 
 
 def document_in(set_or_file: str) -> dict[str, Any] | None:
     """None for the name of a registered set."""
-    path = Path(set_or_file)
-    return read_set(path) if path.suffix.lower() in SUFFIXES or os.sep in set_or_file else None
+    return read_set(Path(set_or_file)) if names_a_file(set_or_file) else None
 
 
 def words_of(arguments: list[str]) -> dict[str, str]:

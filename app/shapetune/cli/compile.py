@@ -10,14 +10,13 @@ from typing import Any
 
 from shapetune import client as sdk
 from shapetune.cli import session
-from shapetune.cli.arguments import arguments_of, document_in, words_of
+from shapetune.cli.arguments import arguments_of, words_of
 from shapetune.cli.failure import BAD_INPUT, Failure
 from shapetune.cli.report import show_table
 from shapetune.compilers import nvrtc
-from shapetune.kernels import builtin_sets
 from shapetune.spec.architectures import typical_gpu
-from shapetune.spec.errors import unknown
 from shapetune.spec.kernel_set import KernelSet
+from shapetune.tools.compiling import set_from
 from shapetune.tuning.outcome import gist
 from shapetune.tuning.values import read_value
 from shapetune.worker.dry_run import DryRun, Report
@@ -25,7 +24,7 @@ from shapetune.worker.dry_run import DryRun, Report
 
 def run(options: argparse.Namespace) -> None:
     with session.plain_errors():
-        device, kernel_set = typical_gpu(options.arch), _set_named(options.set)
+        device, kernel_set = typical_gpu(options.arch), set_from(options.set)
         dry_run = DryRun(kernel_set, device, _given(kernel_set, words_of(options.arguments), options.dtype))
     try:
         compiler = nvrtc.version()
@@ -50,20 +49,6 @@ def run(options: argparse.Namespace) -> None:
         _show(dry_run, reports)
     if failed := sum(report.status == "compile_error" for report in reports):
         raise Failure(f"{failed} of {len(reports)} candidates did not compile")
-
-
-def _set_named(name: str) -> KernelSet:
-    """A file, a built-in set, or one that the running service has."""
-    if (document := document_in(name)) is not None:
-        return KernelSet.parse(document)
-    builtin = {kernel_set.name: kernel_set for kernel_set in builtin_sets()}
-    if name in builtin:
-        return builtin[name]
-    try:
-        with sdk.Client() as client:
-            return KernelSet.parse(client.get_set(name).document)
-    except sdk.Unavailable:
-        raise Failure(f"{unknown('set', name, builtin)} (no service is running to ask)", BAD_INPUT) from None
 
 
 def _given(kernel_set: KernelSet, words: dict[str, str], dtype: str | None) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def _sets(client: sdk.Client, options: argparse.Namespace) -> None:
     stored = client.get_set(options.name, version=options.version)
     if options.json:
         return print(stored.model_dump_json(indent=2))
-    spec = KernelSet.parse(stored.document).spec
+    spec = KernelSet.stored(stored.document).spec
     print(printable(f"{stored.name}, version {stored.version}\n{spec.description}".strip()), end="\n\n")
     shapes = [arg.shape is not None and f"[{', '.join(size.text for size in arg.shape)}]" for arg in spec.args]
     show_table(

@@ -12,8 +12,8 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from shapetune import client as sdk
 from shapetune.cli.failure import BAD_INPUT, Failure
-from shapetune.client.embedded import embedded_service
 from shapetune.spec.errors import SpecError
+from shapetune.tools.hosting import embedded
 
 ShowProgress = Callable[[str, int, int | None], None]
 
@@ -37,7 +37,7 @@ def service(device: str | None) -> Iterator[tuple[sdk.Client, bool]]:
             try:
                 client.devices()
             except sdk.Unavailable:
-                client, is_own = stack.enter_context(sdk.Client(*stack.enter_context(embedded_service(device)))), True
+                client, is_own = stack.enter_context(embedded(device)), True
         yield client, is_own
 
 

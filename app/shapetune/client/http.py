@@ -206,7 +206,7 @@ class Client(_Connection):
         tune_here: bool = False,
     ) -> Kernel | ElementwiseKernel:
         """The set as a function that runs its winner in this process. `version` pins the code. Given a set
-        itself rather than its name, this registers it.
+        itself rather than its name, this stores it, and leaves the current version as it is.
 
         For a shape with no winner yet, `on_miss` is "wait" (up to `timeout` seconds), "fallback" (while the
         tune goes on, run the reference, and then a nearby key's winner once a worker has checked it at this
@@ -244,7 +244,10 @@ class Client(_Connection):
             raise errors.InvalidRequest(str(error)) from None
         if kernel_set.version not in self._introduced:
             with suppress(errors.Unavailable):
-                self.link.perform(operations.register(document))
+                try:  # looking first serves a token that may not register
+                    self.link.perform(operations.get_set(kernel_set.name, version=kernel_set.version))
+                except errors.NotFound:
+                    self.link.perform(operations.register(document, current=False))
                 self._introduced.add(kernel_set.version)
         return kernel_set.name, kernel_set.version
 

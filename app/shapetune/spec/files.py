@@ -1,6 +1,7 @@
 """Reading a set from a JSON or TOML file, with the source files that it names."""
 
 import json
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,10 @@ from shapetune.spec.errors import SpecError
 
 MAX_FILE_BYTES = 8 * 2**20
 SUFFIXES = (".toml", ".json")
+
+
+def names_a_file(set_or_file: str) -> bool:
+    return Path(set_or_file).suffix.lower() in SUFFIXES or os.sep in set_or_file
 
 
 def read_set(path: Path) -> dict[str, Any]:

@@ -5,11 +5,10 @@ import json
 
 from pydantic import ValidationError
 
-from shapetune.spec.candidates import MAX_LISTED, Candidates, combinations, count
-from shapetune.spec.candidates import Candidate as Candidate
+from shapetune.spec.candidates import MAX_LISTED, Candidate, Candidates, combinations, count
 from shapetune.spec.errors import SpecError, describe, unknown
 from shapetune.spec.model import SetSpec
-from shapetune.spec.validation import key_fields, validate
+from shapetune.spec.validation import key_fields, validate, validate_flags
 
 
 class KernelSet:
@@ -28,10 +27,16 @@ class KernelSet:
 
     @classmethod
     def parse(cls, document: object) -> "KernelSet":
-        try:
-            return cls(SetSpec.model_validate(document))
-        except ValidationError as error:
-            raise SpecError("", describe(error.errors())) from None
+        kernel_set = cls(_spec_of(document))
+        validate_flags(kernel_set.spec)
+        return kernel_set
+
+    @classmethod
+    def stored(cls, document: object, version: str | None = None) -> "KernelSet":
+        """One that a service has accepted. It opens though its flags may be refused now, and keeps its version."""
+        kernel_set = cls(_spec_of(document))
+        kernel_set.version = version or kernel_set.version
+        return kernel_set
 
     def _references(self) -> list[Candidate]:
         """Those that may act as the reference; the first that serves a shape does."""
@@ -46,3 +51,10 @@ class KernelSet:
         if count(kernel) > MAX_LISTED:
             raise SpecError("reference", f"it has more than {MAX_LISTED} candidates; name one of them")
         return [Candidate.of(kernel, params) for params in combinations(kernel)]
+
+
+def _spec_of(document: object) -> SetSpec:
+    try:
+        return SetSpec.model_validate(document)
+    except ValidationError as error:
+        raise SpecError("", describe(error.errors())) from None

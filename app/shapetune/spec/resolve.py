@@ -4,9 +4,9 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from shapetune.spec.candidates import Candidate
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.expression import Scope
-from shapetune.spec.kernel_set import Candidate
 from shapetune.spec.model import Launch, LaunchArg, Packing
 from shapetune.spec.packing import FACTOR_MACRO, ITEM_SUFFIX, WIDTH_SUFFIX, Operand, OptimizedArgs
 from shapetune.spec.problem import MAX_DIMENSION, Problem

@@ -63,6 +63,17 @@ def validate(spec: SetSpec) -> None:
         _kernel("reference", spec.reference, spec, visible)
 
 
+def validate_flags(spec: SetSpec) -> None:
+    kernels: dict[str, Kernel] = {f"tunables[{index}]": tunable for index, tunable in enumerate(spec.tunables)}
+    for field, kernel in (
+        kernels | ({"reference": spec.reference} if isinstance(spec.reference, Kernel) else {})
+    ).items():
+        for index, flag in enumerate(kernel.flags):
+            if not flags.is_allowed(kernel.language, flag):
+                problem = f"{flag!r} is not an optimisation or language option for {kernel.language}"
+                raise SpecError(f"{field}.flags[{index}]", problem)
+
+
 def key_fields(spec: SetSpec) -> dict[str, Expression]:
     integers = [a.name for a in spec.scalars if a.is_free and a.dtype in DTYPES and DTYPES[a.dtype].exact]
     exact = [*spec.dtype_variables, *([*spec.dimensions, *integers] if spec.key is None else [])]
@@ -134,10 +145,6 @@ def _kernel(field: str, kernel: Kernel, spec: SetSpec, visible: frozenset[str]) 
         for name in ("headers", "flags", "launches", "args"):
             if getattr(kernel, name):
                 raise SpecError(f"{field}.{name}", "a python kernel takes none")
-    for index, flag in enumerate(kernel.flags):
-        if not flags.is_allowed(kernel.language, flag):
-            problem = f"{flag!r} is not an optimisation or language option for {kernel.language}"
-            raise SpecError(f"{field}.flags[{index}]", problem)
     for name in Launch.model_fields if kernel.launches else ():
         if getattr(kernel, name) is not None:
             raise SpecError(f"{field}.{name}", "with launches, this goes inside each launch")

@@ -75,8 +75,7 @@ class Versions:
         document = connection.scalar(sa.select(SetVersion.document).where(SetVersion.version == version))
         if document is None:
             return None
-        kernel_set = KernelSet.parse(document)
-        kernel_set.version = version  # as stored, whatever a later release makes of the document
+        kernel_set = KernelSet.stored(document, version)
         with self._lock:
             self._parsed[version] = kernel_set
         return kernel_set

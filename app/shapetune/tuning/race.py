@@ -14,6 +14,8 @@ from typing import Protocol
 from shapetune.tuning.evidence import Rules, gaps, spread
 from shapetune.tuning.outcome import Outcome, Rejection, Sample, Status
 
+_RECONSIDERED = 5.0
+
 
 class Bench(Protocol):
     """Where candidates run. All methods but `prepare` raise `Rejection` for a candidate's own fault."""
@@ -102,6 +104,13 @@ class Race:
 
     def running(self) -> list[Lane]:
         return [lane for lane in self.lanes.values() if not lane.rejection and not lane.twin]
+
+    def reconsider(self, lane: Lane) -> None:
+        """Sample it twice more if it is behind, but not far. Its first sample counts no more."""
+        leader = min(other.seconds for other in self.running() or [lane])
+        if lane.samples and not lane.rejection and self._rules.cutoff(leader) < lane.seconds < _RECONSIDERED * leader:
+            lane.samples.clear()
+            _ = self._sample(lane) and self._sample(lane)
 
     def confirm(self, lane: Lane, limit: float) -> bool:
         """Is it right, and under `limit` again?"""

@@ -54,6 +54,10 @@ def tune(
             shortcut = _screen(race, bench, waiting, limit, exempt=plan.baselines)
             if isinstance(field, Exploration):
                 shortcut = shortcut or field.run(race, bench, limit)
+            # A baseline ran first, when the device and its library were coldest, and no winner may lose to it.
+            for name in plan.baselines:
+                race.reconsider(race.lanes[name])
+            if isinstance(field, Exploration):
                 winner = _final(race, ahead, field.finalists, incumbent)
             else:
                 winner = race.settle(race.running(), incumbent)

@@ -1,6 +1,7 @@
 """`client.kernel(name)`: a set as a function, which runs the winner for its arguments' shapes."""
 
 import logging
+import math
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
@@ -17,12 +18,14 @@ from shapetune.client.operations import Shape, dtype_name
 from shapetune.devices.identity import Hardware, hardware_at
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError, unknown
+from shapetune.spec.model import Arg, SetSpec
 from shapetune.spec.problem import Problem, bind
 from shapetune.spec.recipe import Binary, Call
 from shapetune.spec.resolve import resolve
 
 _Launch = Callable[[tuple[Any, ...]], Any]
 _MOST_SHAPES = 4096
+_NUMPY_FLOATS = frozenset({np.float16, np.float32, np.float64})
 log = logging.getLogger("shapetune")
 
 
@@ -48,6 +51,8 @@ class Kernel:
             if kind in arrays.KNOWN_TYPES:
                 device = value.device  # CuPy's have no hash, but an id
                 signature += kind, value.shape, value.dtype, getattr(device, "id", device)
+            elif kind in _NUMPY_FLOATS:
+                return self(*map(_plain, args), **{name: _plain(value) for name, value in kwargs.items()})
             else:
                 signature.append(float if kind is float and self._floats_only_pass else _describe(value))
         launch = self._launches.get(tuple(signature)) or self._prepare(args, kwargs, tuple(signature))
@@ -198,6 +203,11 @@ def _describe(value: Any) -> Hashable:
     return value if isinstance(value, int | float | np.generic) else object()
 
 
+def _plain(value: Any) -> Any:
+    """As a Python float, a NumPy one can change from call to call without a new signature."""
+    return float(value) if type(value) in _NUMPY_FLOATS else value
+
+
 def _number(name: str, value: Any) -> float:
     number = value.item() if type(value).__module__ in ("numpy", "ml_dtypes") else value
     if not isinstance(number, int | float):
@@ -216,6 +226,8 @@ def _bind(supplier: Supplier, given: dict[str, Any], library: arrays.NumPyArrays
         is_array = arrays.library_of(value) is not None
         if declared[name].shape is None and not is_array:
             scalars[name] = _number(name, value)
+            if type(value) is float and not math.isfinite(value) and _only_passes(declared[name], spec):
+                del scalars[name]  # JSON cannot carry it, and the tune does as well with the default
         elif declared[name].shape is None or not (
             is_array or (isinstance(value, Shape) and declared[name].role == "out")
         ):
@@ -226,6 +238,12 @@ def _bind(supplier: Supplier, given: dict[str, Any], library: arrays.NumPyArrays
         if arg.role != "out" and arg.name not in given:
             raise SpecError(arg.name, "this input is missing")
     return bind(supplier.kernel_set, supplier.properties, inputs, scalars, least=0)
+
+
+def _only_passes(scalar: Arg, spec: SetSpec) -> bool:
+    """Is it a float that reaches the kernel as it is, and that nothing else reads?"""
+    is_exact = scalar.dtype in DTYPES and DTYPES[scalar.dtype].exact
+    return scalar.is_free and not is_exact and scalar.name not in spec.names_in_expressions
 
 
 def _reference(problem: Problem) -> Launcher | None:

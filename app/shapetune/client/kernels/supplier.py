@@ -32,7 +32,7 @@ class Supplier:
         self._link, self._shelf, self._hardware, self._tune_here = link, shelf, hardware, tune_here
         self._rankings: dict[str, list[messages.Winner]] = {}
         record = self._definition(name, version)
-        self.kernel_set = KernelSet.parse(record["document"])
+        self.kernel_set = KernelSet.stored(record["document"])
         if self.kernel_set.version != (version or record["version"]):
             raise errors.ServiceError(f"the code offered for {name} is not that of version {version}", 200)
         self._device: str = record["device"] or hardware.id

@@ -1,0 +1,15 @@
+"""A service for one program."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shapetune.client import Client
+from shapetune.client.embedded import embedded_service
+
+
+@contextmanager
+def embedded(device: str | None = None) -> Iterator[Client]:
+    """A client of a service that runs until the block ends, on the store that `shapetune serve` would use. It runs
+    your sets even where it cannot confine them. `device="cpu"` leaves the GPUs alone."""
+    with embedded_service(device) as address, Client(*address) as client:
+        yield client
