@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shapetune.client import *  # noqa: F403
+    from shapetune.tools.admin import Store as Store
     from shapetune.tools.checking import check_set as check_set
     from shapetune.tools.compiling import compile_set as compile_set
     from shapetune.tools.doctor import diagnose as diagnose
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _ELSEWHERE = {
     "Search": "tuning.search",
     "Space": "tuning.search",
+    "Store": "tools.admin",
     "check_set": "tools.checking",
     "compile_set": "tools.compiling",
     "embedded": "tools.hosting",

@@ -32,6 +32,12 @@ class Settings(BaseSettings):
     def _absolute(cls, data: Path) -> Path:
         return data.expanduser().resolve()
 
+    def make_data_folder(self) -> None:
+        try:
+            self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise ValueError(f"cannot use {error.filename} as the data folder: {error.strerror}") from None
+
     @property
     def database_url(self) -> str:
         return self.database or f"sqlite:///{quote(str(self.data))}/shapetune.db"

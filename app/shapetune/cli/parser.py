@@ -44,6 +44,7 @@ def _tuning(add: Add) -> None:
     _set_and_shape(sweep, "a grid: M=64,100 N=64..4096 (doubling) K=100..500+50 T=float32,float16", is_optional=True)
     sweep.add_argument("--shapes", metavar="FILE", help="a CSV table or a JSON list, of dimensions or arrays by name")
     sweep.add_argument("--missed", action="store_true", help="add the keys that were asked for and have no winner")
+    sweep.add_argument("--tuned-in", metavar="VERSION", help="add the shapes that this version, or previous, has tuned")
     sweep.add_argument("--follow", metavar="ID", help="wait for a sweep that was started before")
     sweep.add_argument("--cancel", metavar="ID", help="cancel one")
 

@@ -62,7 +62,9 @@ def _beginning(options: argparse.Namespace, choices: dict[str, Any]) -> Callable
 
     def begin(client: sdk.Client) -> sdk.Sweep:
         stored = session.stored_set(client, options.set, document, options.version)
-        return _start(client, stored, shapes, grid, options.dtype, missed=options.missed, **choices)
+        return _start(
+            client, stored, shapes, grid, options.dtype, missed=options.missed, tuned_in=options.tuned_in, **choices
+        )
 
     return begin
 

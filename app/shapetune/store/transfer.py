@@ -25,7 +25,7 @@ _MODELS = sorted(
 )
 
 
-class BadFile(Exception):
+class BadFile(ValueError):
     pass
 
 
