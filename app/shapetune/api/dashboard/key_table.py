@@ -1,4 +1,4 @@
-"""A set's keys on one device as columns of numbers, so that any slice of 100,000 takes a millisecond."""
+"""A set's keys on one device as columns of numbers, which are quick to slice however many there are."""
 
 import threading
 from collections import defaultdict
@@ -31,7 +31,7 @@ class Field:
 class KeyTable:
     def __init__(self, keys: list[str]) -> None:
         self.keys = keys
-        # Not `parse_key` for each, which takes five times as long: keys repeat the same few pairs.
+        # Keys repeat the same few pairs, so each distinct pair is parsed once, and not each key.
         pairs = ",".join(keys).split(",")
         owners = np.repeat(np.arange(len(keys)), [key.count(",") + 1 for key in keys])
         numbers = {pair: number for number, pair in enumerate(dict.fromkeys(pairs))}
