@@ -17,7 +17,10 @@ def contents(url):
     engine = database.open_database(url)
     with engine.connect() as connection:
         tables = (table for table in Base.metadata.sorted_tables if table.name not in ("workers", "revision"))
-        rows = {table.name: sorted(map(repr, connection.execute(sa.select(table)))) for table in tables}
+        lasting = {
+            table.name: sa.select(table).where(table.c.get("expires_at", sa.null()).is_(None)) for table in tables
+        }
+        rows = {name: sorted(map(repr, connection.execute(query))) for name, query in lasting.items()}
     engine.dispose()
     return rows
 

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.store.database import allow_pauses, insert, migrate, outdate_answers
-from shapetune.store.models import Base, Job, Revision, Set, SetVersion, Worker
+from shapetune.store.models import Base, Job, Revision, Set, SetVersion, Token, Worker
 
 _ROWS_AT_ONCE = 500
 _LOCAL = (Worker, Revision)  # these describe a running service
@@ -67,7 +67,8 @@ def import_store(engine: sa.Engine, path: Path) -> dict[str, tuple[int, int]]:
 
 
 def _rows(connection: sa.Connection, model: type[Base]) -> Iterator[list[dict[str, Any]]]:
-    result = connection.execute(sa.select(model.__table__).execution_options(yield_per=_ROWS_AT_ONCE))
+    is_lasting = Token.expires_at.is_(None) if model is Token else sa.true()  # browsers' sessions stay behind
+    result = connection.execute(sa.select(model.__table__).where(is_lasting).execution_options(yield_per=_ROWS_AT_ONCE))
     return ([dict(row) for row in rows] for rows in result.mappings().partitions())
 
 
