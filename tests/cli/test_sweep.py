@@ -41,15 +41,25 @@ def read(tmp_path, text, name="shapes.csv"):
         "\nM; T;\n8; float16;\n;;\n512;;",
         '"M"\t"T"\n"8"\tfloat16\n512.0\t',
         "M,T\r8,float16\r512,\r",
+        "sep=;\n# From the profiler, in order\nM;T\n8;float16\n512,0;\n",
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     assert read(tmp_path, text) == [{"M": 8, "T": "float16"}, {"M": 512}]
 
 
+def test_numbers_are_read_as_spreadsheets_and_scripts_write_them(tmp_path):
+    assert read(tmp_path, "M;a;b;c\n11\xa0008;1,5;0,125;\uff11\uff0e\uff15") == [
+        {"M": 11008, "a": 1.5, "b": 0.125, "c": 1.5}
+    ]
+    assert read(tmp_path, '[{"M": "8", "T": null}]', "s.json") == [{"M": 8}]
+    assert repr(setting("a", ["1", 4096.0], True).shape) == "[1, 4096]"
+
+
 @pytest.mark.parametrize(
     ("text", "name", "message"),
     [
+        ('M,N\n"1,024",8\n', "s.csv", "M: 1,024 could be 1024 or 1.024"),
         ("8,16\n32,64\n", "s.csv", "the first line must name the columns"),
         ("M,M\n1,2\n", "s.csv", "'M' is there twice"),
         ("M,N\n1,024,8\n", "s.csv", "line 2 has a value in a column"),

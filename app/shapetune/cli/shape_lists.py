@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections import Counter
 from itertools import zip_longest
 from pathlib import Path
@@ -16,6 +17,7 @@ from shapetune.spec.errors import SpecError
 from shapetune.spec.files import read_text, without_repeats
 from shapetune.tuning.values import read_value
 
+_REMARK = re.compile(r'\A"?sep=."?$|^"?# .*', re.MULTILINE)  # Excel's hint, and comments; `#N/A` is a cell
 _RANGE = re.compile(r"(\d{1,15})\s*\.\.\s*(\d{1,15})(?:\s*\+\s*(\d{1,15}))?")
 
 
@@ -50,14 +52,24 @@ def alternatives(name: str, text: str) -> list[str]:
 
 
 def setting(name: str, value: Any, is_array: bool) -> Any:
-    if is_array and isinstance(value, list):
-        return Shape(value)
-    if is_array and isinstance(value, dict) and "shape" in value and value.keys() <= {"shape", "dtype"}:
-        return Shape(**value)
+    form = {"shape": value} if isinstance(value, list) else value
+    if (
+        is_array
+        and isinstance(form, dict)
+        and isinstance(form.get("shape"), list)
+        and form.keys() <= {"shape", "dtype"}
+    ):
+        return Shape([setting(name, size, False) for size in form["shape"]], form.get("dtype"))
     if not isinstance(value, str):
         return int(value) if isinstance(value, float) and value.is_integer() else value
+    text = re.sub(r"(?<=\d) (?=\d{3}\b)", "", unicodedata.normalize("NFKC", value))  # 11 008
+    if not is_array and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+        raise SpecError(
+            name, f"{text} could be {text.replace(',', '')} or {text.replace(',', '.')}; write one of those"
+        )
+    text = text if is_array else re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", text)
     # Spreadsheets write 512 as 512.0. With three zeros the point may be a thousands separator, so that is refused.
-    text = re.sub(r"^(\d+)\.00?$", r"\1", value)
+    text = re.sub(r"^(\d+)\.00?$", r"\1", text)
     return shape_of(name, text) if is_array else read_value(text)
 
 
@@ -65,10 +77,13 @@ def _objects(text: str) -> dict[str, dict[str, Any]]:
     items = json.loads(text, object_pairs_hook=without_repeats)
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise ValueError('expected a list of objects, such as [{"M": 64, "N": 128}]')
-    return {f"item {number}": item for number, item in enumerate(items, 1)}
+    return {
+        f"item {n}": {k: value for k, value in item.items() if value is not None} for n, item in enumerate(items, 1)
+    }
 
 
 def _rows(text: str) -> dict[str, dict[str, Any]]:
+    text = _REMARK.sub("", text)
     # Names have no punctuation, so the header shows which mark parts the columns.
     mark = re.match(r"\s*[^,;\t\n]*([,;\t])", text)
     reader = csv.reader(io.StringIO(text), delimiter=mark[1] if mark else ",", skipinitialspace=True, strict=True)
