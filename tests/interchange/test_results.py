@@ -17,7 +17,7 @@ from shapetune.spec.model import TunableSpec
 from tests.interchange.foreign import cache_text, notes_of, read, real, t4_result
 from tests.sets import kernel
 
-ENTRIES = [{"B": 32, "time": 2.0}, {"B": 64, "time": 1.0}, {"B": 128, "time": 4.0}]
+ENTRIES = [{"B": 32, "time": 2.0}, {"B": 64, "time": 1.0}, {"B": 128, "time": 2.0}]
 
 
 def times(reading):
@@ -42,7 +42,7 @@ def test_real_results_are_read(name, set_name, count, failed, fastest, note):
 def test_each_t4_verdict_and_each_way_to_give_a_time(tmp_path):
     results = [
         t4_result({"B": 1}, 5),
-        t4_result({"B": 2}, 0, measurements=[{"name": "time", "value": 2, "unit": "ms"}, {"name": "watts"}]),
+        t4_result({"B": 2}, 0, measurements=[{"name": "Time", "value": 2, "unit": "ms"}, {"name": "watts"}]),
         t4_result({"B": 3}, 0, measurements=[], times={"runtimes": [1, 3]}, objectives=["energy"]),
         t4_result({"B": 4}, 1, "timeout"),
         t4_result({"B": 5}, 1, correctness=0),
@@ -66,7 +66,7 @@ def test_a_caches_failures_are_read_as_old_and_new_releases_write_them(tmp_path)
         {"B": 4, "time": 1e20},
         {"B": 5, "time": "InvalidConfig"},
     ]
-    reading = read(tmp_path, cache_text(entries, objective="GFLOP/s"), name=None)
+    reading = read(tmp_path, cache_text(entries, objective="GFLOP/s", device_name="Some GPU\0"), name=None)
     assert times(reading) == {(1,): 3e-3, (2,): None, (3,): None, (4,): None}
     assert (reading.contents.set, reading.contents.device) == ("scale", "Some GPU")
     assert "objective: searches here look for the least time, so 'GFLOP/s' is not used" in notes_of(reading)

@@ -37,7 +37,7 @@ def test_an_import_gives_a_warm_start_and_no_winner(client, tmp_path):
     entries = [{"P0": p0, "P1": p1, "P2": p2, "time": time} for (p0, p1, p2), time in times.items()]
     path.write_text(cache_text(entries, ["P0", "P1", "P2"]))
 
-    history = client.perform(interchange.import_file(path, set=name)).history
+    history = client.import_file(path, set=name).history
     assert (history.added, history.results, history.fastest) == (True, 253, WRONG)
     client.register(document)
     assert client.winner(name, "N=100", device="cpu") is None
@@ -50,7 +50,7 @@ def test_an_import_gives_a_warm_start_and_no_winner(client, tmp_path):
     assert "bowl[P0=41,P1=6,P2=22]" in {candidate.name for candidate in job.candidates}
     assert job.winner.params != WRONG
 
-    client.perform(interchange.delete_import(history.id))
+    client.delete_import(history.id)
     assert run(client, document, size=7, budget={"evaluations": 1}).search.earlier_tunes == 1  # only our own
 
 
@@ -60,16 +60,16 @@ def test_imports_are_added_once_listed_and_deleted(start_service, database_url, 
     for name in ("a.json", "b.json"):
         (tmp_path / name).write_text(json.dumps({"results": results}))
     first, again, other = (
-        client.perform(interchange.import_file(tmp_path / file, set=name)).history
+        client.import_file(tmp_path / file, set=name).history
         for file, name in [("a.json", "one"), ("b.json", "one"), ("a.json", "two")]
     )
     assert (first.added, first.failed, first.fastest) == (True, 1, {"B": 2**70, "naïve": "é"})
     assert again == first.model_copy(update={"added": False})
-    assert [imported.id for imported in client.perform(interchange.imports())] == [other.id, first.id]
-    assert client.perform(interchange.delete_import(first.id)).file == "a.json"
-    assert client.perform(interchange.imports("one")) == []
+    assert [imported.id for imported in client.imports()] == [other.id, first.id]
+    assert client.delete_import(first.id).file == "a.json"
+    assert client.imports("one") == []
     with pytest.raises(st.NotFound, match="there is no import"):
-        client.perform(interchange.delete_import(first.id))
+        client.delete_import(first.id)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def export(client, tuned, tmp_path, monkeypatch):
     monkeypatch.setattr(interchange, "_RESULTS_AT_ONCE", 2)
 
     def to(name, **options):
-        report = client.perform(interchange.export(tuned[0].set, tmp_path / name, device="cpu", **options))
+        report = client.export(tuned[0].set, tmp_path / name, device="cpu", **options)
         return report, tmp_path / name
 
     return to
@@ -132,13 +132,13 @@ def test_a_keys_t4_has_each_verdict_and_reads_back(export, tuned, client):
     ]
     assert min(best["times"]["runtimes"]) == pytest.approx(tuned[0].winner.time_us / 1e3, rel=0.9)
 
-    history = client.perform(interchange.import_file(path)).history
+    history = client.import_file(path).history
     assert (history.set, history.results, history.failed) == (tuned[0].set, 6, 4)
     assert history.fastest == tuned[0].winner.params
 
 
 def test_winners_of_several_keys_read_back_without_comparing_their_times(export, client):
-    report = client.perform(interchange.import_file(export("winners.json")[1], set="elsewhere"))
+    report = client.import_file(export("winners.json")[1], set="elsewhere")
     assert "they are of 3 keys or devices" in report.notes[0].message
 
 

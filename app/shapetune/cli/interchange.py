@@ -34,10 +34,9 @@ def run(options: argparse.Namespace) -> None:
 def _export(options: argparse.Namespace) -> None:
     choices = {name: getattr(options, name) for name in ("key", "format", "device", "version")}
     with _client(options) as client, session.progress() as progress:
-        operation = interchange.export(
+        report = client.export(
             options.set, options.file, **choices, on_progress=lambda count: progress("writing results", count, None)
         )
-        report = client.perform(operation)
     what = f"the measurements at {report.key}" if report.key else "the winners"
     words = f"Wrote {what} of {report.set} to {report.file} as {report.format.upper()}: {report.results:,} in all."
     print(report.model_dump_json(indent=2) if options.json else printable(words))
@@ -67,7 +66,7 @@ def _outcome(report: ImportReport) -> str:
 
 def _list(options: argparse.Namespace) -> None:
     with _client(options) as client:
-        found = client.perform(interchange.imports(options.set))
+        found = client.imports(options.set)
     if options.json:
         print(json.dumps([imported.model_dump() for imported in found], indent=2))
     elif found:
@@ -83,7 +82,7 @@ def _row(imported: Imported) -> dict[str, object]:
 
 def _delete(options: argparse.Namespace) -> None:
     with _client(options) as client:
-        deleted = client.perform(interchange.delete_import(options.delete))
+        deleted = client.delete_import(options.delete)
     words = f"Deleted import {deleted.id}: {deleted.results:,} results for {deleted.set}."
     print(deleted.model_dump_json(indent=2) if options.json else words)
 

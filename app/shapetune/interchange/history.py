@@ -89,14 +89,15 @@ def history_of(table: Table, notes: Notes, **about: Any) -> History:
     if repeats := len(table.rows) - len(best):
         notes.add(table.place, f"{repeats:,} repeat a configuration, which keeps its best time")
     widest = max(len(json.dumps(config)) for config in best) + _ROW_OVERHEAD
-    kept = most_informative(sorted(best, key=best.__getitem__), min(MAX_RESULTS, _MOST_BYTES // widest))
+    by_time = sorted(best, key=lambda config: (best[config], str(config)))  # so that the file's order changes no id
+    kept = most_informative(by_time, min(MAX_RESULTS, _MOST_BYTES // widest))
     if len(kept) < len(best):
         which = f"the {len(kept) // 2:,} fastest, and an even spread of the others"
         notes.add(table.place, f"{len(kept):,} of {len(best):,} configurations are kept: {which}")
 
     results = [{"tunable": c[0], "values": c[1:], "seconds": best[c] if best[c] < FAILED else None} for c in kept]
     try:
-        return History(**about, device=_text(table.device or "") or None, params=params, results=results)
+        return History(**about, device=as_word(table.device or "") or None, params=params, results=results)
     except ValidationError as error:
         raise SpecError("", describe(error.errors())) from None
 
@@ -118,8 +119,8 @@ def _value(value: Any) -> Any:
     number = read_value(value) if isinstance(value, str) else value
     if isinstance(number, float) and math.isfinite(number):
         return int(number) if number.is_integer() else number
-    return number if isinstance(number, int) else _text(value)
+    return number if isinstance(number, int) else as_word(value)
 
 
-def _text(value: Any) -> str:
-    return " ".join(str(value).split())[:_LONGEST_TEXT]
+def as_word(value: Any) -> str:
+    return "".join(filter(str.isprintable, " ".join(str(value).split())))[:_LONGEST_TEXT]

@@ -18,7 +18,7 @@ Value = StrictBool | StrictInt | StrictFloat | Word | None
 
 
 class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class _Reply(BaseModel):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shapetune.interchange import kernel_tuner, t4
 from shapetune.interchange.files import read_document
-from shapetune.interchange.history import history_of
+from shapetune.interchange.history import as_word, history_of
 from shapetune.interchange.messages import History, ImportReport
 from shapetune.interchange.notes import Notes
 from shapetune.interchange.t1.conversion import Conversion, convert, set_name
@@ -33,8 +33,7 @@ def read_file(path: Path, name: str | None = None, kernel_file: Path | None = No
         if not name and not isinstance(table.name, str):
             raise SpecError("", "it does not say which set its results are for; name one with --set")
         name = name or (table.name if kind == "t4" else set_name(table.name))
-        file = "".join(filter(str.isprintable, path.name))[:200]
-        return Reading(history_of(table, notes, set=name, format=kind, file=file), notes)
+        return Reading(history_of(table, notes, set=name, format=kind, file=as_word(path.name)), notes)
     except SpecError as error:
         raise SpecError(str(path), str(error)) from None
 

@@ -44,7 +44,7 @@ def read(document: dict[str, Any], notes: Notes) -> Table:
         if (verdict := result.get("invalidity", "correct")) not in _VERDICTS:
             raise SpecError(f"{where}invalidity", unknown("verdict", str(verdict), _VERDICTS))
         listed = _part(result, "measurements", list, where)
-        measurements = {str(entry.get("name")): entry for entry in listed if isinstance(entry, dict)}
+        measurements = {str(entry.get("name")).strip().lower(): entry for entry in listed if isinstance(entry, dict)}
         measured.update(measurements)
         objectives.update(map(str, _part(result, "objectives", list, where)))
         time = measurements.get("time", {})

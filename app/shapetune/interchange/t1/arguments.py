@@ -10,6 +10,7 @@ from shapetune.interchange.t1.formulas import Formulas
 from shapetune.interchange.t1.model import Argument, Kernel
 from shapetune.spec.dtypes import DTYPES, DType
 from shapetune.spec.errors import SpecError
+from shapetune.spec.validation import fit_scalar
 
 _FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
 _TOLERANCES = {"SideBySideComparison": "atol", "SideBySideRelativeComparison": "rtol"}
@@ -68,8 +69,9 @@ def _scalar(argument: Argument, field: str) -> dict[str, Any]:
         raise SpecError(f"{field}.Type", f"a set's scalar is one number, not a {argument.type}")
     if argument.fill_value is None:
         raise SpecError(f"{field}.FillValue", "a scalar needs one")
+    value = fit_scalar(f"{field}.FillValue", argument.fill_value, dtype)
     # An integer is often the length of an array, which is fixed. As an expression, no request can change it.
-    return {"dtype": dtype.name, "value": str(argument.fill_value) if dtype.exact else argument.fill_value}
+    return {"dtype": dtype.name, "value": str(value) if dtype.exact else value}
 
 
 def _array(argument: Argument, formulas: Formulas, field: str, is_target: bool, notes: Notes) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_pascal
 
 from shapetune.interchange.notes import Notes
+from shapetune.spec.model import Number
+from shapetune.tuning.values import read_value
 
 _ADVICE = {
     "Search": "the search here is shapetune's own",
@@ -23,7 +25,11 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
-Formulas = Annotated[list[str], BeforeValidator(_listed)]
+def _read(value: object) -> object:
+    return read_value(value) if isinstance(value, str) else value
+
+
+Texts = Annotated[list[str], BeforeValidator(_listed)]
 
 
 class _Part(BaseModel):
@@ -62,7 +68,7 @@ class Argument(_Part):
     size: str | None = None
     type_size: int | None = None
     fill_type: str | None = None
-    fill_value: int | FiniteFloat | None = None
+    fill_value: Annotated[Number | None, BeforeValidator(_read)] = None
 
 
 class Expectation(_Part):
@@ -83,10 +89,10 @@ class Kernel(_Part):
     local_size: Extent | None = None
     global_size: Extent | None = None
     global_size_type: Literal["CUDA", "OpenCL", "Vulkan"] | None = None
-    problem_size: Annotated[Formulas, Field(min_length=1, max_length=3)] | None = None
-    grid_div_x: Formulas | None = None
-    grid_div_y: Formulas | None = None
-    grid_div_z: Formulas | None = None
+    problem_size: Annotated[Texts, Field(min_length=1, max_length=3)] | None = None
+    grid_div_x: Texts | None = None
+    grid_div_y: Texts | None = None
+    grid_div_z: Texts | None = None
     shared_memory: str | None = None
     arguments: list[Argument] = Field(min_length=1)
     reference_arguments: list[Expectation] | None = None
