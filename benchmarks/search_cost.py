@@ -48,7 +48,7 @@ CASES = {
     "A million of a billion": (million_of_a_billion, 0),
     "The same, with 12 histories of 10,000": (million_of_a_billion, 12),
     "The same size, by one condition on all 9 params": (one_dear_condition, 0),
-    "7 million of 10¹⁵, by equality and divisibility": (sparse, 0),
+    "Very sparse in 10¹⁵, by equality and divisibility": (sparse, 0),
     "64 params in a chain of conditions": (wide, 0),
     "100,000 listed": (listed, 0),
     "100,000 listed, with 12 histories of 10,000": (listed, 12),
