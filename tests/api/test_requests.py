@@ -147,8 +147,8 @@ def test_the_examples_on_the_openapi_page_work(service):
         for method, operation in methods.items():
             if re.search(r"\{(job|digest|sweep)\}", path) or (method, path) == ("get", "/v1/results"):
                 continue  # these take what an earlier reply gave
-            if path.endswith("/rollback") or (method, path) == ("delete", "/v1/winners/{set}"):
-                continue  # one needs an earlier version, and the other is not to be sent without thought
+            if path.endswith("/rollback") or (method == "delete" and not path.endswith("/pin")):
+                continue  # one needs an earlier version, and the others would take away what later ones use
             in_path = [p for p in operation.get("parameters", ()) if p["in"] == "path"]
             url = path.format(**{p["name"]: next(iter(p["examples"].values()))["value"] for p in in_path})
             examples = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("examples")

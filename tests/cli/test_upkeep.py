@@ -93,7 +93,7 @@ def test_a_bad_file_or_a_missing_store_is_named_and_nothing_is_lost(shapetune, t
         (["import", "absent.db"], "there is no file"),
         (["import", "cut.db"], "not a whole export"),
         (["import", "text.db"], "not a whole export"),
-        (["prune", "--older-than=nan"], "--older-than"),
+        (["prune", "--older-than=nan"], "a number of days"),
     ]:
         done = shapetune(*arguments)
         assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (2, True, False), done.stderr

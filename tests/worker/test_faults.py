@@ -1,5 +1,8 @@
 """A bad candidate costs only itself, and an accepted job ends."""
 
+import sqlite3
+from contextlib import closing
+
 import psutil
 import pytest
 
@@ -212,3 +215,16 @@ def test_an_inout_of_two_fifths_of_the_memory_is_refused_clearly(client):
     document = make_set(kernel("k"), args=[X | {"role": "inout"}], reference="def f(x): x *= 2")
     with pytest.raises(st.InvalidRequest, match=r"too large for the device: the arrays take [\d.]+ GiB"):
         run(client, document, size=memory // 10)
+
+
+def test_peaks_that_a_winner_shows_to_be_too_low_are_measured_again(start_service):
+    service = start_service()
+    service.stop()
+    with closing(sqlite3.connect(service.data / "shapetune.db")) as store, store:
+        store.execute("UPDATE devices SET properties = json_set(properties, '$.peak_ops', 1000, '$.peak_bytes', 1e18)")
+    service.start()
+    document = make_set(kernel("k"), bounds=[{"ops_count": "N", "throughput": "peak_ops", "threshold": 0}])
+    assert run(service.client, document).winner.roofline > 100
+    eventually(lambda: service.client.devices()[0].properties["peak_ops"] > 1e8)
+    assert service.client.devices()[0].properties["peak_bytes"] == 1e18
+    assert run(service.client, document, size=101).winner.roofline < 100

@@ -2,20 +2,14 @@
 
 import argparse
 import json
-import time
 
-from shapetune.cli.failure import BAD_INPUT, Failure
 from shapetune.cli.report import show_table
 from shapetune.cli.service_settings import settings_of, store_of
-from shapetune.store import pruning
 
 
 def run(options: argparse.Namespace) -> None:
-    if not 0 <= options.older_than < float("inf"):
-        raise Failure("--older-than takes a number of days, 0 or more", BAD_INPUT)
-    before = max(0, time.time() - options.older_than * 86400)
-    with store_of(settings_of(options), may_be_new=False) as engine:
-        counts = pruning.prune(engine, before, options.versions, options.dry_run)
+    with store_of(settings_of(options), create=False) as store:
+        counts = store.prune(options.older_than, versions=options.versions, dry_run=options.dry_run)
     if options.json:
         print(json.dumps(counts))
     else:

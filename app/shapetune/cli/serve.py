@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> None:
         listener = stack.enter_context(_listen(settings)) if options.command == "serve" else None
         # The workers start first, so that their imports overlap with this process's.
         supervisor = stack.enter_context(closing(Supervisor(settings)))
-        engine = stack.enter_context(store_of(settings, may_be_new=True))
+        engine = stack.enter_context(store_of(settings, create=True)).engine
         _report_deaths(supervisor, engine)
         if listener:
             _serve(settings, engine, listener, supervisor, options.embedded, stack)

@@ -12,7 +12,7 @@ from shapetune.settings import Settings
 from shapetune.spec.errors import describe
 
 if TYPE_CHECKING:
-    from sqlalchemy import Engine
+    from shapetune.tools.admin import Store
 
 
 def settings_of(options: argparse.Namespace) -> Settings:
@@ -25,27 +25,24 @@ def settings_of(options: argparse.Namespace) -> Settings:
 
 def make_data_folder(settings: Settings) -> None:
     try:
-        settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise Failure(f"cannot use {error.filename} as the data folder: {error.strerror}") from None
+        settings.make_data_folder()
+    except ValueError as error:
+        raise Failure(str(error)) from None
 
 
 @contextmanager
-def store_of(settings: Settings, may_be_new: bool) -> Iterator["Engine"]:
+def store_of(settings: Settings, create: bool) -> Iterator["Store"]:
+    """Its errors become the command's."""
     import sqlalchemy as sa
 
-    from shapetune.store.database import DatabaseError, open_database
+    from shapetune.store.database import DatabaseError
+    from shapetune.tools.admin import Store
 
-    if not may_be_new and settings.database_files and not settings.database_files[0].exists():
-        raise Failure(
-            f"there is no store at {settings.database_files[0]}; name one with --data or --database", BAD_INPUT
-        )
-    if not settings.database:
-        make_data_folder(settings)
     try:
-        engine = open_database(settings.database_url)
-        yield engine
-        engine.dispose()
+        with Store(settings.data, settings.database, create=create) as store:
+            yield store
+    except ValueError as error:
+        raise Failure(str(error), BAD_INPUT) from None
     except DatabaseError as error:
         raise Failure(str(error)) from None
     except sa.exc.OperationalError as error:

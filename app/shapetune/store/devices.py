@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.spec.properties import Properties
 from shapetune.store.clock import NOW
-from shapetune.store.database import insert
+from shapetune.store.database import insert, outdate_answers
 from shapetune.store.models import Device, Worker
 
+_CLEARLY = 1.2
 HEARTBEAT_SECONDS = 2.0
 DEAD_AFTER_SECONDS = 10.0
 IS_ALIVE = Worker.seen_at >= NOW - DEAD_AFTER_SECONDS
@@ -26,11 +27,23 @@ def properties(connection: sa.Connection, device: str) -> Properties | None:
 def register(
     connection: sa.Connection, device: str, name: str, hardware: str, toolchain: Mapping[str, str], facts: Properties
 ) -> None:
-    """A device keeps the properties that it was first given, since keys and plans may depend on them."""
+    """A device keeps the properties that it was first given, since keys and plans may depend on them. Only
+    `raise_peaks` changes them."""
     started = {"last_started_at": time.time()}
     row = {"id": device, "name": name, "hardware": hardware, "toolchain": toolchain, "properties": asdict(facts)}
     upsert = insert(connection, Device).values(**row, **started)
     connection.execute(upsert.on_conflict_do_update(index_elements=["id"], set_=started))
+
+
+def raise_peaks(connection: sa.Connection, device: str, measured: Properties) -> Properties:
+    """Peaks that were measured on a busy host are too low, and would let bounds pass slow candidates."""
+    stored = properties(connection, device) or measured
+    peaks = {name: getattr(measured, name) for name in ("peak_bytes", "peak_ops")}
+    raised = replace(stored, **{name: peak for name, peak in peaks.items() if peak > _CLEARLY * getattr(stored, name)})
+    if raised != stored:
+        connection.execute(sa.update(Device).where(Device.id == device).values(properties=asdict(raised)))
+        outdate_answers(connection)
+    return raised
 
 
 def heartbeat(connection: sa.Connection, worker: str, device: str, confined: bool, refusal: str | None) -> None:

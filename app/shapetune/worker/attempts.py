@@ -30,6 +30,7 @@ from shapetune.worker.verdict import Verdict
 MAX_ATTEMPTS = 3
 _LEAST_FREE_BYTES = 16 * 2**20
 _FULL_DISK_PAUSE = 1.0
+_IMPOSSIBLE_SHARE = 1.25
 log = logging.getLogger(__name__)
 
 
@@ -41,7 +42,8 @@ class Attempts:
     ) -> None:
         self.current: TuneJob | None = None
         self._name, self._engine, self._tickets, self._station = name, engine, tickets, station
-        self._device, self._refusal = device, refusal
+        self.device, self._refusal = device, refusal
+        self.has_outrun_the_peaks = False
         self._builtin = {kernel_set.version for kernel_set in builtin_sets()}
         self._versions = sets.Versions()
         self._neighbours = Neighbours()
@@ -75,7 +77,7 @@ class Attempts:
             return self._end(row, None, Verdict(failure="refused", detail=self._refusal))
         kernel_set = insist(self._engine, partial(self._versions.get, version=row.version))
         assert kernel_set
-        problem = Problem(kernel_set, self._device, row.problem, row.cold)
+        problem = Problem(kernel_set, self.device, row.problem, row.cold)
         log.debug("started", extra=fields(job=row.id, attempt=row.attempts))
         self.current = job = TuneJob(self._engine, self._station, self._neighbours, row, problem)
         if row.priority == Priority.VETTING:
@@ -84,6 +86,7 @@ class Attempts:
                 row, priority=Priority.REQUEST, vetted=True, provisional=provisional and provisional.model_dump()
             )
         verdict = job.run()
+        self.has_outrun_the_peaks |= any((entry.roofline or 0) > _IMPOSSIBLE_SHARE for entry in verdict.ranking)
         if self._awaits_space(row, verdict.detail, *(outcome.detail for outcome in verdict.outcomes)):
             return None
         return self._end(row, problem, verdict)

@@ -4,22 +4,26 @@ import logging
 import select
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 
 import sqlalchemy as sa
 
+from shapetune import locks
 from shapetune.logs import fields
 from shapetune.settings import Settings
 from shapetune.spec.properties import Properties
 from shapetune.store import bell, devices, outages
 from shapetune.store.queue import Consumer
 from shapetune.store.tickets import Tickets, is_outranked
+from shapetune.tuning.outcome import Rejection
 from shapetune.worker.attempts import Attempts
 from shapetune.worker.presence import Presence
 from shapetune.worker.station import Station
 
 _TICK_SECONDS = 0.25
 _LONG_IDLE_SECONDS = 3.0
+_QUIET_SECONDS = 120.0
 # A wake is lost while DBOS is still closing the last job, so it is repeated at these intervals.
 _WAKES = (0.007, 0.007, 0.015, 0.03)
 log = logging.getLogger(__name__)
@@ -39,7 +43,7 @@ class Worker:
         self._tickets = Tickets(engine)
         self._attempts = Attempts(name, engine, self._tickets, station, self._register(), refusal)
         self._busy = threading.Lock()
-        self._stopping = self._is_rested = False
+        self._stopping = self._is_rested = self._has_checked_peaks = False
         self._changed_at = self._reported_at = time.monotonic()  # when a job last began or ended
         self._presence = Presence(engine, name, self._device, station.why_unconfined is None, refusal)
         self._tickets.queue.declare(self._device)  # before the launch, which then serves it at once
@@ -99,12 +103,32 @@ class Worker:
             self._reported_at = now
             if not job.report() or (job.can_pause and self._is_outranked(job.row.id)):
                 job.cancel.set()
-        if not self._is_rested and now - self._changed_at > _TICK_SECONDS and self._busy.acquire(blocking=False):
+        idle_seconds = now - self._changed_at
+        doubts_peaks = not self._has_checked_peaks and (
+            self._attempts.has_outrun_the_peaks or idle_seconds > _QUIET_SECONDS
+        )
+        if (
+            idle_seconds > _TICK_SECONDS
+            and (doubts_peaks or not self._is_rested)
+            and self._busy.acquire(blocking=False)
+        ):
             try:
+                if doubts_peaks:
+                    self._check_peaks()
                 self._is_rested = True
                 self._station.rest()
             finally:
                 self._busy.release()
+
+    def _check_peaks(self) -> None:
+        """Once in a worker's life, and not while it would have to wait for the device."""
+        with locks.attempt(self._station.hardware.serial) as is_free:
+            self._has_checked_peaks = is_free
+        if is_free:
+            with suppress(Rejection):
+                measured = self._station.measure_peaks()
+                with self._engine.begin() as connection:
+                    self._attempts.device = devices.raise_peaks(connection, self._device, measured)
 
     def _is_outranked(self, job: str) -> bool:
         with self._engine.connect() as connection:
