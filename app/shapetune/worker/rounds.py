@@ -16,7 +16,8 @@ from shapetune.worker.guides import Field, ListGuide, SearchGuide
 
 DEFAULT_SECONDS = 60.0
 _REVISITED = 8
-_BATCH_PER_CORE, _LARGEST_BATCH = 4, 32
+# Small batches teach sooner, and two for each core keep the compilers busy.
+_BATCH_PER_CORE, _SMALLEST_BATCH, _LARGEST_BATCH = 2, 4, 32
 
 
 class Rounds:
@@ -66,7 +67,7 @@ class Rounds:
         search = Exploration(
             guide,
             self.budget,
-            batch=min(_BATCH_PER_CORE * cores, _LARGEST_BATCH),
+            batch=min(max(_BATCH_PER_CORE * cores, _SMALLEST_BATCH), _LARGEST_BATCH),
             overlap=self._problem.device.kind == "cuda",  # nothing compiles while the CPU is timed
             revisit=[name for _, name in timed[:_REVISITED]],
         )
