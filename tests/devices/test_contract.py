@@ -1,8 +1,13 @@
 """What every device must do, through a real service: `pytest -m cuda` runs the GPU's half."""
 
+import os
+
 import pytest
 
 import shapetune as st
+from shapetune.compilers import cc
+from shapetune.devices import native
+from shapetune.spec.recipe import Entry, Unit
 from tests.sets import CRASH, DOUBLE, HANG, N, X, Y, by_name, dawdle, kernel, make_set, python, run, statuses
 
 RIGHT = ("measured", "eliminated")
@@ -281,3 +286,9 @@ def test_peaks_are_measured_and_plausible(client, device):
     assert 1e8 < found.properties["peak_ops"] < 1e15
     assert 0 < found.properties["launch_overhead"] < 2e-5
     assert found.workers >= 1
+
+
+def test_a_library_loads_in_a_python_without_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    (binary,) = cc.compile_units([Unit("c", "void without_memfd(void) {}", (Entry("without_memfd", ()),))])
+    assert hasattr(native.load(binary), binary.symbols[0])

@@ -1,7 +1,6 @@
 """Loading and calling the libraries that `compilers/cc.py` makes."""
 
 import ctypes
-import os
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shapetune.devices.protocol import numpy_dtype
+from shapetune.memory_files import memory_file
 from shapetune.spec.recipe import Arrays, Binary, Call, Scalar, Step
 
 Function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -19,7 +19,7 @@ _libraries: dict[str, ctypes.CDLL] = {}
 def load(binary: Binary) -> ctypes.CDLL:
     if binary.digest not in _libraries:
         # The descriptor stays open: the loader takes a second library of the same path for the first.
-        descriptor = os.memfd_create(binary.digest)
+        descriptor = memory_file(binary.digest)
         with open(descriptor, "wb", closefd=False) as file:
             file.write(binary.code)
         # A library built with -ffast-math switches the whole thread to flushing denormals as it loads.

@@ -13,6 +13,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
+from shapetune.memory_files import memory_file
+
 CLONE_THREAD = 0x10000
 _CLONE_ELSEWHERE = (0x8000, 0x20000, *(1 << bit for bit in range(25, 31)))  # another parent, or new namespaces
 _DENIED = """
@@ -112,7 +114,7 @@ class Filters:
             for call, *conditions in rules:
                 if isinstance(call, int) or self.number(call) >= 0:
                     program.add_rule(action, call, *conditions)
-        with open(os.memfd_create("filter"), "w+b", buffering=0) as file:
+        with open(memory_file("filter"), "w+b", buffering=0) as file:
             program.export_bpf(file)
             file.seek(0)
             return file.read()
