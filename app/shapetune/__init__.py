@@ -41,7 +41,10 @@ def __getattr__(name: str) -> Any:
         if find_spec(f"shapetune.{name}"):
             return import_module(f"shapetune.{name}")
         if name in _ELSEWHERE:
-            return getattr(import_module(f"shapetune.{_ELSEWHERE[name]}"), name)
+            try:
+                return getattr(import_module(f"shapetune.{_ELSEWHERE[name]}"), name)
+            except ModuleNotFoundError as error:
+                raise ImportError(f"{error.name} is missing; {name} needs shapetune's server extra") from error
         client = import_module("shapetune.client")
         if name == "__all__" or name in client.__all__:
             return globals().setdefault(name, getattr(client, name))

@@ -95,11 +95,9 @@ def test_a_lower_group_wins_when_the_top_one_skips_all_its_members(service):
     tunables = [kernel("a", groups={"top": -1}), kernel("b", groups={"lower": 0})]
     document = make_set(*tunables, groups=groups, key=ANCHORED)
     assert statuses(run(service.client, document)) == {"a": "skipped", "b": "measured"}
-    assert service.http.post("/v1/plan", json=body(document)).json() == {
-        "key": "N=128",
-        "baselines": [],
-        "rounds": [["b"]],
-    }
+    plan = service.http.post("/v1/plan", json=body(document)).json()
+    expected = {"key": "N=128", "baselines": [], "rounds": [["b"]], "skipped": {"a": "negative priority"}}
+    assert {field: plan[field] for field in expected} == expected
 
 
 def test_a_flag_can_be_in_the_key_and_a_macro(client):

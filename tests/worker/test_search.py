@@ -115,11 +115,13 @@ def test_another_device_gives_a_warm_start(start_service, tmp_path):
     database = f"--database=sqlite:///{tmp_path}/shared.db"
     first, document = start_service(database), make_set(bowl((30, 30)))
     cold = run(first.client, document)
+    other = run(first.client, make_set(kernel("k")))
     first.stop()
     second = start_service(database, CXX="no-such-compiler")
     warm = run(second.client, document, budget={"evaluations": 12})
     assert warm.device != cold.device
     assert (warm.search.earlier_tunes, warm.cached) == (1, False)
+    assert second.client.sweep(other.set, tuned_in=other.version).counts == {"done": 1}
     assert gap(warm.winner) <= gap(cold.winner) + 1
 
 

@@ -107,7 +107,7 @@ class Sweeping:
         keys = None if request.keys is None else list(map(canonical_key, request.keys))
         with self._engine.connect() as connection:
             source = self._catalogue.kernel_set(connection, request.set, request.tuned_in)
-            rows = winners.shapes(connection, source.version, device.id, keys, room + 1)
+            rows = winners.shapes(connection, source.version, device, keys, room + 1)
         if len(rows) > room:
             raise SpecError("tuned_in", f"a sweep may have {messages.MAX_SWEEP} shapes; name some of its keys")
         for row in rows:

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from shapetune import messages
 from shapetune.spec.problem import Problem
 from shapetune.store.database import insert_if_new, outdate_answers
-from shapetune.store.models import Binary, Fault, Row, Winner
+from shapetune.store.models import Binary, Device, Fault, Row, Winner
 from shapetune.tuning.outcome import Rejection
 
 _MOST_FAULTS = 2000
@@ -129,11 +129,17 @@ def invalidate(connection: sa.Connection, scope: Mapping[str, str]) -> tuple[int
 
 
 def shapes(
-    connection: sa.Connection, version: str, device: str, keys: Collection[str] | None, limit: int
+    connection: sa.Connection, version: str, device: messages.Device, keys: Collection[str] | None, limit: int
 ) -> Sequence[Row]:
-    """What these keys, or all, were timed at."""
-    query = sa.select(Winner.problem, Winner.cold).filter_by(version=version, device=device)
-    return connection.execute((query if keys is None else query.where(Winner.key.in_(keys))).limit(limit)).all()
+    """What these keys, or all, were timed at on the device. If none were, as after an upgrade, then with the
+    hardware's last toolchain that has any."""
+    query = sa.select(Winner.problem, Winner.cold).filter_by(version=version).limit(limit)
+    query = query if keys is None else query.where(Winner.key.in_(keys))
+    alike = sa.select(Device.id).filter_by(hardware=device.hardware)
+    for other in connection.scalars(alike.order_by(Device.id != device.id, Device.last_started_at.desc())).all():
+        if rows := connection.execute(query.where(Winner.device == other)).all():
+            return rows
+    return []
 
 
 def faults(connection: sa.Connection, address: Address) -> Sequence[Row]:
