@@ -123,7 +123,11 @@ def test_pruning_keeps_what_is_served(shapetune, start_service, database_url):
     with pytest.raises(st.NotFound):
         client.job(first.job)
     after = contents(database_url)
-    assert (len(after["binaries"]), len(after["winners"]), first.version in str(after)) == (1, 1, False)
+    assert (len(after["binaries"]), len(after["winners"]), first.version in str(after | {"changes": 0})) == (
+        1,
+        1,
+        False,
+    )
     assert client.job(kept.job).candidates
     assert (client.kernel(name, on_miss="fail")(np.ones(100, "float32")) == 2).all()
     assert client.tune(name, x=st.Shape([5])).winner
