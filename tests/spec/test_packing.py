@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as some
 
 from shapetune.compilers import nvrtc
+from shapetune.spec.binding import bind
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.packing import Operand, OptimizedArgs
-from shapetune.spec.problem import bind
 from shapetune.spec.resolve import resolve
 from tests.sets import GPU, N, X, Y, kernel, make_set
 

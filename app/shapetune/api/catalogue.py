@@ -6,9 +6,10 @@ import sqlalchemy as sa
 from fastapi import HTTPException
 
 from shapetune import messages
+from shapetune.spec.binding import bind
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.problem import Problem, bind
+from shapetune.spec.problem import Problem
 from shapetune.spec.properties import LANGUAGES, Properties
 from shapetune.store import devices, sets
 from shapetune.store.models import Row

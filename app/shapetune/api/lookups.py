@@ -8,10 +8,11 @@ from fastapi import HTTPException
 
 from shapetune import messages
 from shapetune.api.catalogue import Catalogue
+from shapetune.spec.binding import rebind
 from shapetune.spec.coverage import Coverage
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.problem import Problem, rebind
+from shapetune.spec.problem import Problem
 from shapetune.spec.properties import Properties
 from shapetune.spec.shapes import shape_of_key
 from shapetune.store import winners

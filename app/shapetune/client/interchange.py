@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shapetune.client import errors
 from shapetune.client.operations import Operation, Request, get_set, pages, parse, register, segment
 from shapetune.client.shelf import StrPath
 from shapetune.interchange.messages import Added, ExportFormat, ExportReport, History, Imported, ImportReport, Result
-from shapetune.interchange.reading import Reading, read_file, write_set
-from shapetune.interchange.writing import WRITERS, format_for, new_file
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.tuning.key import format_key
+
+if TYPE_CHECKING:  # the formats load when they are used, since few programs use them
+    from shapetune.interchange.reading import Reading
 
 _RESULTS_AT_ONCE = 1000
 
@@ -26,6 +27,8 @@ def import_file(
     The report's `notes` name what could not be honoured. For T1, `kernel` stands for its `KernelFile`, and `to`
     writes the set to that file instead of registering it.
     """
+    from shapetune.interchange.reading import read_file, write_set
+
     with _as_requests():
         reading = read_file(Path(file), set, Path(kernel) if kernel else None)
         if to:
@@ -33,7 +36,7 @@ def import_file(
     return (yield from send(reading))
 
 
-def send(reading: Reading) -> Operation[ImportReport]:
+def send(reading: "Reading") -> Operation[ImportReport]:
     if isinstance(contents := reading.contents, History):
         added = parse(Added, (yield Request("POST", "/v1/imports", contents.model_dump(exclude_defaults=True))))
         return ImportReport(format=contents.format, set=added.set, history=added, notes=reading.notes)
@@ -62,14 +65,15 @@ def export(
     on_progress: Callable[[int], None] | None = None,
 ) -> Operation[ExportReport]:
     """Write a set's winners, or with `key` that key's measurements, to a new file: T4 for `.json`, or `.csv`."""
+    from shapetune.interchange.writing import WRITERS, format_for, new_file
+
     key = key if key is None or isinstance(key, str) else format_key(key)
     with _as_requests():
         format = format_for(Path(file), format)
         if key == "":
             raise SpecError("key", "it is empty; a key with no fields is written _")
         stored = yield from get_set(set, version=version)
-        kernel_set = KernelSet.parse(stored.document)
-        kernel_set.version = stored.version
+        kernel_set = KernelSet.stored(stored.document, stored.version)
         path = f"/v1/exports/{segment(set)}" + (f"/{segment(key)}" if key else "")
         with new_file(Path(file), WRITERS[format].encoding) as output:
             writer, fetched = WRITERS[format](output, kernel_set), 0

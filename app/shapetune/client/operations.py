@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 
 from shapetune import messages
 from shapetune.client import errors
@@ -185,10 +185,8 @@ def pages(model: type[M], path: str, limit: int | None = None, offset: int = 0, 
     items: list[M] = []
     while True:
         size = _PAGE if limit is None else min(_PAGE, limit - len(items))
-        page = checked(
-            (yield Request("GET", path, params={**params, "limit": size, "offset": offset + len(items)}))
-        ).json()
-        items += map(model.model_validate, page)
+        response = yield Request("GET", path, params={**params, "limit": size, "offset": offset + len(items)})
+        items += (page := parse(RootModel[list[model]], response).root)  # type: ignore[valid-type]
         if len(page) < size or len(items) == limit:
             return items
 

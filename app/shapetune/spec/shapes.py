@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from shapetune.spec.binding import bind
 from shapetune.spec.dtypes import dtype_named
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.problem import BUILD_FIELD, MAX_DIMENSION, Problem, bind
+from shapetune.spec.problem import BUILD_FIELD, MAX_DIMENSION, Problem
 from shapetune.spec.properties import Properties
 from shapetune.spec.validation import CACHE_FIELD
 from shapetune.tuning.key import format_key

@@ -47,7 +47,7 @@ def open_database(url: str, flush_commits: bool = True) -> sa.Engine:
     return engine
 
 
-def insert(connection: sa.Connection, model: type[Base]) -> sqlite.Insert | postgresql.Insert:
+def insert(connection: sa.Connection, model: type[Base] | sa.TableClause) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that has `on_conflict_do_*`."""
     return sqlite.insert(model) if connection.dialect.name == "sqlite" else postgresql.insert(model)
 

@@ -39,14 +39,18 @@ def versions(connection: sa.Connection, name: str, page: Page) -> list[messages.
 
 def tuned_keys(connection: sa.Connection, version: str, device: str, page: Page) -> list[messages.TunedKey]:
     """In the order of their keys' text."""
-    query = sa.select(Winner).filter_by(version=version, device=device).order_by(Winner.key)
+    # A whole ranking is slow to decode, and is needed only to find a pin in it.
+    whole = sa.case((Winner.pinned.is_not(None), Winner.ranking)).label("ranking")
+    columns = (Winner.key, Winner.job, Winner.cold, Winner.problem, Winner.pinned, Winner.updated_at)
+    query = sa.select(*columns, Winner.ranking[0].label("first"), whole).filter_by(version=version, device=device)
+    query = query.order_by(Winner.key)
     return [
         messages.TunedKey(
             key=row.key,
             job=row.job,
             cache="cold" if row.cold else "warm",
             timed_at=row.problem,
-            winner=messages.Winner(**winners.as_served(row.ranking, row.pinned)[0]),
+            winner=messages.Winner(**winners.as_served(row.ranking or [row.first], row.pinned)[0]),
             updated_at=row.updated_at,
         )
         for row in connection.execute(page.of(query))

@@ -41,7 +41,7 @@ def export_store(engine: sa.Engine, path: Path) -> dict[str, int]:
             with _sqlite_at(draft) as target, _snapshot(engine) as source:
                 for model in _MODELS:
                     for rows in _rows(source, model):
-                        target.execute(sa.insert(model), rows)
+                        target.execute(sa.insert(_verbatim(model)), rows)
                         counts[model.__tablename__] += len(rows)
             draft.rename(path)
     except OSError as error:
@@ -67,13 +67,21 @@ def import_store(engine: sa.Engine, path: Path) -> dict[str, tuple[int, int]]:
 
 
 def _rows(connection: sa.Connection, model: type[Base]) -> Iterator[list[dict[str, Any]]]:
+    columns = (sa.cast(c, sa.Text).label(c.name) if isinstance(c.type, sa.JSON) else c for c in model.__table__.c)
     is_lasting = Token.expires_at.is_(None) if model is Token else sa.true()  # browsers' sessions stay behind
-    result = connection.execute(sa.select(model.__table__).where(is_lasting).execution_options(yield_per=_ROWS_AT_ONCE))
+    result = connection.execute(sa.select(*columns).where(is_lasting).execution_options(yield_per=_ROWS_AT_ONCE))
     return ([dict(row) for row in rows] for rows in result.mappings().partitions())
 
 
+def _verbatim(model: type[Base]) -> sa.TableClause:
+    """Its table, taking JSON as the text that it is. Decoding that and encoding it again would be most of the work."""
+    columns = (sa.column(c.name, None if isinstance(c.type, sa.JSON) else c.type) for c in model.__table__.c)
+    return sa.table(model.__tablename__, *columns)
+
+
 def _add(target: sa.Connection, model: type[Base], rows: list[dict[str, Any]]) -> Sequence[Any]:
-    statement = insert(target, model).on_conflict_do_nothing().returning(model.__table__.c[0])
+    table = _verbatim(model)
+    statement = insert(target, table).on_conflict_do_nothing().returning(table.c[0])
     return target.scalars(statement, rows).all() if rows else []
 
 

@@ -1,4 +1,4 @@
-"""A round that is too big to race whole: a guide names batches, and each entrant gets one sample."""
+"""A round that is too big to race whole: a guide names batches, and each entrant gets a sample or two."""
 
 import math
 import time
@@ -9,6 +9,8 @@ from typing import Literal, Protocol
 from shapetune.tuning.race import Bench, Lane, Race
 
 RACED_WHOLE = 128  # the most candidates in a round that is not searched
+# A second sample of a promising candidate costs far less than compiling another that the noise led to.
+_CHEAP_TO_RETAKE, _WORTH_RETAKING = 0.01, 2.0
 Stop = Literal["settled", "budget", "exhausted", "bound"]
 
 
@@ -111,7 +113,10 @@ class Exploration:
 
     def _evaluate(self, race: Race, name: str) -> Lane:
         cutoff = self._leader * self.slack if self._leader < math.inf else None
-        lane = race.lanes.get(name) or race.scout(name, cutoff)
+        if (lane := race.lanes.get(name)) is None:
+            lane = race.scout(name, cutoff)
+            if lane.seconds < min(_CHEAP_TO_RETAKE, self._leader * _WORTH_RETAKING):
+                race.retake(lane)
         self.entered.append(name)
         timed = race.lanes[lane.twin or name]
         # A new leader is checked at once, or kernels that skip their work would draw the search to them.

@@ -105,6 +105,12 @@ class Race:
     def running(self) -> list[Lane]:
         return [lane for lane in self.lanes.values() if not lane.rejection and not lane.twin]
 
+    def retake(self, lane: Lane) -> None:
+        """Sample it again, and keep only the faster: a disturbance can slow a run, but not speed it up."""
+        if lane.samples and self._sample(lane):
+            lane.seconds = min(lane.samples)
+            lane.samples[:] = [lane.seconds]
+
     def reconsider(self, lane: Lane) -> None:
         """Sample it twice more if it is behind, but not far. Its first sample counts no more."""
         leader = min(other.seconds for other in self.running() or [lane])

@@ -25,6 +25,7 @@ _GPU_LIBRARY_SECONDS = 20.0  # a Python kernel's first call on a GPU may compile
 _REFERENCE_PATIENCE = 5  # a reference may be plain and slow, and runs more than once for a trial
 _LEASH_SECONDS = 0.3
 _PARDONS = 2
+_FEELS_THE_COLD = 0.02
 _RUNNER_BYTES = 2 * 2**30
 
 
@@ -68,6 +69,7 @@ class WorkerBench:
         self._imported: set[str] = set()
         self._spotless = True
         self._pardons = _PARDONS
+        self._is_cold = False
 
     def close(self) -> None:
         self.programs.close()
@@ -90,6 +92,7 @@ class WorkerBench:
             self._start_runner()
         if self._station.kind == "cpu":
             self.programs.finish()
+            self._is_cold = True
 
     def twin(self, name: str) -> str | None:
         candidate = self._candidates[name]
@@ -118,7 +121,10 @@ class WorkerBench:
             self._sampled.add(name)
             return Sample(float(seconds), bool(stopped))
 
-        return self._blaming(name, attempt)
+        # The compilers leave the core's caches cold, which can double the time of a run of a millisecond.
+        was_cold, self._is_cold = self._is_cold, False
+        sample = self._blaming(name, attempt)
+        return self._blaming(name, attempt) if was_cold and sample.seconds < _FEELS_THE_COLD else sample
 
     def check(self, name: str, thorough: bool) -> None:
         candidate = self._candidates[name]

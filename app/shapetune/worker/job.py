@@ -108,10 +108,8 @@ class TuneJob:
         earlier = partial(precedents.earlier_tunes, neighbours=self._neighbours, address=self._address, problem=problem)
         rounds = Rounds(problem, effort, history.doomed, journal.resumed, partial(insist, self._engine, earlier))
         if row.search:
-            rounds.budget.spent_seconds, rounds.budget.spent_evaluations = (
-                row.search["seconds"],
-                row.search["evaluated"],
-            )
+            rounds.budget.spent_seconds = row.search["seconds"]
+            rounds.budget.spent_evaluations = row.search["evaluated"]
         self._search = rounds, journal
         return self._race(history, rounds, journal, incumbent.name if incumbent else None)
 
@@ -119,9 +117,8 @@ class TuneJob:
         problem, candidates = self._problem, self._problem.kernel_set.candidates
         coverage = Coverage(problem)
         limit = problem.time_limit
-        with closing(
-            WorkerBench(self._station, problem, coverage, self.cancel, history.suspects, self.row.force)
-        ) as bench:
+        bench = WorkerBench(self._station, problem, coverage, self.cancel, history.suspects, self.row.force)
+        with closing(bench):
             result = tune(
                 history.rearrange(problem.plan, reorder=limit is None),
                 bench,

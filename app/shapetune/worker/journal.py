@@ -28,10 +28,16 @@ class Journal:
 
     def write(self, engine: sa.Engine, lanes: Mapping[str, Lane], search: messages.Searched) -> None:
         with self._lock:
-            fresh = {outcome.name: outcome for outcome in self.resumed if outcome.name not in self._written}
-            unwritten = [name for name in list(lanes) if name not in self._written]
-            fresh |= {name: outcome_of(name, lanes) for name in unwritten if lanes[name].has_run}
+            # A commit that seemed to fail may have gone through, so after one everything is written anew.
+            written, self._written = self._written, set()
+            fresh = {outcome.name: outcome for outcome in self.resumed if outcome.name not in written}
+            fresh |= {
+                name: outcome_of(name, lanes) for name in list(lanes) if name not in written and lanes[name].has_run
+            }
             with engine.begin() as connection:
                 if jobs.keep_search(connection, self._job, self._worker, search):
-                    measurements.add(connection, self._job, fresh.values(), first_position=len(self._written))
-            self._written.update(fresh)
+                    if not written:
+                        measurements.clear(connection, self._job)
+                    measurements.add(connection, self._job, fresh.values(), first_position=len(written))
+            written.update(fresh)
+            self._written = written

@@ -16,10 +16,11 @@ from shapetune.client.kernels.launcher import Launcher
 from shapetune.client.kernels.supplier import Supplier
 from shapetune.client.operations import Shape, dtype_name
 from shapetune.devices.identity import Hardware, hardware_at
+from shapetune.spec.binding import bind
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.model import Arg, SetSpec
-from shapetune.spec.problem import Problem, bind
+from shapetune.spec.problem import Problem
 from shapetune.spec.recipe import Binary, Call
 from shapetune.spec.resolve import resolve
 
