@@ -7,6 +7,7 @@
 import contextlib
 import random
 import sqlite3
+import sys
 import tempfile
 import time
 import warnings
@@ -15,6 +16,7 @@ from statistics import geometric_mean, mean, median
 import numpy as np
 import psutil
 
+import shapetune as st
 from benchmarks import harness, kernel_tuner_peer
 from benchmarks.search_table import SHAPES, WORKLOAD, candidates, table
 from tests.sets import DOUBLE, dawdle, kernel, make_set, start_job
@@ -95,9 +97,19 @@ def race(runs, strategies, shapes):
     harness.row("Geometric mean", f"{own:.2f}", *(f"{other:.2f} ({other / own:.1f}x)" for other in others))
 
 
+def rematch(client, shape, winner):
+    """How far the winner is behind the table's three best when a worker races them side by side. The table was
+    measured on other memory, which can change a kernel's speed severalfold where its strides are powers of two."""
+    best = [params for params, _ in sorted(table()[shape], key=lambda entry: entry[1])[:3]]
+    (tunable,) = WORKLOAD.document["tunables"]
+    rivals = [tunable | {"name": f"c{index}", "params": params} for index, params in enumerate([winner.params, *best])]
+    client.register(WORKLOAD.document | {"name": "rematch", "tunables": rivals})
+    inputs = {name: st.Shape(sizes) for name, sizes in arrays(shape).items()}
+    races = [[c.time_us for c in client.tune("rematch", inputs, force=True).candidates] for _ in range(3)]
+    return median(times[0] / min(times) - 1 for times in races)
+
+
 def sweep(runs, shapes):
-    columns = "Seconds to the answer", "Evaluations", "Within 5%", "Mean loss", "Worst"
-    harness.heading(f"Default tunes, {runs} of each shape", "", *columns)
     tunes, loss = {"Cold": [], "After other shapes": []}, {shape: losses(table()[shape]) for shape in SHAPES}
     for start in range(runs * len(shapes)):
         order = random.Random(start).sample(SHAPES, len(SHAPES)) if start < runs else []
@@ -106,15 +118,20 @@ def sweep(runs, shapes):
             service.client.register(WORKLOAD.document)
             for shape in [first, *(other for other in order if other != first)]:
                 seconds, job = harness.timed(WORKLOAD.tune, service.client, arrays(shape))
+                behind = loss[shape][job.winner.name], rematch(service.client, shape, job.winner)
                 tunes["Cold" if shape == first else "After other shapes"].append(
-                    (seconds, job.search.evaluated, loss[shape][job.winner.name])
+                    (seconds, job.search.evaluated, *behind)
                 )
+                print(shape, job.winner.name, *(f"{value:.1%}" for value in behind), file=sys.stderr)
+    judges = [f"{judge}: within 5%, mean loss, worst" for judge in ("By the table", "In a rematch")]
+    harness.heading(f"Default tunes, {runs} of each shape", "", "Seconds to the answer", "Evaluations", *judges)
     for label, rows in tunes.items():
-        seconds, evaluated, behind = zip(*rows, strict=True)
-        within = f"{sum(value <= 0.05 for value in behind)} of {len(rows)}"
-        harness.row(
-            label, f"{median(seconds):.2f}", median(evaluated), within, f"{mean(behind):.1%}", f"{max(behind):.1%}"
+        seconds, evaluated, *verdicts = zip(*rows, strict=True)
+        cells = (
+            f"{sum(v <= 0.05 for v in values)} of {len(rows)}, {mean(values):.1%}, {max(values):.1%}"
+            for values in verdicts
         )
+        harness.row(label, f"{median(seconds):.2f}", median(evaluated), *cells)
 
 
 def big():

@@ -103,3 +103,10 @@ def test_a_sweep_starts_in_the_middle_and_then_fills_the_widest_gap():
     assert likeness.teaching_order(points, points[:2])[0] == 8
     many = np.array([likeness.point({"N": size % 300 + 1}) for size in range(600)])
     assert sorted(likeness.teaching_order(many, many[:0])) == list(range(600))
+
+
+def test_the_best_wins_though_the_device_was_slow_throughout_its_batch():
+    times = falling(40) | {"c1": 0.8e-3}
+    bench = ScriptedBench(times)
+    bench.noise = lambda name, clock: 2.5 if len(bench.prepared) <= 4 else 1
+    assert search(bench)[0].ranking[0] == "c1"

@@ -1,4 +1,4 @@
-"""A round that is too big to race whole: a guide names batches, and each entrant gets a sample or two."""
+"""A round that is too big to race whole: a guide names batches, and each entrant gets a few samples."""
 
 import math
 import time
@@ -9,8 +9,9 @@ from typing import Literal, Protocol
 from shapetune.tuning.race import Bench, Lane, Race
 
 RACED_WHOLE = 128  # the most candidates in a round that is not searched
-# A second sample of a promising candidate costs far less than compiling another that the noise led to.
-_CHEAP_TO_RETAKE, _WORTH_RETAKING = 0.01, 2.0
+# More samples of a promising candidate cost far less than compiling others that the noise led to.
+_CHEAP_TO_RETAKE, _WORTH_RETAKING = 0.01, 3.0
+_LAST_LOOKS = 3
 Stop = Literal["settled", "budget", "exhausted", "bound"]
 
 
@@ -64,6 +65,10 @@ class Exploration:
         """Until it stops, or a candidate short-circuits under `limit`. It may then be run on."""
         self.stopped, self.is_running = None, True
         shortcut = self._run(race, bench, limit)
+        for _ in range(0 if shortcut else _LAST_LOOKS):
+            self._look_again(
+                race, sorted(self.entered, key=lambda name: race.lanes[name].seconds)[: 2 * self.finalists]
+            )
         self.is_running = False
         return shortcut
 
@@ -113,14 +118,25 @@ class Exploration:
 
     def _evaluate(self, race: Race, name: str) -> Lane:
         cutoff = self._leader * self.slack if self._leader < math.inf else None
-        if (lane := race.lanes.get(name)) is None:
-            lane = race.scout(name, cutoff)
-            if lane.seconds < min(_CHEAP_TO_RETAKE, self._leader * _WORTH_RETAKING):
-                race.retake(lane)
+        lane = race.lanes.get(name) or race.scout(name, cutoff)
         self.entered.append(name)
-        timed = race.lanes[lane.twin or name]
+        self._tell(race, name)
+        if len(self.entered) % self.batch == 0:
+            # The batch before too: a disturbance can last through one batch, and seldom lasts through two.
+            self._look_again(race, self.entered[-2 * self.batch :])
+        return lane
+
+    def _look_again(self, race: Race, names: Sequence[str]) -> None:
+        for name in names:
+            lane = race.lanes[name]
+            if not lane.rejection and lane.seconds < min(_CHEAP_TO_RETAKE, self._leader * _WORTH_RETAKING):
+                race.retake(lane)
+                self._tell(race, name)
+
+    def _tell(self, race: Race, name: str) -> None:
+        timed = race.lanes[race.lanes[name].twin or name]
         # A new leader is checked at once, or kernels that skip their work would draw the search to them.
-        if not timed.rejection and timed.seconds < self._leader and race.verify(timed):
+        is_ahead = not timed.rejection and timed.seconds < self._leader
+        if is_ahead and (timed.trusted or race.verify(timed)):
             self._leader = timed.seconds
         self.guide.tell(name, None if timed.rejection else timed.seconds if timed.samples else timed.stopped_after)
-        return lane
