@@ -26,5 +26,5 @@ def test_generated_requests_get_the_replies_that_the_spec_promises(start_service
     done = subprocess.run(
         command, cwd=tmp_path, env=service.environment | {"NO_PROXY": "*"}, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr
+    assert done.returncode == 0, "\n".join(line[:300] for line in done.stdout.splitlines()) + done.stderr
     assert "Traceback" not in service.log.read_text()

@@ -20,6 +20,7 @@ ERRORS: dict[int | str, dict[str, Any]] = {
         503: "The database is not answering.",
     }.items()
 }
+ERRORS[400] = {"content": {"text/plain": {}}, "description": "Not valid HTTP, or an address of over 64 KiB."}
 TOO_MANY: dict[int | str, dict[str, Any]] = {
     429: {"model": messages.Error, "description": "The token has too many unfinished jobs."}
 }
