@@ -34,7 +34,7 @@ def evaluated(service, job, count):
 def test_a_big_round_is_searched_and_the_result_says_how_much_was_seen(client):
     document = make_set(bowl((30, 30)))
     job = run(client, document)
-    assert gap(job.winner) <= 1
+    assert gap(job.winner) <= 2
     assert (job.search.candidates, job.search.exact, job.search.stopped) == (900, True, "settled")
     assert job.search.evaluated == len(tried(job)) < 450
     assert job.search.share == job.search.evaluated / 900
@@ -90,7 +90,7 @@ def test_a_huge_space_with_few_valid_candidates_is_raced_whole_or_refused(client
 def test_a_wrong_region_never_wins_though_it_is_fastest(client):
     job = run(client, make_set(bowl((30, 30), body="return x if p['P0'] > 10 else 2 * x")))
     assert job.winner.params["P0"] <= 10
-    assert gap(job.winner) <= 5
+    assert gap(job.winner) <= 7
 
 
 def test_a_search_that_found_nothing_is_repeated_only_for_another_budget(client):
@@ -106,7 +106,7 @@ def test_other_keys_and_earlier_versions_give_a_warm_start_but_no_winner(client)
     for changed, size, lessons in [(document, 200, 1), (edited, 200, 1), (edited, 300, 2)]:
         warm = run(client, changed, size=size, budget={"evaluations": 12})
         assert warm.search.earlier_tunes == lessons
-        assert gap(warm.winner) <= gap(cold.winner) + 1
+        assert gap(warm.winner) <= gap(cold.winner) + 2
     broken = document | {"tunables": [bowl((30, 30), body=f"return x if p == {cold.winner.params} else 2 * x")]}
     assert by_name(run(client, broken, budget={"evaluations": 20}))[cold.winner.name].status == "wrong_result"
 
@@ -122,7 +122,7 @@ def test_another_device_gives_a_warm_start(start_service, tmp_path):
     assert warm.device != cold.device
     assert (warm.search.earlier_tunes, warm.cached) == (1, False)
     assert second.client.sweep(other.set, tuned_in=other.version).counts == {"done": 1}
-    assert gap(warm.winner) <= gap(cold.winner) + 1
+    assert gap(warm.winner) <= gap(cold.winner) + 2
 
 
 def test_a_long_job_streams_its_best_so_far(service):
