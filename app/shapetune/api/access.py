@@ -52,10 +52,6 @@ def who(scope: Mapping[str, Any]) -> Grant:
     return grant
 
 
-def token_id(scope: Mapping[str, Any]) -> str:
-    return who(scope).id
-
-
 class Access:
     """Stored tokens are remembered for as long as answers are, which a revocation ends. Tokens are matched by
     their hashes, so the time that it takes tells nothing about them."""
