@@ -24,7 +24,6 @@ _BRIEF = 60e-6  # below this a sample is the best of three batches
 _NEEDS_WARM_UP = 500e-6  # below this, cold caches and branch predictors show in a run's time
 # A library's threads take some calls to wake: OpenBLAS on two cores went from 450 us to 280 us over ten.
 _RAMP_RUNS, _RAMP_SECONDS = 10, 4e-3
-_WORTH_STOPPING = 500e-6
 _EARLIEST_STOP = 3e-3  # a run that ends by then is worth its time, for the record
 _RETAKES = 2
 _WORTH_RETAKING = 5e-3
@@ -124,7 +123,7 @@ class _Stopwatch:
 
     def _attempt(self, cutoff: float | None) -> tuple[Sample, float]:
         """A sample, and the share of its time for which another process had the core."""
-        cutoff = max(cutoff, _EARLIEST_STOP) if cutoff and cutoff >= _WORTH_STOPPING else 0
+        cutoff = max(cutoff, _EARLIEST_STOP) if cutoff else 0
         before, busy, started = (resource.getrusage(resource.RUSAGE_THREAD), time.thread_time(), time.perf_counter())
         seconds = self._measure(cutoff)
         elapsed, busy = time.perf_counter() - started, time.thread_time() - busy
