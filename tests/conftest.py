@@ -1,30 +1,17 @@
 import os
 import tempfile
 from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import shapetune as st
-from shapetune.worker.supervisor import count_gpus
 from tests.postgres_process import INITDB, Postgres
 from tests.service_process import TOKEN, Service
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
-gpus = cache(count_gpus)
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not gpus():
-        pytest.skip("needs an NVIDIA GPU and the cuda extra")
-
-
-@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def device(request):
-    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -27,7 +27,11 @@ CRASH = "*(volatile float *)((unsigned long)n * 8) = 1;"
 
 
 def dawdle(rounds):
-    return f"for (volatile int wait = 0; wait < {rounds}; wait = wait + 1);"
+    """Statements that take time in proportion to `rounds`. NVRTC removes an empty loop, volatile or not."""
+    return (
+        f"\n#ifdef __CUDA_ARCH__\nfor (long long began = clock64(); clock64() - began < 4LL * ({rounds}););\n"
+        f"#else\nfor (volatile int wait = 0; wait < {rounds}; wait = wait + 1);\n#endif\n"
+    )
 
 
 def kernel(name, body=DOUBLE, device="cpu", signature="float *x, float *y, int n", before="", **fields):

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.conftest import gpus
+from tests.gpu import gpus
 from tests.service_process import TOKEN, clean_environment
 from tests.sets import EXAMPLES
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import shapetune as st
-from tests.conftest import gpus
+from tests.gpu import gpus
 from tests.service_process import TOKEN
 
 DEVICE = "cuda" if gpus() else "cpu"

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.conftest import gpus
+from tests.gpu import gpus
 from tests.service_process import TOKEN, clean_environment
 from tests.sets import EXAMPLES, ROOT
 from tests.test_docs import BLOCK
