@@ -11,13 +11,15 @@ from shapetune.tuning.outcome import Outcome, Status
 MAX_WAIT = 300
 MAX_SWEEP = 10_000
 MAX_EVALUATIONS = 100_000
+MAX_CHECKS = 256
+MAX_SIGNATURE = 2000
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 ACTIVE: tuple[JobStatus, ...] = ("queued", "running")
 Checked = Literal["reference", "agreement", "none"]
 Cache = Literal["cold", "warm"]
 Word = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 KeyText = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
-Action = Literal["register", "stage", "rollback", "pin", "unpin", "invalidate", "retune"]
+Action = Literal["register", "stage", "rollback", "pin", "unpin", "invalidate", "retune", "reject"]
 Scope = Literal["read", "tune", "publish"]
 
 
@@ -186,6 +188,20 @@ class Timings(_Reply):
     compiled: int = Field(description="Kernels that were not in the binary cache.")
 
 
+class Rejected(_Reply):
+    """A candidate that was wrong on some caller's own data, and is served no more at that key."""
+
+    candidate: str
+    signature: str = Field(description="The call's shapes, dtypes and scalars. Never data.")
+    detail: str | None = None
+    at: float
+    job: str | None = Field(None, description="The job that was queued to tune the key again, if one was.")
+
+    @property
+    def reason(self) -> str:
+        return f"wrong on a caller's data at {self.signature}" + (f": {self.detail}" if self.detail else "")
+
+
 class Job(_Reply):
     job: str
     status: JobStatus
@@ -203,6 +219,7 @@ class Job(_Reply):
     detail: str | None = None
     progress: Progress | None = None
     timings: Timings | None = None
+    rejections: list[Rejected] = Field([], description="Those of its key, also from after the job ended.")
 
 
 class Ranking(_Reply):
@@ -336,7 +353,8 @@ def pick_toolchain(devices: list[Device]) -> Device:
 
 
 class Subject(_Request):
-    """What an in-process tune's result belongs to. `device` is a hardware id."""
+    """What an in-process tune's result, or a first-call check, belongs to. `device` is a hardware id, or for a
+    registered set also a device id."""
 
     set: Word
     version: Word
@@ -374,6 +392,32 @@ class Lease(_Reply):
 
 class Publication(Subject):
     result: Published
+
+
+_Report = Annotated[str, Field(max_length=MAX_SIGNATURE, pattern=r"^[^\x00]*$")]
+
+
+class FirstCall(_Request):
+    """How a candidate did the first time that it was called with a signature, on the caller's own data."""
+
+    candidate: KeyText
+    signature: _Report = Field(description="Such as `x=float32[100,10000] shift=2 beta=0`. Never data.")
+    passed: bool
+    detail: _Report | None = Field(None, description="What was wrong, with no values from the arrays.")
+    shape: dict[Word, bool | StrictInt | Annotated[float, Field(strict=True)] | Word] | None = Field(
+        None, max_length=256, description="For a registered set: the dimensions, dtype variables and free scalars."
+    )
+
+
+class CheckReport(Subject):
+    checks: list[FirstCall] = Field(max_length=MAX_CHECKS)
+
+
+class Checks(_Reply):
+    """What clients' first calls have found at one key."""
+
+    passed: dict[str, list[str]] = Field({}, description="Each candidate's signatures.")
+    rejections: list[Rejected] = []
 
 
 class Error(_Reply):

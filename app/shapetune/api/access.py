@@ -14,7 +14,7 @@ from shapetune.store.models import Row
 
 SCOPE_KEY = "shapetune.token"
 _RANKS = {scope: rank for rank, scope in enumerate(get_args(messages.Scope))}
-_FOR_TUNING = ("tune", "jobs", "sweeps", "leases", "results", "imports")
+_FOR_TUNING = ("tune", "jobs", "sweeps", "leases", "results", "imports", "checks")
 
 
 class Grant(NamedTuple):

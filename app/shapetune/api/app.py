@@ -11,6 +11,7 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from shapetune.api import (
+    check_routes,
     control_routes,
     errors,
     interchange_routes,
@@ -44,7 +45,7 @@ def make_app(parts: Parts) -> Gate:
         redoc_url=None,
     )
     errors.install(app)
-    v1 = (routes, sweep_routes, listing_routes, interchange_routes, sharing, control_routes)
+    v1 = (routes, sweep_routes, listing_routes, interchange_routes, sharing, check_routes, control_routes)
     for module in (*v1, monitoring_routes, dashboard_routes):
         app.include_router(module.make_router(parts))
 

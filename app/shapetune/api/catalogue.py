@@ -25,14 +25,17 @@ class Catalogue:
         is_relative = version in (None, "", "previous")
         find = sets.previous_version if version else sets.current_version
         chosen = find(connection, name) if is_relative else version
-        kernel_set = self._versions.get(connection, chosen) if chosen else None
-        if kernel_set and kernel_set.name == name:
+        if chosen and (kernel_set := self.stored_version(connection, name, chosen)):
             return kernel_set
         if sets.current_version(connection, name):
             raise HTTPException(
                 404, f"version: {name} has no {'previous version' if is_relative else f'version {version!r}'}"
             )
         raise HTTPException(404, f"set: {unknown('set', name, sets.names(connection))}")
+
+    def stored_version(self, connection: sa.Connection, name: str, version: str) -> KernelSet | None:
+        kernel_set = self._versions.get(connection, version)
+        return kernel_set if kernel_set and kernel_set.name == name else None
 
     def place(self, connection: sa.Connection, name: str, where: messages.Where) -> tuple[str, str]:
         """A version and a device id."""

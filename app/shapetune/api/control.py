@@ -11,7 +11,7 @@ from shapetune.api.lookups import canonical_key
 from shapetune.kernels import builtin_sets
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.store import changes, jobs, sets, winners
+from shapetune.store import changes, checks, jobs, sets, winners
 from shapetune.store.changes import Actor
 
 
@@ -70,17 +70,24 @@ class Control:
             return changes.record(connection, actor, "unpin", name, **address._asdict(), detail=stored.ranking[0].name)
 
     def invalidate(self, actor: Actor, name: str, key: str | None, where: messages.Where) -> messages.Change:
-        """With no key, every key. Remembered failures go too, and pinned winners stay."""
+        """With no key, every key. Remembered failures and rejections go too, and pinned winners stay."""
         with self._engine.begin() as connection:
-            version, device = self._catalogue.place(connection, name, where)
+            try:
+                version, device = self._catalogue.place(connection, name, where)
+            except HTTPException:
+                if change := _invalidate_functions(connection, actor, name, key, where):
+                    return change
+                raise
             scope = {"version": version, "device": device} | ({"key": canonical_key(key)} if key else {})
+            rejections = checks.forget(connection, scope)
             dropped, pinned = winners.invalidate(connection, scope)
             failures = jobs.forget_failures(connection, scope)
             if key and pinned:
                 raise SpecError("key", f"the winner at {scope['key']} is pinned; unpin it first")
-            if key and not (dropped or failures):
+            if key and not (dropped or failures or rejections):
                 raise HTTPException(404, f"key: {name} has no result for {scope['key'][:200]} on {device}")
             detail = f"winners dropped: {dropped}" + f"; pinned and kept: {pinned}" * bool(pinned)
+            detail += f"; rejections forgotten: {rejections}" * bool(rejections)
             return changes.record(connection, actor, "invalidate", name, **scope, detail=detail)
 
     def _stored(
@@ -90,3 +97,15 @@ class Control:
         if (stored := winners.read(connection, address, lock=True)) is None:
             raise HTTPException(404, f"key: {name} has no winner for {address.key[:200]} on {address.device}")
         return address, stored
+
+
+def _invalidate_functions(
+    connection: sa.Connection, actor: Actor, name: str, key: str | None, where: messages.Where
+) -> messages.Change | None:
+    """Of a set of functions, only the rejections go. None if it has none."""
+    scope = {field: value for field, value in {**where._asdict(), "key": key}.items() if value}
+    if forgotten := checks.forget_of_functions(connection, {"name": name, **scope}):
+        return changes.record(
+            connection, actor, "invalidate", name, **scope, detail=f"rejections forgotten: {forgotten}"
+        )
+    return None

@@ -59,7 +59,7 @@ def make_router(parts: Parts) -> APIRouter:
 
     @router.delete("/winners/{set}/{key}")
     async def invalidate_key(http: Request, name: SetName, key: Key, where: Where) -> messages.Change:
-        """Drop the key's ranking and its remembered failures, so that the next request tunes it."""
+        """Drop the key's ranking, its remembered failures and its rejections, so that the next request tunes it."""
         return await change(http, control.invalidate, name, key, where)
 
     @router.delete("/winners/{set}")

@@ -6,7 +6,9 @@ from fastapi import HTTPException
 from shapetune import messages
 from shapetune.kernels import builtin_sets
 from shapetune.settings import Settings
+from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.problem import Problem
 from shapetune.store import devices, jobs
 from shapetune.store.bell import bells_for
 from shapetune.store.tickets import Tickets
@@ -22,6 +24,13 @@ class Dispatch:
     def ensure_accepted(self, kernel_set: KernelSet, device: messages.Device) -> None:
         if device.refusal and kernel_set.version not in self._builtin:
             raise HTTPException(403, f"set: {device.refusal}")
+
+    def ensure_tunable(self, problem: Problem, device: messages.Device) -> None:
+        self.ensure_accepted(problem.kernel_set, device)
+        if not problem.plan.names:
+            reasons = list(dict.fromkeys(problem.exclusions.values()))[:3] or ["every priority is negative"]
+            raise SpecError("inputs", f"no candidate serves this shape on {device.id}: {'; '.join(reasons)}")
+        problem.ensure_tunable()
 
     def ensure_room(self, connection: sa.Connection, terms: jobs.Terms, more: int) -> None:
         if (waiting := jobs.waiting(connection, terms)) + more > self._most_waiting:

@@ -42,4 +42,6 @@ LEASE: dict[str, Example] = {"softmax": {"value": _SUBJECT | {"holder": "process
 PUBLICATION: dict[str, Example] = {
     "softmax": {"value": _SUBJECT | {"result": {"origin": "host:1", "checked": "reference", "ranking": [_WINNER]}}}
 }
+_CHECK = {"candidate": "fused", "signature": "x=float32[1000,64]", "passed": True}
+CHECKS: dict[str, Example] = {"softmax": {"value": _SUBJECT | {"checks": [_CHECK]}}}
 SWEEP: dict[str, Example] = {"matmul": {"value": {"set": "matmul", "grid": {"M": [16, 64], "N": [64], "K": [64]}}}}

@@ -15,7 +15,7 @@ from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
 from shapetune.spec.properties import Properties
 from shapetune.spec.shapes import shape_of_key
-from shapetune.store import winners
+from shapetune.store import checks, winners
 from shapetune.tuning.exploration import RACED_WHOLE
 from shapetune.tuning.key import format_key, parse_key
 from shapetune.tuning.values import read_value
@@ -130,6 +130,7 @@ def stored_answer(
         cache="cold" if stored.cold else "warm",
         winner=winner,
         search=stored.search,
+        rejections=checks.rejections_at(connection, address),
         **address._asdict(),
     )
 

@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from shapetune.api.access import Access
 from shapetune.api.answers import Answers
 from shapetune.api.catalogue import Catalogue
+from shapetune.api.checks import FirstCalls
 from shapetune.api.control import Control
 from shapetune.api.dispatch import Dispatch
 from shapetune.api.lookups import Lookups
@@ -27,5 +28,6 @@ class Parts:
         self.catalogue = Catalogue(lambda: self.watcher.devices)
         self.lookups = Lookups(engine, self.catalogue)
         self.control = Control(engine, self.catalogue)
+        self.first_calls = FirstCalls(engine, self.catalogue, self.dispatch)
         shared = (engine, self.catalogue, self.dispatch, Neighbours(), self.misses)
         self.tuning, self.sweeping = Tuning(*shared), Sweeping(*shared)

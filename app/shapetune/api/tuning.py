@@ -12,8 +12,6 @@ from shapetune.api.dispatch import Dispatch, why_waiting
 from shapetune.api.lookups import address_of, stored_answer
 from shapetune.api.misses import MissCounter
 from shapetune.logs import fields
-from shapetune.spec.errors import SpecError
-from shapetune.spec.problem import Problem
 from shapetune.store import bell, changes, jobs
 from shapetune.store.changes import Actor
 from shapetune.store.jobs import Priority
@@ -37,7 +35,7 @@ class Tuning:
             problem, device = self._catalogue.problem(connection, request)
             if hit := stored_answer(connection, request, problem, device):
                 return hit
-            self._admit(problem, device)
+            self._dispatch.ensure_tunable(problem, device)
             if not request.force:
                 self._misses.count(problem.kernel_set, device.id, problem.key, problem.values)
             address, terms = address_of(problem, device), jobs.Terms(request.force, request.budget, token=actor.token)
@@ -77,13 +75,6 @@ class Tuning:
                 log.info("cancelled", extra=fields(job=job))
         self._dispatch.bells.ring(bell.API)
         return self.job(job)
-
-    def _admit(self, problem: Problem, device: messages.Device) -> None:
-        self._dispatch.ensure_accepted(problem.kernel_set, device)
-        if not problem.plan.names:
-            reasons = list(dict.fromkeys(problem.exclusions.values()))[:3] or ["every priority is negative"]
-            raise SpecError("inputs", f"no candidate serves this shape on {device.id}: {'; '.join(reasons)}")
-        problem.ensure_tunable()
 
     def _join(self, connection: sa.Connection, found: Row, device: str, terms: jobs.Terms) -> messages.Job | str:
         if found.status not in messages.ACTIVE:

@@ -271,6 +271,19 @@ def published(subject: messages.Subject) -> Operation[messages.Published | None]
     return None if response.status_code == 404 else parse(messages.Published, response)
 
 
+def checks(subject: messages.Subject) -> Operation[messages.Checks]:
+    """What clients' first calls have found at this key."""
+    return parse(messages.Checks, (yield Request("GET", "/v1/checks", params=subject.model_dump())))
+
+
+def report_checks(
+    subject: messages.Subject, checks: Sequence[messages.FirstCall]
+) -> Operation[list[messages.Rejected]]:
+    """Up to `MAX_CHECKS` of them. Returns all of the key's rejections."""
+    body = body_of(messages.CheckReport, subject.model_dump() | {"checks": checks})
+    return parse(RootModel[list[messages.Rejected]], (yield Request("POST", "/v1/checks", body))).root
+
+
 def lease(subject: messages.Subject, holder: str, release: bool = False) -> Operation[messages.Lease]:
     body = subject.model_dump() | {"holder": holder, "release": release}
     return parse(messages.Lease, (yield Request("POST", "/v1/leases", body)))

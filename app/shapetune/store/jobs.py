@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.spec.problem import Problem
-from shapetune.store import measurements
+from shapetune.store import checks, measurements
 from shapetune.store.database import insert_if_new
 from shapetune.store.models import IS_ACTIVE, Job, Row, SetVersion
 from shapetune.store.winners import Address, storable
@@ -28,6 +28,7 @@ _START = (
 )
 _LATEST_IN_SLOT = (
     sa.select(Job.id, Job.status, Job.conclusive, Job.problem, Job.budget, Job.priority, Job.vetted, Job.search)
+    .add_columns(Job.force)
     .where(Job.slot == sa.bindparam("slot"))
     .order_by(Job.created_at.desc())
     .limit(50)
@@ -62,6 +63,11 @@ def slot_of(address: Address, problem: Problem, budget: messages.Effort = None) 
     """Shapes share a job when they share the key and the same candidates serve them: then one answer is
     right for all."""
     return hashlib.sha256(repr((tuple(address), problem.standing, budget == "exhaustive")).encode()).hexdigest()[:32]
+
+
+def slot_of_shape(address: Address, problem: Problem) -> str:
+    """For a job that must run at this very shape."""
+    return hashlib.sha256(repr((tuple(address), sorted(problem.values.items()))).encode()).hexdigest()[:32]
 
 
 def existing(connection: sa.Connection, slot: str, problem: Problem, terms: Terms) -> Row | None:
@@ -154,7 +160,9 @@ def describe(connection: sa.Connection, row: Row) -> messages.Job:
     is_active = row.status in messages.ACTIVE
     candidates = [] if is_active else list(map(messages.CandidateResult.of, measurements.read(connection, row.id)))
     cache: messages.Cache = "cold" if row.cold else "warm"
-    fields = row._asdict() | {"provisional": row.provisional if is_active else None}
+    rejections = checks.rejections_at(connection, Address(row.version, row.device, row.key))
+    is_offered = is_active and row.provisional and all(r.candidate != row.provisional["name"] for r in rejections)
+    fields = row._asdict() | {"provisional": row.provisional if is_offered else None, "rejections": rejections}
     return messages.Job(**fields, job=row.id, set=row.name, cache=cache, candidates=candidates)
 
 

@@ -95,6 +95,27 @@ class Job(Base):
     vetted: Mapped[bool] = mapped_column(server_default=false())  # a worker has looked for a `provisional`
     provisional: Mapped[dict[str, Any] | None]
     search: Mapped[dict[str, Any] | None]
+    has_data: Mapped[bool] = mapped_column(server_default=false())  # it runs on the arrays of an `Upload`
+
+
+class Upload(Base):
+    """The arrays that were sent for a job. It is made before the job, and deleted when that ends."""
+
+    __tablename__ = "uploads"
+
+    job: Mapped[str] = mapped_column(primary_key=True)
+    token: Mapped[str]
+    size: Mapped[int]
+    arrays: Mapped[list[Any]]  # their names, in the order of their bytes
+    touched_at: Mapped[float]
+
+
+class UploadChunk(Base):
+    __tablename__ = "upload_chunks"
+
+    job: Mapped[str] = mapped_column(ForeignKey("uploads.job"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    content: Mapped[bytes]
 
 
 class Measurement(Base):
@@ -163,6 +184,37 @@ class SharedResult(Base):
     leased_until: Mapped[float] = mapped_column(default=0)
     result: Mapped[dict[str, Any] | None]
     published_at: Mapped[float | None]
+
+
+class _FirstCall:
+    """It names things rather than pointing at them, since the store has no row for a function or its hardware."""
+
+    id: Mapped[str] = mapped_column(primary_key=True, sort_order=-1)
+    subject: Mapped[str] = mapped_column(index=True)  # a hash of the version and the key, since a key may be long
+    name: Mapped[str]
+    version: Mapped[str]
+    device: Mapped[str]
+    key: Mapped[str]
+    candidate: Mapped[str]
+    signature: Mapped[str]
+    token: Mapped[str]  # the id of the one that reported it
+    at: Mapped[float] = mapped_column(index=True)
+
+
+class PassedCheck(_FirstCall, Base):
+    __tablename__ = "passed_checks"
+    __table_args__ = (Index("passed_checks_of_a_token", "token", "at"),)
+
+
+class RejectedCandidate(_FirstCall, Base):
+    """Its `device` is a hardware id."""
+
+    __tablename__ = "rejections"
+    __table_args__ = (Index("rejections_of_a_token", "token", "at"),)
+
+    registered: Mapped[bool]  # of a registered set, and not of functions
+    detail: Mapped[str | None]
+    job: Mapped[str | None]
 
 
 class Sweep(Base):

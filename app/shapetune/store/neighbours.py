@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from shapetune import messages
 from shapetune.spec.problem import Problem
-from shapetune.store import winners
+from shapetune.store import checks, winners
 from shapetune.store.models import Winner
 from shapetune.store.winners import Address
 from shapetune.tuning.likeness import Likeness
@@ -61,7 +61,10 @@ class Neighbours:
     def offers(self, connection: sa.Connection, address: Address, problem: Problem) -> list[messages.Provisional]:
         """The candidates that are valid for this shape, as ranked, from the nearest key outwards."""
         nearest = self.nearest(connection, address.version, address.device, problem, _KEYS_CONSULTED)
-        faulty = {fault.candidate for fault in winners.faults(connection, address)} if nearest else set()
+        if not nearest:
+            return []
+        faulty = {fault.candidate for fault in winners.faults(connection, address)}
+        faulty |= {rejection.candidate for rejection in checks.rejections_at(connection, address)}
         variables = problem.kernel_set.spec.dtype_variables
         offers: dict[str, messages.Provisional] = {}
         for key, stored in nearest:

@@ -1,4 +1,5 @@
-"""Leases for tunes that run in clients' processes, and their results. The first result for a key stays."""
+"""Leases for tunes that run in clients' processes, and their results. The first result for a key stays,
+until every candidate that it ranks has been rejected."""
 
 import hashlib
 import json
@@ -7,6 +8,7 @@ import time
 import sqlalchemy as sa
 
 from shapetune import messages
+from shapetune.store import checks
 from shapetune.store.clock import NOW
 from shapetune.store.database import insert_if_new
 from shapetune.store.models import SharedResult
@@ -31,9 +33,23 @@ def lease(connection: sa.Connection, request: messages.LeaseRequest) -> messages
 
 def publish(connection: sa.Connection, publication: messages.Publication) -> messages.Published:
     """Returns the key's result: this one, unless another came first."""
-    result = publication.result.model_dump(mode="json", exclude_defaults=True)
-    _update_unpublished(connection, publication, sa.true(), result=result, published_at=time.time())
+    checks.lock(connection, publication.version, publication.key)
+    if not _is_rejected(connection, publication, publication.result):  # as one from a client's cache may be
+        result = publication.result.model_dump(mode="json", exclude_defaults=True)
+        _update_unpublished(connection, publication, sa.true(), result=result, published_at=time.time())
     return read(connection, publication) or publication.result
+
+
+def drop_if_rejected(connection: sa.Connection, subject: messages.Subject) -> None:
+    """Makes way for a new result."""
+    if (result := read(connection, subject)) and _is_rejected(connection, subject, result):
+        connection.execute(sa.delete(SharedResult).where(SharedResult.id == _id(subject)))
+
+
+def _is_rejected(connection: sa.Connection, subject: messages.Subject, result: messages.Published) -> bool:
+    target = checks.Target(subject.set, subject.version, subject.device, subject.device, subject.key, registered=False)
+    rejected = {rejection.candidate for rejection in checks.rejections(connection, target)}
+    return all(entry.name in rejected for entry in result.ranking)
 
 
 def _update_unpublished(

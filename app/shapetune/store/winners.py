@@ -115,6 +115,27 @@ def merge(
     return answer(_ENTRIES.validate_python(as_served(_dump(ranking), stored.pinned)), problem)
 
 
+def withdraw(
+    connection: sa.Connection, version: str, hardware: str, key: str, candidates: Collection[str]
+) -> list[tuple[Address, str]]:
+    """Take these out of the key's ranking, with each toolchain of the hardware. Returns the pins that this ended.
+    The caller outdates the cached answers."""
+    devices = sa.select(Device.id).filter_by(hardware=hardware)
+    query = sa.select(Winner).filter_by(version=version, key=key).where(Winner.device.in_(devices))
+    ended = []
+    for row in connection.execute(query.order_by(Winner.device).with_for_update()).all():
+        address = Address(version, row.device, key)
+        ranking = [entry for entry in row.ranking if entry["name"] not in candidates]
+        if is_unpinned := row.pinned in candidates:
+            ended.append((address, row.pinned))
+        if not ranking:
+            connection.execute(sa.delete(Winner).filter_by(**address._asdict()))
+        elif ranking != row.ranking:
+            changes = {"ranking": ranking, "pinned": None if is_unpinned else row.pinned, "updated_at": time.time()}
+            connection.execute(sa.update(Winner).filter_by(**address._asdict()).values(changes))
+    return ended
+
+
 def pin(connection: sa.Connection, address: Address, candidate: str | None) -> None:
     connection.execute(sa.update(Winner).filter_by(**address._asdict()).values(pinned=candidate))
     outdate_answers(connection)

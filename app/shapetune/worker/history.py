@@ -1,4 +1,5 @@
-"""What earlier tunes of a set tell the next one. It only suggests an order, and spares known hangs."""
+"""What earlier tunes of a set tell the next one. It suggests an order, and spares known hangs and what
+clients have rejected."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +7,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from shapetune.spec.problem import Problem
-from shapetune.store import winners
+from shapetune.store import checks, winners
 from shapetune.store.models import Row
 from shapetune.store.neighbours import Neighbours
 from shapetune.tuning.outcome import Outcome, Status
@@ -19,7 +20,7 @@ _NEIGHBOURS = 2
 class History:
     favourites: Sequence[str]  # what won at the nearest keys
     suspects: frozenset[str]  # these hung or crashed at some other shape
-    doomed: Mapping[str, Outcome]  # these would hang or crash here
+    doomed: Mapping[str, Outcome]  # these would hang or crash here, or were wrong on a caller's data
 
     def rearrange(self, plan: Plan, reorder: bool) -> Plan:
         """A good first candidate lets the hopeless be stopped early. With bounds the order is the user's."""
@@ -46,7 +47,16 @@ def recall(
         for fault in faults
         if not force and _would_recur(fault, address, problem)
     }
+    doomed |= rejected(connection, address)
     return History(list(favourites), frozenset(fault.candidate for fault in faults), doomed)
+
+
+def rejected(connection: sa.Connection, address: winners.Address) -> dict[str, Outcome]:
+    """A tune cannot clear these, since it lacks the data that they were wrong on."""
+    return {
+        rejection.candidate: Outcome(rejection.candidate, Status.WRONG_RESULT, detail=rejection.reason)
+        for rejection in checks.rejections_at(connection, address)
+    }
 
 
 def _would_recur(fault: Row, address: winners.Address, problem: Problem) -> bool:

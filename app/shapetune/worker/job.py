@@ -21,7 +21,7 @@ from shapetune.tuning.race import Lane
 from shapetune.tuning.tune import Result, tune
 from shapetune.worker.bench import ReferenceFailed, WorkerBench
 from shapetune.worker.entries import Entries
-from shapetune.worker.history import History, recall
+from shapetune.worker.history import History, recall, rejected
 from shapetune.worker.journal import Journal
 from shapetune.worker.rounds import Rounds
 from shapetune.worker.station import Station
@@ -67,7 +67,9 @@ class TuneJob:
     def run(self) -> Verdict:
         with locks.holding_device(self._station.hardware.serial, self.cancel):
             try:
-                return self._run()
+                while not self._still_holds(verdict := self._run()):
+                    self._lanes, self._search = {}, None
+                return verdict
             except ReferenceFailed as error:
                 return Verdict(failure="reference", detail=str(error), conclusive=error.conclusive)
             except SpecError as error:
@@ -92,6 +94,11 @@ class TuneJob:
                     insist(self._engine, partial(winners.keep_binaries, code_by_digest=entries.binaries))
                     return offer.model_copy(update={"checked": True, "build": build})
         return None
+
+    def _still_holds(self, verdict: Verdict) -> bool:
+        """Not if clients have rejected meanwhile all that it would serve."""
+        rejections = insist(self._engine, partial(rejected, address=self._address))
+        return verdict.winner is None or verdict.without(rejections).winner is not None
 
     def _run(self) -> Verdict:
         row, problem, effort = self.row, self._problem, jobs.budget_of(self.row)

@@ -1,16 +1,17 @@
 """How a job ended, and storing that."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.spec.problem import Problem
-from shapetune.store import counters, jobs, measurements, winners
+from shapetune.store import checks, counters, jobs, measurements, winners
 from shapetune.store.models import Row
-from shapetune.tuning.outcome import Outcome, Rejection
+from shapetune.tuning.outcome import Outcome, Rejection, why_all_failed
+from shapetune.worker.history import rejected
 
 
 @dataclass
@@ -35,6 +36,23 @@ class Verdict:
 
     def store(self, connection: sa.Connection, row: Row, problem: Problem | None) -> bool:
         """False if the job is no longer this worker's."""
+        checks.lock(connection, row.version, row.key)
+        verdict = self.without(rejected(connection, winners.Address(row.version, row.device, row.key)))
+        return verdict._store(connection, row, problem)
+
+    def without(self, rejections: Mapping[str, Outcome]) -> "Verdict":
+        """A client may have rejected a candidate while the tune ran."""
+        if not rejections:
+            return self
+        outcomes = [rejections.get(outcome.name, outcome) for outcome in self.outcomes]
+        ranking = [entry for entry in self.ranking if entry.name not in rejections]
+        cached = self.cached if self.cached and self.cached.name not in rejections else None
+        verdict = replace(self, ranking=ranking, outcomes=outcomes, cached=cached)
+        if self.winner and not verdict.winner:
+            verdict.failure, verdict.detail = "candidates", why_all_failed(list(rejections.values()))
+        return verdict
+
+    def _store(self, connection: sa.Connection, row: Row, problem: Problem | None) -> bool:
         parts = {"winner": self.winner, "timings": self.timings, "search": self.search}
         ending: dict[str, Any] = {name: part.model_dump() for name, part in parts.items() if part}
         ending |= {"cached": self.cached is not None, "detail": self.detail, "conclusive": self.conclusive}

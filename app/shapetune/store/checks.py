@@ -1,0 +1,155 @@
+"""What clients found when they checked a candidate's first call on their own data: passes and rejections."""
+
+import hashlib
+import json
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from shapetune import messages
+from shapetune.store.database import insert
+from shapetune.store.models import Device, PassedCheck, RejectedCandidate, Row
+from shapetune.store.winners import Address
+
+MAX_PASSES_PER_KEY = 1024
+MAX_PASSES_PER_TOKEN = 100_000
+MAX_REJECTIONS_PER_KEY = 1000
+MAX_REJECTIONS_PER_TOKEN = 10_000
+
+
+class TooManyRejections(Exception):
+    pass
+
+
+class Target(NamedTuple):
+    """The key that a check was made at. A pass counts for one `device`, whose toolchain built the code. A rejection
+    counts for the `hardware`, since an upgrade seldom mends a kernel. For functions the two are the same."""
+
+    name: str
+    version: str
+    device: str
+    hardware: str
+    key: str
+    registered: bool
+
+    @property
+    def subject(self) -> str:
+        return _subject(None if self.registered else self.name, self.version, self.key)
+
+
+_REJECTIONS = (
+    sa.select(RejectedCandidate)
+    .where(RejectedCandidate.subject == sa.bindparam("subject"))
+    .order_by(RejectedCandidate.at, RejectedCandidate.id)
+)
+_ON_HARDWARE = _REJECTIONS.where(RejectedCandidate.device == sa.bindparam("hardware"))
+_ON_DEVICE = _REJECTIONS.join(Device, Device.hardware == RejectedCandidate.device).where(
+    Device.id == sa.bindparam("device")
+)
+_PASSES = (
+    sa.select(PassedCheck.candidate, PassedCheck.signature)
+    .where(PassedCheck.subject == sa.bindparam("subject"), PassedCheck.device == sa.bindparam("device"))
+    .order_by(PassedCheck.at, PassedCheck.signature)
+)
+
+
+def read(connection: sa.Connection, target: Target) -> messages.Checks:
+    passed = defaultdict(list)
+    for row in connection.execute(_PASSES, {"subject": target.subject, "device": target.device}):
+        passed[row.candidate].append(row.signature)
+    return messages.Checks(passed=passed, rejections=rejections(connection, target))
+
+
+def rejections(connection: sa.Connection, target: Target) -> list[messages.Rejected]:
+    rows = connection.execute(_ON_HARDWARE, {"subject": target.subject, "hardware": target.hardware})
+    return [messages.Rejected(**row._asdict()) for row in rows]
+
+
+def rejections_at(connection: sa.Connection, address: Address) -> list[messages.Rejected]:
+    """Those of a registered set's key."""
+    where = {"subject": _subject(None, address.version, address.key), "device": address.device}
+    return [messages.Rejected(**row._asdict()) for row in connection.execute(_ON_DEVICE, where)]
+
+
+def lock(connection: sa.Connection, version: str, key: str) -> None:
+    """Until the transaction ends, so that a ranking is not stored while one of its entries is being rejected."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(int(_hash(version, key)[:15], 16))))
+    else:
+        connection.execute(sa.delete(RejectedCandidate).where(sa.false()))  # any write takes SQLite's one lock
+
+
+def add_passes(connection: sa.Connection, target: Target, checks: Collection[messages.FirstCall], token: str) -> None:
+    """Beyond a key's or a token's limit the oldest go, which only costs some client another check."""
+    rows = {
+        _hash(target.subject, target.device, check.candidate, check.signature): _row(target, check, token)
+        for check in checks
+    }
+    if not rows:
+        return
+    statement = insert(connection, PassedCheck).on_conflict_do_nothing()
+    connection.execute(statement, [row | {"id": id, "device": target.device} for id, row in rows.items()])
+    for most, scope in (
+        (MAX_PASSES_PER_KEY, {"subject": target.subject, "device": target.device}),
+        (MAX_PASSES_PER_TOKEN, {"token": token}),
+    ):
+        surplus = sa.select(PassedCheck.id).filter_by(**scope).order_by(PassedCheck.at.desc()).offset(most)
+        connection.execute(sa.delete(PassedCheck).where(PassedCheck.id.in_(surplus.correlate(None))))
+
+
+def add_rejection(
+    connection: sa.Connection, target: Target, check: messages.FirstCall, token: str, job: str | None
+) -> None:
+    """For a candidate that has none at this key. `job` is the one that tunes again."""
+    of_the_key = {"subject": target.subject, "device": target.hardware}
+    for whose, most, scope in (
+        ("a key", MAX_REJECTIONS_PER_KEY, of_the_key),
+        ("a token", MAX_REJECTIONS_PER_TOKEN, {"token": token}),
+    ):
+        if len(connection.scalars(sa.select(RejectedCandidate.at).filter_by(**scope)).all()) >= most:
+            raise TooManyRejections(f"{whose} may have {most} rejections on record; `shapetune invalidate` clears them")
+    row = (
+        _row(target, check, token) | of_the_key | {"registered": target.registered, "detail": check.detail, "job": job}
+    )
+    connection.execute(sa.insert(RejectedCandidate), row | {"id": _hash(*of_the_key.values(), check.candidate)})
+    connection.execute(sa.delete(PassedCheck).filter_by(subject=target.subject, candidate=check.candidate))
+
+
+def forget(connection: sa.Connection, scope: Mapping[str, str]) -> int:
+    """A registered set's passes and rejections. `scope` is an address, with or without its key. Returns how many
+    rejections went."""
+    hardware = connection.scalar(sa.select(Device.hardware).where(Device.id == scope["device"]))
+    connection.execute(sa.delete(PassedCheck).filter_by(**scope))
+    return connection.execute(sa.delete(RejectedCandidate).filter_by(**{**scope, "device": hardware})).rowcount
+
+
+def forget_of_functions(connection: sa.Connection, scope: Mapping[str, str]) -> int:
+    """`scope` has a name, and any of a version, a device and a key. Returns how many rejections went."""
+    return connection.execute(sa.delete(RejectedCandidate).filter_by(**scope, registered=False)).rowcount
+
+
+def latest(connection: sa.Connection, limit: int) -> Sequence[Row]:
+    newest = sa.select(RejectedCandidate).order_by(RejectedCandidate.at.desc(), RejectedCandidate.id)
+    return connection.execute(newest.limit(limit)).all()
+
+
+def totals(connection: sa.Connection) -> Sequence[Row]:
+    groups = (RejectedCandidate.name, RejectedCandidate.device)
+    return connection.execute(sa.select(*groups, sa.func.count().label("rejections")).group_by(*groups)).all()
+
+
+def _row(target: Target, check: messages.FirstCall, token: str) -> dict[str, Any]:
+    place = {"subject": target.subject, "name": target.name, "version": target.version, "key": target.key}
+    return place | {"candidate": check.candidate, "signature": check.signature, "token": token, "at": time.time()}
+
+
+def _subject(function: str | None, version: str, key: str) -> str:
+    """A registered set's version tells its name, and a function's does not."""
+    return _hash(function, version, key)
+
+
+def _hash(*parts: str | None) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
