@@ -15,9 +15,15 @@ import shapetune as st
 TOKEN = "token-for-tests"
 
 
+def users_settings():
+    """The variables that could lead to the user's own service and data."""
+    return [name for name in os.environ if name.startswith("SHAPETUNE_") and name != "SHAPETUNE_LOCKS"]
+
+
 def clean_environment(home, **settings):
     """Keeps a process away from the user's own service and data."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("SHAPETUNE_")}
+    hidden = users_settings()
+    inherited = {name: value for name, value in os.environ.items() if name not in hidden}
     return (
         inherited
         | {"XDG_DATA_HOME": str(home), "XDG_CACHE_HOME": f"{home}/cache"}

@@ -7,6 +7,7 @@ from tests.postgres_process import INITDB
 from tests.sets import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not INITDB, reason="needs PostgreSQL's server programs")
 @pytest.mark.timeout(600)
 def test_a_short_chaos_run_loses_nothing():

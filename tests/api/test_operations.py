@@ -69,6 +69,7 @@ def is_healthy(service):
     return subprocess.run(command, capture_output=True).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not INITDB, reason="needs PostgreSQL's server programs")
 def test_readiness_and_health_follow_the_database(start_service):
     with tempfile.TemporaryDirectory() as folder, Postgres(Path(folder)) as postgres:

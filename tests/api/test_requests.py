@@ -159,6 +159,7 @@ def test_the_examples_on_the_openapi_page_work(service):
     assert service.client.tune("saxpy", x=st.Shape([1000])).winner
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_openapi_page_renders_with_no_outside_asset(service, tmp_path):
     quiet = "--no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-quic"

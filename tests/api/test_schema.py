@@ -11,6 +11,7 @@ from tests.service_process import TOKEN
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_generated_requests_get_the_replies_that_the_spec_promises(start_service, database_url, tmp_path):
     service = start_service(f"--database={database_url}")

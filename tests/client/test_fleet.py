@@ -45,7 +45,7 @@ def start_rank(service, tmp_path):
         home = tmp_path / (host or uuid.uuid4().hex)
         home.mkdir(exist_ok=True)
         shared = {} if host else {"SHAPETUNE_URL": service.url, "SHAPETUNE_TOKEN": TOKEN}
-        env = clean_environment(home, TMPDIR=home, LOG=tmp_path / "log", **shared, **environment)
+        env = clean_environment(home, SHAPETUNE_LOCKS=home / "locks", LOG=tmp_path / "log", **shared, **environment)
         return subprocess.Popen([sys.executable, "-c", RANK, name, str(keys)], env=env, stdout=subprocess.PIPE)
 
     return start

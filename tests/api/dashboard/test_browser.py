@@ -20,7 +20,7 @@ from tests.sets import bowl, kernel, make_set, run
 
 CHROMIUM = shutil.which("chromium")
 HOSTILE = "\"'></title></svg></pre><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}&amp;"
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs the system's chromium")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs the system's chromium")]
 expect.set_options(timeout=30_000)
 
 
