@@ -2,7 +2,8 @@
 
 Its inputs are standard normal and its outputs start as zeros, as in its examples. The answer is computed in float64.
 Its default tolerance rejects some of the originals on such inputs. Those get inputs from 0 to 1 instead, where sums
-do not cancel, since a check that rejects everything says nothing about mutants.
+do not cancel, since a check that rejects everything says nothing about mutants. If it rejects an original on both, the
+mutants that it rejects still count for it.
 """
 
 import multiprocessing
@@ -14,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 _PROCESSES = multiprocessing.get_context("forkserver")
-# It would import CuPy, if that is installed, for a second in every process.
-_PROCESSES.set_forkserver_preload([__name__, "kernel_tuner", "kernel_tuner.runners.sequential", "cupy"])
+# Its first call imports these, which would cost every process a second. One that is not installed is passed over.
+_PROCESSES.set_forkserver_preload([__name__, "kernel_tuner.runners.sequential", "cupy", "cupyx.linalg"])
 _BROKEN = 3
 _CALL = Path(__file__).with_name("peer_call.c").read_text()
 
