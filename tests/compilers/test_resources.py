@@ -5,7 +5,6 @@ import pytest
 from shapetune.compilers import nvrtc
 from shapetune.compilers.sources import CompileError
 from shapetune.devices.limits import why_unlaunchable
-from shapetune.disk import CacheFolder
 from shapetune.spec.recipe import Binary, Call, Entry, Resources, Step, Unit
 from shapetune.worker.binary_cache import BinaryCache
 from tests.sets import GPU
@@ -78,13 +77,7 @@ def test_a_launch_is_ruled_out_only_past_a_limit(used, launch, words):
     assert reason is None if words is None else words in reason
 
 
-def test_the_cache_keeps_the_report_and_opens_records_without_one(tmp_path):
+def test_the_cache_keeps_the_report(tmp_path):
     unit, binary = Unit("cuda", SOURCE, ()), compiled("staged<100>")
     BinaryCache(tmp_path, "toolchain", 2**20).put(unit, binary)
     assert BinaryCache(tmp_path, "toolchain", 2**20).get(unit).resources == binary.resources != ()
-
-    earlier = {"digest": binary.digest, "symbols": binary.symbols}
-    CacheFolder(tmp_path, 2**20).put_record(f"1 toolchain {unit.fingerprint}", earlier)
-    found = BinaryCache(tmp_path, "toolchain", 2**20).get(unit)
-    assert found.code == binary.code
-    assert why_unlaunchable(found, Call((Step((), (1,), (2048,)),)), GPU) is None

@@ -1,15 +1,13 @@
 """CUDA C++ to a cubin. NVRTC needs neither a driver nor a GPU."""
 
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from cuda import pathfinder
 from cuda.bindings import nvrtc
 
-from shapetune.compilers import ptxas
+from shapetune.compilers import cuda_headers, ptxas, signature
 from shapetune.compilers.sources import CompileError, with_macros, write_headers
 from shapetune.spec.dtypes import CUDA_TYPES
 from shapetune.spec.recipe import Binary, Unit
@@ -23,17 +21,18 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return result[1] if len(result) == 2 else result[1:]
 
 
-def version() -> str:
-    return "NVRTC {}.{}".format(*_checked(nvrtc.nvrtcVersion()))
-
-
 @cache
-def include_folders() -> list[str]:
-    found = []
-    for package in ("cudart", "cccl"):
-        with suppress(RuntimeError):
-            found.append(pathfinder.find_nvidia_header_directory(package))
-    return [folder for folder in found if folder]
+def release() -> tuple[int, int]:
+    major, minor = _checked(nvrtc.nvrtcVersion())
+    return major, minor
+
+
+def version() -> str:
+    return "NVRTC {}.{}".format(*release())
+
+
+def include_folders() -> list[Path]:
+    return cuda_headers.folders(release()[0])
 
 
 def architecture(compute_capability: int) -> str:
@@ -47,18 +46,22 @@ def compile_unit(unit: Unit, arch: str) -> Binary:
 
 def compile_with_ptx(unit: Unit, arch: str) -> tuple[Binary, str]:
     headers = dict.fromkeys(_TYPE_HEADERS.get(dtype.removesuffix("x2")) for _, dtype in unit.types)
-    text = "".join(f"#include <{header}>\n" for header in headers if header)
+    text, signatures = signature.request(unit)
+    text += "".join(f"#include <{header}>\n" for header in headers if header)
     text += "".join(f"typedef {CUDA_TYPES[dtype]} {name};\n" for name, dtype in unit.types)
     program = _checked(nvrtc.nvrtcCreateProgram((text + with_macros(unit)).encode(), b"source", 0, [], []))
     try:
         names = [entry.name.encode() for entry in unit.entries]
-        for name in set(names):
+        for name in dict.fromkeys([*names, *map(str.encode, signatures)]):
             _checked(nvrtc.nvrtcAddNameExpression(program, name))
         with TemporaryDirectory() as folder:
-            write_headers(unit, Path(folder))
-            # NVRTC's own cache would start the driver. It always optimises, and refuses -O.
-            options = [f"-arch={arch}", "--no-cache", "--ptxas-options=-v"]
-            options += [f"-I{path}" for path in [folder, *include_folders()]]
+            own, wrappers = Path(folder, "set"), Path(folder, "wrappers")
+            write_headers(unit, own)
+            cuda_headers.hide_macros(unit, include_folders(), wrappers)
+            options = [f"-arch={arch}", "--ptxas-options=-v"]
+            options += [f"-I{path}" for path in [own, wrappers, *include_folders()]]
+            # NVRTC's own cache, new in 12.9, would start the driver. It always optimises, and refuses -O.
+            options += ["--no-cache"] if release() >= (12, 9) else []
             options += [flag for flag in unit.flags if not flag.startswith("-O")]
             (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         log = _text(_output(program, "ProgramLog"))

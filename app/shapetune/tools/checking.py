@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from shapetune.compilers import cc
+from shapetune.compilers.signature import why_mismatched
 from shapetune.compilers.sources import CompileError
 from shapetune.devices.identity import hardware_at
 from shapetune.spec.architectures import typical_gpu
@@ -16,7 +17,7 @@ from shapetune.spec.errors import SpecError
 from shapetune.spec.files import read_set, read_text
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.model import Reference, TunableSpec
-from shapetune.spec.recipe import Unit
+from shapetune.spec.problem import Problem
 from shapetune.spec.resolve import resolve
 from shapetune.spec.shapes import plausible_shapes
 
@@ -95,15 +96,18 @@ def _compile(kernel: TunableSpec | Reference, kernel_set: KernelSet) -> None:
 
             nvrtc.version()
         except (ImportError, RuntimeError):
-            raise _Unchecked("NVRTC is missing; it comes with the cuda extra") from None
-        nvrtc.compile_unit(_a_unit(kernel, kernel_set), _ARCHITECTURE)
+            raise _Unchecked("NVRTC is missing; it comes with the nvrtc, cuda12 and cuda13 extras") from None
+        candidate, problem = _a_candidate(kernel, kernel_set)
+        unit, call = resolve(candidate, problem)
+        if reason := why_mismatched(unit, nvrtc.compile_unit(unit, _ARCHITECTURE), call, problem.layout):
+            raise CompileError(reason)
     elif cc.version(kernel.language):
-        cc.compile_units([_a_unit(kernel, kernel_set)])
+        cc.compile_units([resolve(*_a_candidate(kernel, kernel_set))[0]])
     else:
         raise _Unchecked(f"there is no {kernel.language} compiler")
 
 
-def _a_unit(kernel: TunableSpec | Reference, kernel_set: KernelSet) -> Unit:
+def _a_candidate(kernel: TunableSpec | Reference, kernel_set: KernelSet) -> tuple[Candidate, Problem]:
     device = typical_gpu(_ARCHITECTURE) if kernel.language == "cuda" else hardware_at(None).properties
     try:
         problems = plausible_shapes(
@@ -114,5 +118,5 @@ def _a_unit(kernel: TunableSpec | Reference, kernel_set: KernelSet) -> Unit:
     for problem in problems:
         for params in islice(combinations(kernel), MAX_LISTED):
             if not (candidate := Candidate.of(kernel, params)).unmet(problem.scope):
-                return resolve(candidate, problem)[0]
+                return candidate, problem
     raise _Unchecked(f"none of its first candidates serves {problems[0].key}")

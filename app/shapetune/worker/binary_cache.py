@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from shapetune.disk import CacheFolder
 from shapetune.spec.recipe import Binary, Resources, Unit
 
-_FORMAT = 1  # changes with whatever `compilers/` does to a unit
+_FORMAT = 2  # changes with whatever `compilers/` does to a unit
 _MEMORY_BYTES = 32 * 2**20
 # A full disk; cc killed, or the pass that it started; the compile child killed.
 _ACCIDENT = re.compile(
@@ -55,7 +55,7 @@ class BinaryCache:
         if code is None:
             return None
         self._code[digest] = code
-        resources = tuple(Resources(**used) for used in record.get("resources", ()))  # older records have none
+        resources = tuple(Resources(**used) for used in record["resources"])
         return Binary(unit.language, digest, tuple(record["symbols"]), code, resources)
 
     def put(self, unit: Unit, result: Binary | Failure) -> None:

@@ -32,7 +32,7 @@ class Compiler:
         if kind == "cuda":
             from shapetune.compilers import nvrtc
 
-            return {"versions": {"cuda": nvrtc.version()}, "folders": nvrtc.include_folders()}
+            return {"versions": {"cuda": nvrtc.version()}, "folders": list(map(str, nvrtc.include_folders()))}
         versions = {language: cc.version(language) for language in ("c", "c++")}
         return {"versions": {name: text for name, text in versions.items() if text}, "folders": cc.folders()}
 

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
+from shapetune.compilers.signature import why_mismatched
 from shapetune.devices.limits import why_unlaunchable
 from shapetune.spec.candidates import MAX_LISTED, Candidate, combinations, count
 from shapetune.spec.errors import SpecError
@@ -122,6 +123,8 @@ def _report(candidate: Candidate, problem: Problem, pool: CompilePool) -> Report
         return replace(report, status="cannot_launch", detail=str(error))
     except Rejection as rejection:
         return replace(report, status="compile_error", detail=rejection.detail)
+    if reason := why_mismatched(unit, binary, call, problem.layout):
+        return replace(report, status="compile_error", detail=reason)
     parts = zip(unit.entries, call.steps, binary.resources or [None] * len(call.steps), strict=True)
     launches = tuple(Launch(entry.name, step.grid, step.block, step.shared, used) for entry, step, used in parts)
     report = replace(report, optimization_factor=call.optimization_factor, launches=launches)

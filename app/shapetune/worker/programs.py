@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from shapetune import locks
+from shapetune.compilers.signature import why_mismatched
 from shapetune.devices.limits import why_unlaunchable
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.errors import SpecError
@@ -67,6 +68,8 @@ class Programs:
                 raise Rejection(Status.RUNTIME_ERROR, f"its scratch of {scratch} bytes does not fit on the device")
             with self._waiting_for_compilers():
                 binary = self._pool.get(unit, self._cancel)
+            if reason := why_mismatched(unit, binary, call, problem.layout):
+                raise Rejection(Status.COMPILE_ERROR, reason)
             if reason := why_unlaunchable(binary, call, problem.device):
                 raise Rejection(Status.SKIPPED if problem is self._timed else Status.RUNTIME_ERROR, reason)
             program = self._programs[key] = Program(candidate.name, binary, call)

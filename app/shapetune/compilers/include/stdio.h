@@ -1,0 +1,2 @@
+// NVRTC has printf built in, and a GPU has no files.
+#include <stddef.h>

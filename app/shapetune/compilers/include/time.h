@@ -1,0 +1,1 @@
+// NVRTC has clock and clock_t built in.
