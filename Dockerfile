@@ -25,11 +25,12 @@ ENTRYPOINT ["shapetune"]
 CMD ["serve"]
 
 
-# CUDA's libraries come as wheels, and the NVIDIA container runtime mounts the host's driver.
+# CUDA's libraries come as wheels, and the NVIDIA container runtime mounts the host's driver. CUDA is 12 or 13.
 FROM base AS cuda
-RUN pip install --no-cache-dir '/src[server,postgres,cuda]'
+ARG CUDA=13
+RUN pip install --no-cache-dir "/src[server,postgres,cuda$CUDA]"
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
-    NVIDIA_REQUIRE_CUDA="cuda>=13.0"
+    NVIDIA_REQUIRE_CUDA="cuda>=$CUDA.0"
 USER 10001:10001
 
 

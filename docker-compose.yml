@@ -60,7 +60,7 @@ services:
   gpu-worker:
     <<: *worker
     profiles: [gpu]
-    build: {context: ., target: cuda}
+    build: {context: ., target: cuda, args: {CUDA: "${CUDA:-13}"}}
     command: [worker, --devices=cuda]
     volumes: ["gpu-worker:/var/lib/shapetune", "locks:/var/lib/shapetune-locks"]
     deploy:

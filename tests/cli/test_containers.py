@@ -58,9 +58,10 @@ def test_a_service_has_valid_settings_and_is_not_root(name, monkeypatch):
     assert (settings.token, sa.make_url(settings.database).password) == (None, None)
     assert instructions("USER", target) == ["10001:10001"]
 
-    extras = set(re.search(r"/src\[(.*)\]", target)[1].split(","))
-    assert extras <= PROJECT["project"]["optional-dependencies"].keys()
-    assert ("cuda" in extras) == (options.devices == "cuda") == ("profiles" in service)
+    for major in ("12", "13"):
+        extras = set(re.search(r"/src\[(.*)\]", target)[1].replace("$CUDA", major).split(","))
+        assert extras <= PROJECT["project"]["optional-dependencies"].keys()
+    assert ("cuda13" in extras) == (options.devices == "cuda") == ("profiles" in service)
     mounts = dict(volume.split(":") for volume in service["volumes"])
     assert mounts[name] == image["SHAPETUNE_DATA"]
     if options.command == "worker":

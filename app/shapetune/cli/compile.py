@@ -29,7 +29,7 @@ def run(options: argparse.Namespace) -> None:
     try:
         compiler = nvrtc.version()
     except RuntimeError:  # its bindings are there, and the library is not
-        raise Failure("NVRTC is missing; this command needs shapetune's cuda extra") from None
+        raise Failure("NVRTC is missing; this command needs shapetune's nvrtc, cuda12 or cuda13 extra") from None
     if not dry_run.chosen:
         raise Failure(f"`requires` rules out every cuda candidate of {kernel_set.name} here", BAD_INPUT)
 

@@ -5,7 +5,7 @@ import json
 import os
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -19,8 +19,10 @@ from shapetune.spec.properties import Properties
 # What Python candidates are likely to call.
 _LIBRARIES = {
     "cpu": ("numpy", "scipy", "numba", "torch", "jax"),
-    "cuda": ("numpy", "cupy-cuda13x", "nvidia-cublas", "nvidia-cudnn-cu13", "numba-cuda", "torch", "triton", "jax"),
+    "cuda": ("numpy", "numba-cuda", "torch", "triton", "jax"),
 }
+_CUDA_13 = ("cupy-cuda13x", "nvidia-cublas", "nvidia-cudnn-cu13")
+_CUDA_12 = ("cupy-cuda12x", "nvidia-cublas-cu12", "nvidia-cudnn-cu12")
 # Features that compilers emit code for. The rest of a CPU's flags change with its kernel and microcode.
 _INSTRUCTIONS = re.compile(
     r"s?sse.*|avx.*|amx.*|fma4?|f16c|bmi.|popcnt|abm|adx|movbe|gfni|v?aes|v?pclmulqdq|sha.*|asimd.*|sve.*|sme.*"
@@ -46,7 +48,18 @@ def runtime_versions(hardware: Hardware) -> dict[str, str]:
     versions = {"python": ".".join(platform.python_version_tuple()[:2])}
     # A process may be held to some of the cores, which changes its timings but not what code it can run.
     versions |= {"driver": str(driver.version())} if kind == "cuda" else {"cores": str(hardware.properties.cores)}
-    for name in _LIBRARIES[kind]:
+    return versions | _installed(_LIBRARIES[kind]) | (_cuda_libraries() if kind == "cuda" else {})
+
+
+def _cuda_libraries() -> dict[str, str]:
+    """CUDA 12's count only beside its CuPy: another package may have brought them to a CUDA 13 worker."""
+    twelve, thirteen = _installed(_CUDA_12), _installed(_CUDA_13)
+    return thirteen | twelve if _CUDA_12[0] in twelve and _CUDA_13[0] not in thirteen else thirteen
+
+
+def _installed(names: Iterable[str]) -> dict[str, str]:
+    versions = {}
+    for name in names:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions

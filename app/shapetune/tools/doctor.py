@@ -57,11 +57,15 @@ def _driver() -> tuple[tuple[State, str], int]:
 
 def _nvrtc(if_missing: State) -> tuple[State, str]:
     try:
-        from shapetune.compilers import nvrtc
+        from shapetune.compilers import cuda_headers, nvrtc
 
-        return "ok", nvrtc.version()
+        major = nvrtc.release()[0]
     except (ImportError, RuntimeError):
-        return if_missing, "it comes with shapetune's cuda extra"
+        return if_missing, "it comes with shapetune's cuda12 and cuda13 extras"
+    if missing := [part for part, folder in cuda_headers.nvidia_folders(major).items() if not folder]:
+        lacks = f"lacks the {' and '.join(missing)} headers, which come with shapetune's cuda{major} extra"
+        return if_missing, f"{nvrtc.version()} {lacks}"
+    return "ok", nvrtc.version()
 
 
 def _station(ordinal: int | None) -> tuple[State, str]:
