@@ -9,6 +9,9 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from shapetune import local
+from shapetune.device_names import GPU_NAME
+
+_DEVICE = f"(cpu|{GPU_NAME})"
 
 
 class Settings(BaseSettings):
@@ -19,11 +22,12 @@ class Settings(BaseSettings):
     data: Path = Field(default_factory=local.default_data_folder, validate_default=True)
     database: str | None = None
     token: SecretStr | None = None
-    devices: Literal["all", "cpu", "cuda", "none"] = "all"
+    devices: str = "all"
     unconfined: bool = False
     binary_cache_bytes: int = Field(2**31, gt=0)
     answer_cache_bytes: int = Field(56 * 2**20, gt=0)
     max_queued_jobs: int = Field(20_000, gt=0)
+    search_seed: int | None = Field(None, ge=0)
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
@@ -31,6 +35,13 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, data: Path) -> Path:
         return data.expanduser().resolve()
+
+    @field_validator("devices")
+    @classmethod
+    def _names_devices(cls, devices: str) -> str:
+        if not re.fullmatch(f"all|none|{_DEVICE}(,{_DEVICE})*", devices := devices.replace(" ", "")):
+            raise ValueError("expected all, or a list of cpu, cuda, GPUs' numbers and GPUs' ids, such as cpu,cuda:2")
+        return devices
 
     def make_data_folder(self) -> None:
         try:

@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings)) if options.command == "serve" else None
         # The workers start first, so that their imports overlap with this process's.
-        supervisor = stack.enter_context(closing(Supervisor(settings)))
+        supervisor = stack.enter_context(closing(Supervisor(settings, embedded=bool(listener) and options.embedded)))
         engine = stack.enter_context(store_of(settings, create=True)).engine
         _report_deaths(supervisor, engine)
         if listener:

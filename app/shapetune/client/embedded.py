@@ -1,6 +1,7 @@
 """A service of this process's own. It keeps its results where `shapetune serve` would."""
 
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -8,18 +9,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shapetune.client import errors
+from shapetune.device_names import GPU_NAME
 
 
 @contextmanager
 def embedded_service(device: str | None) -> Iterator[tuple[str, str]]:
-    """Its URL and token. For the device `none` it has no worker."""
+    """Its URL and token. Given a `device`, it has one worker, and for the device `none` it has none."""
     token, parent = secrets.token_urlsafe(32), os.getpid()
     # It gets only code that this user chose to run, so a host that cannot confine is no reason to refuse.
     command = ["serve", "--embedded", "--unconfined", "--host=127.0.0.1", "--port=0"]
-    command += ["--no-worker"] if device == "none" else ["--devices=cpu"] if (device or "").startswith("cpu") else []
+    devices = {"SHAPETUNE_DEVICES": _workers_for(device)} if device else {}
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "shapetune", *command],
-        env={"SHAPETUNE_LOG_LEVEL": "error", **os.environ, "SHAPETUNE_TOKEN": token},
+        env={"SHAPETUNE_LOG_LEVEL": "error", **os.environ, **devices, "SHAPETUNE_TOKEN": token},
         stdin=subprocess.PIPE,  # it stops when this closes, however this process ends
         stdout=subprocess.PIPE,
         text=True,
@@ -34,3 +36,10 @@ def embedded_service(device: str | None) -> Iterator[tuple[str, str]]:
         finally:
             if os.getpid() == parent:
                 service.terminate()  # a forked child may be holding its standard input open
+
+
+def _workers_for(device: str) -> str:
+    """A name that is no device's is left for the service to refuse, with the names that it knows."""
+    if device == "none" or re.fullmatch(GPU_NAME, device):
+        return device
+    return "cpu"

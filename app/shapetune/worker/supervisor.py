@@ -15,6 +15,7 @@ from contextlib import suppress
 
 from shapetune.devices import presence
 from shapetune.settings import Settings
+from shapetune.worker.selection import select_devices
 
 _RESTART_SECONDS = 0.5
 _STOP_SECONDS = 12
@@ -37,11 +38,14 @@ def count_gpus() -> int:
 
 
 class Supervisor:
-    """Starts the workers in the background. `on_death` hears the name of each that died unasked."""
+    """Starts the workers in the background. `on_death` hears the name of each that died unasked.
 
-    def __init__(self, settings: Settings) -> None:
+    An `embedded` service has one client, so it takes one GPU where several would do. It also starts without the GPU
+    that it was asked for, whose results may be in the store."""
+
+    def __init__(self, settings: Settings, embedded: bool = False) -> None:
         self.on_death: Callable[[str], None] = lambda worker: None
-        self._settings = settings
+        self._settings, self._embedded = settings, embedded
         self._processes: set[subprocess.Popen[str]] = set()
         self._lock = threading.Lock()
         self._stopping = False
@@ -62,8 +66,8 @@ class Supervisor:
                 devices.append(first_start.result())
             except NoDevice as error:
                 problems.append(str(error))
-        if self._settings.devices != "none" and not devices:
-            raise NoDevice("; ".join(problems) or "no GPU was found")
+        if problems and not devices:
+            raise NoDevice("; ".join(problems))
         for problem in problems:
             log.error("%s", problem)
         return devices
@@ -89,8 +93,11 @@ class Supervisor:
             return first_start
 
         wanted = self._settings.devices
-        cpu = [start(None)] if wanted in ("all", "cpu") else []
-        return cpu + [start(ordinal) for ordinal in range(count_gpus() if wanted in ("all", "cuda") else 0)]
+        gpus = 0 if wanted in ("cpu", "none") else count_gpus()
+        ordinals, absent = select_devices(wanted, gpus, one_of_each=self._embedded)
+        if absent and not self._embedded:
+            raise NoDevice(f"no GPU was found for {', '.join(absent)}")
+        return list(map(start, ordinals))
 
     def _keep_alive(self, ordinal: int | None, first_start: Future[str]) -> None:
         label = "the CPU" if ordinal is None else f"GPU {ordinal}"
