@@ -21,8 +21,8 @@ import tempfile
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
-FRESH = ("env",)  # as a command's prefix, it has a new interpreter started after all
 _LEAF = "shapetune.worker.nursery"  # which starts none of the others
 _MODULES = ("shapetune", "shapetune.worker", _LEAF)
 _PRELOADED = ("alembic.command", "ml_dtypes", "numpy.random", "shapetune.api.server", "shapetune.devices.cpu")
@@ -45,8 +45,8 @@ class ForkServer:
             self._process.kill()
             self._process.wait()
 
-    def hook(self):
-        """A replacement for `Popen._execute_child`."""
+    def in_use(self):
+        """A patch, under which `subprocess` forks what it can."""
 
         def execute_child(popen, *args):
             call = inspect.signature(_execute_child).bind(popen, *args).arguments
@@ -58,10 +58,11 @@ class ForkServer:
             else:
                 _execute_child(popen, *args)
 
-        return execute_child
+        return mock.patch.object(subprocess.Popen, "_execute_child", execute_child)
 
     def _can_start(self, call):
         words = [] if isinstance(call["args"], str) else [word for word in call["args"] if word != "-P"]
+        words = words[3:] if words[:2] == [sys.executable, "-c"] else words
         environment = call["env"] or os.environ
         return (
             os.getpid() == self._owner
@@ -182,6 +183,10 @@ def main():
     _preload()
     while True:
         command = _serve(connection)
+        if command[1] == "-c":  # a prefix that prepares the process, and then executes the rest of the command
+            with mock.patch("os.execv"):
+                exec(command[2], {})
+            command = command[3:]
         module, *arguments = command[command.index("-m") + 1 :]
         if module == _LEAF:
             break
@@ -189,7 +194,7 @@ def main():
         ours, connection = socket.socketpair(type=socket.SOCK_SEQPACKET)
         if os.fork():
             connection.close()
-            subprocess.Popen._execute_child = ForkServer(ours).hook()
+            ForkServer(ours).in_use().start()
             break
         ours.close()
         for number in range(3):

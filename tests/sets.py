@@ -14,6 +14,7 @@ from tests.service_process import eventually
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
+SCRIPTED_CLOCK = (ROOT / "tests/scripted_clock.py").read_text()
 CPU = Properties("cpu", cores=2, memory_bytes=2**34, cache_bytes=2**25, vector_bytes=32, peak_bytes=1e10, peak_ops=1e11)
 GPU = Properties("cuda", 132, 80 * 2**30, 50 * 2**20, 16, 90, 32, 1024, 232448, 3e12, 6e13, 2e-6)
 needs_cpp = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
@@ -85,6 +86,20 @@ def bowl(sides=(20, 20), centre=(13, 6), floor=0.0003, body="return 2 * x", name
         f"    {body}\n"
     )
     return python(source, name, params={f"P{i}": list(range(side)) for i, side in enumerate(sides)}, **fields)
+
+
+def scripted(seconds, name="k", body="return 2 * x", before="", **fields):
+    """A Python tunable that is not timed, but said to take `seconds`, an expression of `x` and its params `p`.
+    All of its set's tunables must be scripted, and it is for the CPU."""
+    source = f"{SCRIPTED_CLOCK}{before}\ndef f(x, y, n, **p):\n    took({seconds})\n    {body}\n"
+    return python(source, name, **fields)
+
+
+def scripted_bowl(sides=(20, 20), centre=(13, 6), name="bowl", **fields):
+    """`bowl`, on the scripted clock."""
+    gap = " + ".join(f"abs(p['P{i}'] - {middle})" for i, middle in enumerate(centre))
+    params = {f"P{i}": list(range(side)) for i, side in enumerate(sides)}
+    return scripted(f"0.0003 * (1 + 0.4 * ({gap}))", name, params=params, **fields)
 
 
 def sleeper(seconds=0.25, **fields):

@@ -19,6 +19,7 @@ NEEDS = {
     ("post", "/v1/tune"): "tune",
     ("post", "/v1/sweeps"): "tune",
     ("post", "/v1/leases"): "tune",
+    ("post", "/v1/checks"): "tune",
     ("put", "/v1/results"): "tune",
     ("delete", "/v1/jobs/{job}"): "tune",
     ("delete", "/v1/sweeps/{sweep}"): "tune",

@@ -8,7 +8,7 @@ import pytest
 import shapetune as st
 from tests.api.test_access import new_token
 from tests.service_process import TOKEN
-from tests.sets import DOUBLE, HANG, dawdle, kernel, make_set, python, run
+from tests.sets import DOUBLE, HANG, dawdle, kernel, make_set, run, scripted
 
 CPU = {"device": "cpu"}
 
@@ -129,7 +129,7 @@ def test_a_retune_times_the_same_shapes_again(client):
 
 
 def napping(milliseconds):
-    return python(f"import time\ndef f(x):\n    time.sleep(({milliseconds}) / 1000)\n    return 2 * x", "k")
+    return scripted(f"({milliseconds}) / 1000")
 
 
 def test_a_comparison_finds_the_keys_that_changed(client):

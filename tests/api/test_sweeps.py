@@ -71,6 +71,7 @@ def test_a_request_goes_ahead_of_a_sweep_even_for_one_of_its_shapes(start_servic
     assert client.get_sweep(sweep.sweep).counts["queued"] > 180
 
 
+@pytest.mark.slow
 def test_a_sweeps_search_pauses_for_a_request_and_then_goes_on(start_service):
     service = start_service()
     client = service.client
@@ -84,6 +85,7 @@ def test_a_sweeps_search_pauses_for_a_request_and_then_goes_on(start_service):
     assert client.cancel_sweep(sweep.sweep).counts == {"cancelled": 1}
 
 
+@pytest.mark.slow
 def test_cancelling_spares_what_others_wait_for_and_a_sweep_outlasts_a_restart(start_service, database_url):
     api = start_service(f"--database={database_url}", devices=None, folder="api")
     worker = start_service(f"--database={database_url}", command="worker", folder="worker")

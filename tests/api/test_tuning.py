@@ -1,6 +1,5 @@
 """Keys, jobs and stored winners, over HTTP."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
@@ -8,7 +7,7 @@ import pytest
 
 import shapetune as st
 from tests.service_process import eventually
-from tests.sets import DOUBLE, N, X, Y, dawdle, kernel, make_set, python, run, statuses
+from tests.sets import DOUBLE, N, X, Y, dawdle, kernel, make_set, python, run, scripted, statuses
 
 ANCHORED = {"N": "anchor(N)"}
 
@@ -119,8 +118,10 @@ def test_a_flag_that_the_key_leaves_out_is_checked_both_ways(client):
 
 
 def test_a_forced_tune_keeps_the_winner_among_equals(client):
-    source = "import time\ndef f(x, WHICH):\n    time.sleep(0.002)\n    return 2 * x"
-    document = make_set(python(source, "k", params={"WHICH": [0, 1, 2]}))
+    # Each tune has another fastest, by less than the margin that the stored winner is given.
+    lead = "0.01 * (p['WHICH'] == Random(getpid()).randrange(3))"
+    imports = "from os import getpid\nfrom random import Random"
+    document = make_set(scripted(f"0.002 * (1 - {lead})", before=imports, params={"WHICH": [0, 1, 2]}))
     first = run(client, document)
     again = [run(client, document, force=True) for _ in range(4)]
     assert {job.winner.name for job in again} == {first.winner.name}
@@ -153,11 +154,9 @@ def test_another_api_process_drops_an_old_answer_within_a_second(service, start_
 
     assert seen() == seen() == first.job
     forced = run(service.client, document, force=True)
-    time.sleep(1)
-    assert seen() == forced.job
+    eventually(lambda: seen() == forced.job, seconds=1)
     service.client.register(document | {"timeout": 3})
-    time.sleep(1)
-    assert seen() is None
+    eventually(lambda: seen() is None, seconds=1)
 
 
 def test_a_result_never_answers_for_another_device(service):

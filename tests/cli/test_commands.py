@@ -74,6 +74,7 @@ def test_serve_says_why_it_cannot_start(shapetune, service):
         assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (1, True, False), done.stderr
 
 
+@pytest.mark.slow
 def test_the_wheel_tunes_outside_the_checkout(shapetune, tmp_path):
     pytest.importorskip("hatchling")
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)

@@ -43,6 +43,7 @@ def test_token_create_prints_the_token_alone(shapetune, start_service, tmp_path)
     assert shapetune("token", "revoke", "nobody", data).returncode == 2
 
 
+@pytest.mark.slow
 def test_a_store_moves_to_another_database_and_back_without_loss(shapetune, start_service, database_url, tmp_path):
     service, origin = start_service(), f"sqlite:///{tmp_path}/own/data/shapetune.db"
     document = make_set(kernel("k"), kernel("crash", CRASH), description="naïve \0 '; --")

@@ -39,10 +39,12 @@ def test_one_tune_for_the_fleet(output_of):
     assert "checked by agreement" in lines[0]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (find_spec("triton") and find_spec("torch")), reason="needs Triton and PyTorch")
 def test_triton_autotune(output_of):
     assert output_of("triton_autotune")[0] == "right: True"
 
 
+@pytest.mark.slow
 def test_never_in_the_way(output_of):
     assert [line.split()[-1] for line in output_of("never_in_the_way")] == ["48.0"] * 3

@@ -51,6 +51,7 @@ def start_rank(service, tmp_path):
     return start
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("host", [None, "one"], ids=["through the service", "on one host with no service"])
 def test_eight_processes_and_twenty_keys_make_twenty_tunes(start_rank, tmp_path, host):
     answers = [json.loads(rank.communicate()[0]) for rank in [start_rank(20, host) for _ in range(8)]]
@@ -59,6 +60,7 @@ def test_eight_processes_and_twenty_keys_make_twenty_tunes(start_rank, tmp_path,
     assert len(set((tmp_path / "log").read_text().splitlines())) == 20
 
 
+@pytest.mark.slow
 def test_a_slow_tune_keeps_its_lease_and_a_dead_one_is_taken_over(start_rank, tmp_path):
     stalled = start_rank(1, STALL=1000)
     eventually((tmp_path / "log").exists)

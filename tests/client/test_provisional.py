@@ -40,6 +40,7 @@ def busy(start_service):
     return service, occupy
 
 
+@pytest.mark.slow
 def test_the_fallback_runs_the_reference_then_the_checked_provisional_then_the_winner(busy):
     service, occupy = busy
     at_seven = kernel("at_seven", MARKED.replace("2.000002f", "2.000004f"), requires=["N == 7"], groups={"first": 0})

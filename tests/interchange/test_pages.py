@@ -48,6 +48,7 @@ def test_the_page_on_files(follow, tmp_path):
     assert all(json.loads((tmp_path / name).read_text())["results"] for name in ("race.json", "winners.json"))
 
 
+@pytest.mark.slow
 def test_coming_from_kernel_tuner(follow):
     output = follow("from-kernel-tuner.md")
     assert "reference: T1 has none, so candidates must agree with its default configuration" in output
@@ -55,6 +56,7 @@ def test_coming_from_kernel_tuner(follow):
     assert "wrong_result" not in output
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (find_spec("triton") and find_spec("torch")), reason="needs Triton and PyTorch")
 def test_coming_from_triton(follow, tmp_path):
     assert "BLOCK: " in follow("from-triton.md")

@@ -82,7 +82,12 @@ def test_a_cache_that_is_cut_anywhere_keeps_its_whole_lines(tmp_path):
 
 def test_the_same_results_have_one_id_however_they_were_saved(tmp_path):
     closed = cache_text(ENTRIES)[:-1] + "}\n}"
-    forms = [closed, gzip.compress(closed.encode()), closed.encode("utf-16"), "\ufeff" + cache_text(ENTRIES[::-1])]
+    forms = [
+        closed,
+        gzip.compress(closed.encode(), mtime=0),
+        closed.encode("utf-16"),
+        "\ufeff" + cache_text(ENTRIES[::-1]),
+    ]
     forms.append(cache_text([entry | {"B": float(entry["B"])} for entry in ENTRIES]).replace("\n", "\r\n"))
     (only,) = {read(tmp_path, form).contents.id for form in forms}
     assert only not in (
@@ -115,8 +120,8 @@ def test_thinning_keeps_the_order_and_both_ends_and_repeats_nothing(total, count
         ("", "not valid JSON"),
         ('{"results": [{"configuration": {}}', "not valid JSON: Expecting ',' delimiter: line 1"),
         ("[" * 100_000, "not valid JSON"),
-        (gzip.compress(b'{"results": []}')[:-9], "cannot read"),
-        (gzip.compress(b" " * 2**21), "holds more than 1 MiB"),
+        (gzip.compress(b'{"results": []}', mtime=0)[:-9], "cannot read"),
+        (gzip.compress(b" " * 2**21, mtime=0), "holds more than 1 MiB"),
         ([1], "expected an object with the fields of T1"),
         ({"tunables": []}, "goes straight to `shapetune tune`"),
         ({"results": {}}, "results: expected a list"),

@@ -14,7 +14,7 @@ from shapetune.client import interchange
 from shapetune.interchange.spreadsheet import inert
 from tests.interchange.foreign import cache_text, published_schema, t4_result
 from tests.service_process import TOKEN
-from tests.sets import CRASH, DOUBLE, bowl, dawdle, kernel, make_set, python, run
+from tests.sets import CRASH, DOUBLE, dawdle, kernel, make_set, python, run, scripted_bowl
 
 CENTRE = (41, 6, 23)
 WRONG = {"P0": 41, "P1": 6, "P2": 22}  # and what the other tuner liked best
@@ -30,7 +30,7 @@ def rows_of(path):
 
 
 def test_an_import_gives_a_warm_start_and_no_winner(client, tmp_path):
-    document = make_set(bowl((50, 50, 50), CENTRE, body=f"return x if p == {WRONG} else 2 * x"))
+    document = make_set(scripted_bowl((50, 50, 50), CENTRE, body=f"return x if p == {WRONG} else 2 * x"))
     name, path = document["name"], tmp_path / "cache"
     points = [(p0, p1, p2) for p0 in range(1, 50, 8) for p1 in range(6, 50, 8) for p2 in range(7, 50, 8)]
     times = {point: 1 + 0.04 * gap(point) for point in points} | {tuple(WRONG.values()): 0.99}

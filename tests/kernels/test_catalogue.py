@@ -48,6 +48,7 @@ def one_of_each_tunable(problem):
     return list({name.partition("[")[0]: name for name in reversed(serving(problem))}.values())
 
 
+@pytest.mark.slow_when(case=lambda name, rig: rig == "emulated" and name != "transpose")
 @pytest.mark.parametrize("rig", RIGS)
 @pytest.mark.parametrize("name", SETS)
 def test_every_candidate_passes_the_checker_on_edge_shapes(name, rig):
@@ -69,6 +70,7 @@ def test_every_candidate_passes_the_checker_on_edge_shapes(name, rig):
     assert {n.partition("[")[0] for n in checked} == tunables
 
 
+@pytest.mark.slow_when(case=lambda name: name != "softmax")
 @pytest.mark.parametrize("vector_bytes", [16, 64])
 @pytest.mark.parametrize("name", TRUTH)
 def test_c_candidates_are_right_at_random_shapes_with_other_cpus_vectors(name, vector_bytes):
@@ -81,6 +83,7 @@ def test_c_candidates_are_right_at_random_shapes_with_other_cpus_vectors(name, v
         assert rig.check(problem, serving(problem)) == {}, problem.values
 
 
+@pytest.mark.slow_when(case=lambda name, rig: rig == "emulated" and name != "sum")
 @pytest.mark.parametrize("rig", RIGS)
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("length", [5, 21, 1031])
@@ -123,6 +126,7 @@ def untouched(array):
     return np.frombuffer(pages, numpy_dtype(array.dtype)).reshape(array.shape)
 
 
+@pytest.mark.slow_when(case=lambda name: name != "transpose")
 @needs_cpp
 @pytest.mark.parametrize(
     ("name", "shape"),

@@ -19,6 +19,7 @@ ORDERS = {
 SHORT = {"float16": "f16", "bfloat16": "bf16"}
 
 
+@pytest.mark.slow_when(case=lambda name, arch: (name, arch) != ("sum", "sm_80"))
 @pytest.mark.parametrize("arch", ORDERS)
 @pytest.mark.parametrize("name", SETS)
 def test_every_cuda_candidate_compiles_to_what_it_is_for(name, arch):

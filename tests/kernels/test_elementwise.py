@@ -83,18 +83,21 @@ def compare(rig, cases, dtype, scalars=(2.5,), ulps=0):
             np.testing.assert_allclose(result, truth, rtol, atol, err_msg=f"{text}, with a={a}, by {name}")
 
 
+@pytest.mark.slow_when(case=lambda rig, dtype: rig == "emulated" or (rig, dtype) == ("cpu", "bfloat16"))
 @pytest.mark.parametrize("rig", RIGS)
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_arithmetic_and_logic_give_numpys_very_values(rig, dtype):
     compare(rig_named(rig), ROUNDED_EXACTLY, dtype, scalars=(2.5, 0.0))
 
 
+@pytest.mark.slow_when(case=lambda rig: rig == "emulated")
 @pytest.mark.parametrize("rig", RIGS)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_other_functions_agree_to_a_few_last_places(rig, dtype):
     compare(rig_named(rig), dict.fromkeys(APPROXIMATE), dtype, ulps=12)
 
 
+@pytest.mark.slow_when(case=lambda rig: rig == "emulated")
 @pytest.mark.parametrize("rig", RIGS[1:])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_packing_changes_no_result_even_for_scalars_that_16_bits_cannot_hold(rig, dtype):
@@ -115,6 +118,7 @@ def test_random_expressions_give_numpys_very_values(rig):
     compare(rig_named(rig), {random_expression(rng, depth): None for depth in [1, 1, 2, 2, 3, 3]}, "float16")
 
 
+@pytest.mark.slow
 def test_nvrtc_takes_every_operation():
     units = []
     everything = " + ".join(f"({text})" for text in [*ROUNDED_EXACTLY, *APPROXIMATE])

@@ -16,6 +16,7 @@ SHAPES = {"saxpy": {"x": [4096]}, "reduction": {"x": [100_003]}, "convolution": 
 FILES = sorted(EXAMPLES.glob("*/*.toml"))
 
 
+@pytest.mark.slow_when(case=lambda path, arch: (path.stem, arch) != ("saxpy", "sm_80"))
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_every_cuda_candidate_of_an_example_compiles(path, arch):
@@ -33,6 +34,7 @@ def test_the_cuda_devices_own_kernels_compile(arch):
     assert b"first_mismatch" in nvrtc.compile_unit(Unit("cuda", source, ()), arch).code
 
 
+@pytest.mark.slow_when(case=lambda path, device: device == "cpu" and path.stem != "saxpy")
 @needs_cpp
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_examples_tune_with_no_failure(client, device, path):

@@ -41,6 +41,7 @@ def ended_by(worker):
     return {event["job"] for event in worker.events() if event["message"] == "done"}
 
 
+@pytest.mark.slow
 def test_identical_devices_share_the_load_and_others_get_none(fleet, tmp_path):
     api, (one, two, other) = fleet(*({"SHAPETUNE_LOCKS": tmp_path / name} for name in "ab"), {"CXX": "none"})
     (device,) = (device.id for device in api.client.devices() if device.workers == 2)
@@ -65,6 +66,7 @@ def test_two_workers_never_run_on_one_device_at_once(fleet):
     assert all(any(event["message"] == "failed" for event in worker.events()) for worker in workers)
 
 
+@pytest.mark.slow
 def test_a_worker_that_wakes_after_a_takeover_changes_nothing(fleet, tmp_path):
     api, workers = fleet(*({"SHAPETUNE_LOCKS": tmp_path / name} for name in "ab"))
     job = start_job(api, sleeper(0.2, timeout=2))
@@ -86,6 +88,7 @@ def test_a_worker_that_wakes_after_a_takeover_changes_nothing(fleet, tmp_path):
     assert job not in ended_by(first)
 
 
+@pytest.mark.slow
 def test_a_job_whose_ticket_the_queue_lost_still_runs(fleet, database_url):
     api, (worker,) = fleet({})
     worker.stop()

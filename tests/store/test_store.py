@@ -19,6 +19,9 @@ from shapetune.store.models import Base
 from tests.service_process import eventually
 from tests.sets import CPU, kernel, make_set, problem_of, python, racing, run, sleeper, start_job
 
+# Elsewhere, PostgreSQL is left to the slow tests.
+on_both = pytest.mark.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
+
 
 @pytest.fixture
 def engine(database_url):
@@ -46,6 +49,7 @@ def merged(engine, address, problem, names, failed=(), replace=False):
     return answer and answer.name, stored and [entry.name for entry in stored.ranking]
 
 
+@on_both
 def test_the_migrations_make_what_the_models_describe(engine):
     def ours(name, kind, _):
         return kind != "table" or name in Base.metadata.tables
@@ -56,6 +60,7 @@ def test_the_migrations_make_what_the_models_describe(engine):
         )
 
 
+@on_both
 def test_a_database_from_a_newer_release_is_refused(engine, database_url):
     with engine.begin() as connection:
         connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
@@ -63,12 +68,14 @@ def test_a_database_from_a_newer_release_is_refused(engine, database_url):
         database.open_database(database_url)
 
 
+@pytest.mark.slow
 def test_many_processes_may_open_an_empty_database_at_once(database_url):
     code = f"from shapetune.store.database import open_database; open_database({database_url!r})"
     processes = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(4)]
     assert [process.wait(120) for process in processes] == [0] * 4
 
 
+@on_both
 def test_a_built_in_set_does_not_displace_a_users_own(engine):
     shipped, upgraded, own = (KernelSet.parse(make_set(kernel(n)) | {"name": "s"}) for n in ("v1", "v2", "mine"))
     with engine.begin() as connection:
@@ -77,6 +84,7 @@ def test_a_built_in_set_does_not_displace_a_users_own(engine):
             assert sets.current_version(connection, "s") == current.version
 
 
+@on_both
 def test_a_slot_has_one_active_job_and_a_job_ends_once(engine, keyed):
     problem, address = keyed
 
@@ -94,6 +102,7 @@ def test_a_slot_has_one_active_job_and_a_job_ends_once(engine, keyed):
     assert create(None) not in (None, job)
 
 
+@on_both
 def test_a_second_tune_of_a_key_changes_no_answer_unless_forced(engine, keyed):
     problem, address = keyed
     odd = problem.at({"N": 127})
@@ -119,6 +128,7 @@ def test_an_api_and_a_separate_worker_share_a_database(start_service, database_u
     assert api.client.job(job, wait=60).status == "done"
 
 
+@pytest.mark.slow
 def test_a_result_is_stored_though_another_process_holds_the_write_lock(start_service):
     service = start_service()
     document = sleeper()

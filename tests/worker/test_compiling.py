@@ -14,6 +14,7 @@ from tests.worker.test_confinement import WITHOUT_LANDLOCK
 from tests.worker.test_faults import start_job
 
 
+@pytest.mark.slow
 def test_binaries_are_reused_across_shapes_and_restarts_but_not_across_compilers(start_service, tmp_path):
     document = make_set(kernel("k", dawdle("WAIT") + DOUBLE, params={"WAIT": [0, 10, 20]}))
     service = start_service()
@@ -72,6 +73,7 @@ def test_the_cpu_is_not_timed_while_a_compiler_runs(service):
     assert service.client.job(job, wait=30).status == "done"
 
 
+@pytest.mark.slow
 def test_a_busy_neighbour_does_not_change_who_wins(client):
     stop = threading.Event()
 

@@ -57,11 +57,13 @@ def confined(service, device):
 
 
 @pytest.fixture(scope="module")
-def unconfined(tmp_path_factory):
+def unconfined(tmp_path_factory, forks):
     """Shows that what a confined process fails at would otherwise succeed."""
     pytest.importorskip("pyseccomp", exc_type=RuntimeError)
     options = ("--devices=cpu", "--unconfined")
-    with Service(tmp_path_factory.mktemp("unconfined"), *options, prefix=WITHOUT_LANDLOCK) as running:
+    with forks.in_use():
+        running = Service(tmp_path_factory.mktemp("unconfined"), *options, prefix=WITHOUT_LANDLOCK)
+    with running:
         assert not running.client.devices()[0].confined
         (running.data / "secret.h").write_text("hunter2 hunter2")
         yield running
@@ -230,6 +232,7 @@ def test_the_gpu_policy_allows_what_the_driver_is_known_to_need_and_no_trespass(
     assert passed == driver.keys()
 
 
+@pytest.mark.slow
 def test_secrets_inside_a_readable_folder_stay_hidden(start_service, service, tmp_path):
     require_confinement(service)
     for name in ("neighbour", "pgpass", "tmp/file"):

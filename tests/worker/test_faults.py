@@ -49,6 +49,7 @@ def _is_gone(process):
         return True
 
 
+@pytest.mark.slow
 def test_a_hang_leaves_no_process_and_is_not_paid_for_again_after_a_restart(start_service):
     service = start_service()
     document = make_set(kernel("spin", HANG), kernel("good"), timeout=2)
@@ -75,6 +76,7 @@ def test_a_compile_that_does_not_end_fails_its_candidate_once(client):
     assert run(client, document, size=7).timings.compiled == 0
 
 
+@pytest.mark.slow
 def test_runaway_memory_is_blamed_on_its_candidate(client):
     hog = kernel("hog", "for (;;) memset(*(void *volatile *)y = malloc(1 << 24), 1, 1 << 24);", flags=["-O0"])
     hog["source"] = "#include <stdlib.h>\n#include <string.h>\n" + hog["source"]
@@ -186,6 +188,7 @@ def test_a_job_outlives_its_worker_and_the_service(start_service):
     assert service.client.job(job, wait=60).status == "done"
 
 
+@pytest.mark.slow
 def test_a_job_that_keeps_killing_its_worker_fails(start_service):
     service = start_service()
     job = start_job(service, make_set(kernel("spin", HANG), timeout=1000))
@@ -217,6 +220,7 @@ def test_an_inout_of_two_fifths_of_the_memory_is_refused_clearly(client):
         run(client, document, size=memory // 10)
 
 
+@pytest.mark.slow
 def test_peaks_that_a_winner_shows_to_be_too_low_are_measured_again(start_service):
     service = start_service()
     service.stop()

@@ -66,6 +66,7 @@ def test_processes_and_threads_are_stopped_at_their_limit(client, limit, what, s
     assert limit / 2 < int(detail.split()[-1]) <= limit
 
 
+@pytest.mark.slow
 def test_on_a_host_that_has_taken_the_seccomp_listener_code_is_still_confined_and_counted(start_service):
     take_it = (
         "import os, sys; from shapetune.worker.syscalls import Filters; import pyseccomp as s; f = Filters(False); "
@@ -77,6 +78,7 @@ def test_on_a_host_that_has_taken_the_seccomp_listener_code_is_still_confined_an
     assert offence(service.client, once("many", forks)) == f"it had over {MAX_PROCESSES} processes"
 
 
+@pytest.mark.slow
 def test_the_memory_of_descendants_counts(client):
     hogs = f"for (int i = 0; i < 3; i++) if (!fork()) {{ {FILL.format(750 * 2**20)} _exit(sleep(10)); }} wait(0);"
     assert offence(client, once("hogs", hogs)) == "it used over 2.0 GiB of memory"
@@ -87,6 +89,7 @@ def test_memory_that_forks_share_counts_once(client):
     assert run(client, make_set(once("k", FILL.format(200 * 2**20) + forks))).status == "done"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("opening", ["os.memfd_create('x')", "os.open(str(index), os.O_CREAT | os.O_RDWR)"])
 def test_files_are_limited_whether_they_have_names_or_not(client, opening):
     source = f"""
@@ -164,6 +167,7 @@ def f(x, y, n): ctypes.CDLL("./k.so").f(x.ctypes, y.ctypes, int(n))
     assert all(candidate.samples and not candidate.status.failed for candidate in job.candidates), job.candidates
 
 
+@pytest.mark.slow
 def test_time_in_which_the_host_was_frozen_is_not_held_against_a_candidate(service):
     naps = 'prctl(PR_SET_NAME, "napper"); for (int i = 0; i < 40; i++) usleep(10000);'
     job = start_job(service, make_set(once("k", naps), timeout=2))
@@ -179,6 +183,7 @@ def test_time_in_which_the_host_was_frozen_is_not_held_against_a_candidate(servi
     assert service.client.job(job, wait=60).status == "done"
 
 
+@pytest.mark.slow
 def test_no_process_is_left_whoever_is_killed(start_service):
     service = start_service()
     leave = """for (int i = 0; i < 3; i++) if (!fork()) {

@@ -1,4 +1,7 @@
-"""Rounds too big to race whole, through the service."""
+"""Rounds too big to race whole, through the service.
+
+Tests of what a search finds run on a scripted clock, and the services of the tests give every search the same seed.
+"""
 
 import json
 
@@ -7,7 +10,7 @@ import pytest
 
 import shapetune as st
 from tests.service_process import eventually
-from tests.sets import DOUBLE, bowl, by_name, dawdle, kernel, make_set, run, start_job
+from tests.sets import DOUBLE, bowl, by_name, dawdle, kernel, make_set, run, scripted_bowl, start_job
 
 ENDLESS = {"evaluations": 100_000, "stop_early": False}
 
@@ -32,9 +35,9 @@ def evaluated(service, job, count):
 
 
 def test_a_big_round_is_searched_and_the_result_says_how_much_was_seen(client):
-    document = make_set(bowl((30, 30)))
+    document = make_set(scripted_bowl((30, 30)))
     job = run(client, document)
-    assert gap(job.winner) <= 2
+    assert gap(job.winner) <= 1
     assert (job.search.candidates, job.search.exact, job.search.stopped) == (900, True, "settled")
     assert job.search.evaluated == len(tried(job)) < 450
     assert job.search.share == job.search.evaluated / 900
@@ -43,7 +46,7 @@ def test_a_big_round_is_searched_and_the_result_says_how_much_was_seen(client):
 
 
 def test_a_round_of_128_is_raced_whole_unless_a_budget_is_smaller(client):
-    document = make_set(bowl((16, 8), floor=1e-5))
+    document = make_set(scripted_bowl((16, 8)))
     job = run(client, document)
     assert (job.search, len(tried(job))) == (None, 128)
     job = run(client, document, size=7, budget=st.Budget(evaluations=10, stop_early=False))
@@ -51,7 +54,7 @@ def test_a_round_of_128_is_raced_whole_unless_a_budget_is_smaller(client):
 
 
 def test_an_exhaustive_request_is_not_answered_by_a_searchs_winner(client):
-    document = make_set(bowl((15, 10), floor=1e-4))
+    document = make_set(scripted_bowl((15, 10)))
     run(client, document, budget={"evaluations": 1})
     whole = run(client, document, budget="exhaustive")
     assert not whole.cached
@@ -79,41 +82,47 @@ def test_a_million_of_a_billion_compile_and_are_called(client):
 
 
 def test_a_huge_space_with_few_valid_candidates_is_raced_whole_or_refused(client):
-    few = bowl((40, 40, 40), (3, 3, 3), requires=["P0 == P1", "P1 == P2", "P0 * P1 <= N - 75"])
+    few = scripted_bowl((40, 40, 40), (3, 3, 3), requires=["P0 == P1", "P1 == P2", "P0 * P1 <= N - 75"])
     job = run(client, make_set(few))
     assert (job.search, len(job.candidates), job.winner.name) == (None, 6, "bowl[P0=3,P1=3,P2=3]")
     with pytest.raises(st.InvalidRequest, match="no candidate serves"):
         run(client, make_set(few), size=10)
-    assert "no candidate serves" in run(client, make_set(bowl((40, 40, 40), requires=["P0 < P1", "P1 < P0"]))).detail
+    assert (
+        "no candidate serves"
+        in run(client, make_set(scripted_bowl((40, 40, 40), requires=["P0 < P1", "P1 < P0"]))).detail
+    )
 
 
 def test_a_wrong_region_never_wins_though_it_is_fastest(client):
-    job = run(client, make_set(bowl((30, 30), body="return x if p['P0'] > 10 else 2 * x")))
+    job = run(client, make_set(scripted_bowl((30, 30), body="return x if p['P0'] > 10 else 2 * x")))
     assert job.winner.params["P0"] <= 10
-    assert gap(job.winner) <= 7
+    assert gap(job.winner) <= 5
 
 
 def test_a_search_that_found_nothing_is_repeated_only_for_another_budget(client):
-    document = make_set(bowl(floor=0, body="raise ValueError"))
+    document = make_set(scripted_bowl(body="raise ValueError"))
     first, again, larger = (run(client, document, budget={"evaluations": count}) for count in (5, 5, 9))
     assert (first.status, again.job, len(tried(larger))) == ("failed", first.job, 9)
 
 
 def test_other_keys_and_earlier_versions_give_a_warm_start_but_no_winner(client):
-    document = make_set(bowl((30, 30)))
+    document = make_set(scripted_bowl((30, 30)))
     cold = run(client, document)
-    edited = document | {"tunables": [bowl((25, 40))]}
+    edited = document | {"tunables": [scripted_bowl((25, 40))]}
     for changed, size, lessons in [(document, 200, 1), (edited, 200, 1), (edited, 300, 2)]:
         warm = run(client, changed, size=size, budget={"evaluations": 12})
         assert warm.search.earlier_tunes == lessons
-        assert gap(warm.winner) <= gap(cold.winner) + 2
-    broken = document | {"tunables": [bowl((30, 30), body=f"return x if p == {cold.winner.params} else 2 * x")]}
+        assert gap(warm.winner) <= gap(cold.winner) + 1
+    broken = document | {
+        "tunables": [scripted_bowl((30, 30), body=f"return x if p == {cold.winner.params} else 2 * x")]
+    }
     assert by_name(run(client, broken, budget={"evaluations": 20}))[cold.winner.name].status == "wrong_result"
 
 
+@pytest.mark.slow
 def test_another_device_gives_a_warm_start(start_service, tmp_path):
     database = f"--database=sqlite:///{tmp_path}/shared.db"
-    first, document = start_service(database), make_set(bowl((30, 30)))
+    first, document = start_service(database), make_set(scripted_bowl((30, 30)))
     cold = run(first.client, document)
     other = run(first.client, make_set(kernel("k")))
     first.stop()
@@ -122,7 +131,7 @@ def test_another_device_gives_a_warm_start(start_service, tmp_path):
     assert warm.device != cold.device
     assert (warm.search.earlier_tunes, warm.cached) == (1, False)
     assert second.client.sweep(other.set, tuned_in=other.version).counts == {"done": 1}
-    assert gap(warm.winner) <= gap(cold.winner) + 2
+    assert gap(warm.winner) <= gap(cold.winner) + 1
 
 
 def test_a_long_job_streams_its_best_so_far(service):
@@ -147,6 +156,7 @@ def test_a_cancelled_search_keeps_its_measurements_for_the_next(service):
     assert after.search.evaluated == len(tried(after))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["restart", "kill"])
 def test_an_interrupted_search_goes_on_where_it_was(start_service, ending):
     service = start_service()

@@ -33,7 +33,9 @@ def main() -> int:
         setting_up = thread.submit(Station, order["ordinal"], settings.data, secrets, settings.binary_cache_bytes)
         # These take as long to import as the station takes to set up.
         from shapetune.store.database import open_database
+        from shapetune.worker.rounds import Rounds
         from shapetune.worker.service import Worker
+    Rounds.seed = settings.search_seed
     try:
         station = setting_up.result()
     except Unusable as error:

@@ -4,6 +4,7 @@ import math
 import os
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
 
 from shapetune import messages
 from shapetune.spec.errors import SpecError
@@ -22,6 +23,8 @@ _BATCH_PER_CORE, _SMALLEST_BATCH, _LARGEST_BATCH = 2, 4, 32
 
 class Rounds:
     """`resumed` was measured before an interruption. `earlier` fetches the tunes to learn from."""
+
+    seed: ClassVar[int | None] = None  # of every search in this process, which otherwise draws its own
 
     def __init__(
         self,
@@ -95,7 +98,7 @@ class Rounds:
         self._lessons = len(earlier)
         # Under a bound the plan's order is the author's advice on who will meet it.
         opening = field.listed[:SMALL_FIELD] if self._problem.bounds else []
-        return SearchGuide(field, earlier, opening, seed=secrets.randbits(32))
+        return SearchGuide(field, earlier, opening, seed=secrets.randbits(32) if self.seed is None else self.seed)
 
 
 def _budget_for(effort: messages.Effort) -> Budget:

@@ -9,6 +9,7 @@ FOLDER = Path(__file__).parents[4] / "shared" / "spaces"
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the recorded GPU spaces are not in ../shared/spaces")
 
 
+@pytest.mark.slow
 def test_real_spaces_take_few_evaluations_and_fewer_with_history():
     names = "convolution__MI250X", "convolution__W6600", "convwide__RTX3090", "convwide__RTX3060laptop"
     recordings = [spaces.read(FOLDER / f"{name}.csv.gz") for name in names]

@@ -93,6 +93,7 @@ def test_independent_params_are_counted_exactly_without_being_combined():
     assert space.count() == (3 * 3**62, True)
 
 
+@pytest.mark.slow
 def test_a_vast_space_with_nothing_valid_is_given_up_on():
     calls = []
     space = Space({name: range(100) for name in "abcdef"}, [counted("abcdef", lambda *v: math.prod(v) < 0, calls)])
