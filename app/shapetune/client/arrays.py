@@ -3,23 +3,26 @@
 import ctypes
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cache
+from functools import cache, partial
+from operator import attrgetter
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shapetune.client import errors
-from shapetune.devices import native
+from shapetune.devices import driver, native
 from shapetune.devices.protocol import ALIGNMENTS, numpy_dtype
 
 _WHOLE_STORAGE_BYTES = 2**30
+_captured_memory: list[Any] = []  # what CuPy graphs use. Nothing tells us when such a graph is destroyed.
 
 
 class NumPyArrays:
     xp: Any = np
+    signature: Any = attrgetter("__class__", "shape", "dtype")
 
     def ordinal(self, array: Any) -> int | None:
         """The number of the GPU that holds it."""
@@ -97,12 +100,10 @@ class NumPyArrays:
         """An array of the same layout, whose first element is at `offset` in `block`."""
         return np.ndarray(array.shape, array.dtype, block, offset, array.strides)
 
-    def on_callers_stream(self, ordinal: int | None) -> AbstractContextManager[object]:
-        """Points CuPy at the device and stream on which the caller's library would run."""
-        return nullcontext()
-
 
 class CuPyArrays(NumPyArrays):
+    signature = attrgetter("__class__", "shape", "dtype", "data.device_id")
+
     def __init__(self) -> None:
         self.xp = sys.modules["cupy"]
 
@@ -111,6 +112,10 @@ class CuPyArrays(NumPyArrays):
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
+
+    def empty(self, shape: tuple[int, ...], dtype: str, ordinal: int | None) -> Any:
+        with nullcontext() if ordinal is None else driver.using(ordinal):
+            return self.xp.empty(shape, numpy_dtype(dtype))
 
     def to_host(self, array: Any) -> np.ndarray:
         return np.asarray(array.get())
@@ -121,9 +126,43 @@ class CuPyArrays(NumPyArrays):
     def relocated(self, array: Any, block: Any, offset: int) -> Any:
         return self.xp.ndarray(array.shape, array.dtype, block.data + offset, array.strides)
 
-    def on_callers_stream(self, ordinal: int | None) -> AbstractContextManager[object]:
-        device: AbstractContextManager[object] = self.xp.cuda.Device(ordinal)
-        return device
+    def accessors(self, ordinal: int) -> "Accessors":
+        get_stream, get_device, ndarray = (
+            self.xp.cuda.get_current_stream,
+            self.xp.cuda.runtime.getDevice,
+            self.xp.ndarray,
+        )
+
+        def describe(values: Sequence[Any], positions: Sequence[int], alignment: int) -> list[Any] | None:
+            if get_device() != ordinal:
+                return None
+            found = [get_stream(ordinal).ptr]
+            for position in positions:
+                array = values[position]
+                if (address := array.data.ptr) % alignment or not array.flags.c_contiguous:
+                    return None
+                found.append(address)
+            return found
+
+        return Accessors(
+            describe, attrgetter("data.ptr"), lambda shape, dtype: partial(ndarray, shape, numpy_dtype(dtype))
+        )
+
+    def current_stream(self, ordinal: int) -> int:
+        return int(self.xp.cuda.get_current_stream(ordinal).ptr)
+
+    def for_a_call(self, ordinal: int, runs_cupy: bool) -> AbstractContextManager[object]:
+        """Around a kernel's call, with its GPU current. Memory that a graph will use must not go back to the pool."""
+        if not driver.is_capturing(self.current_stream(ordinal)):
+            return nullcontext()
+        allocate = self.xp.cuda.get_allocator()
+
+        def allocate_for_good(nbytes: int) -> Any:
+            _captured_memory.append(memory := allocate(nbytes))
+            return memory
+
+        keeping: AbstractContextManager[object] = self.xp.cuda.using_allocator(allocate_for_good)
+        return keeping
 
     def current_ordinal(self) -> int:
         return int(self.xp.cuda.runtime.getDevice())
@@ -137,24 +176,18 @@ class CuPyArrays(NumPyArrays):
     def event(self) -> Any:
         return self.xp.cuda.Event()
 
-    def elapsed(self, start: Any, stop: Any) -> float:
-        return float(self.xp.cuda.get_elapsed_time(start, stop)) / 1e3
-
-    def has_happened(self, event: Any) -> bool:
-        return bool(event.done)
-
-    def clear(self, block: Any) -> None:
-        block.data.memset_async(0, block.nbytes)
-
     @contextmanager
     def using(self, ordinal: int, own_stream: bool) -> Iterator[None]:
-        with self.xp.cuda.Device(ordinal), self.xp.cuda.Stream(non_blocking=True) if own_stream else nullcontext():
+        with driver.using(ordinal), self.xp.cuda.Stream(non_blocking=True) if own_stream else nullcontext():
             yield
 
 
 class TorchArrays(NumPyArrays):
+    signature = attrgetter("__class__", "shape", "dtype", "device")
+
     def __init__(self) -> None:
         self.xp = sys.modules["torch"]
+        self._increment_version = self.xp.autograd.graph.increment_version
 
     def ordinal(self, array: Any) -> int | None:
         return int(array.get_device()) if array.is_cuda else None
@@ -169,11 +202,14 @@ class TorchArrays(NumPyArrays):
         return str(array.dtype).removeprefix("torch.")
 
     def empty(self, shape: tuple[int, ...], dtype: str, ordinal: int | None) -> Any:
-        return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device="cpu" if ordinal is None else ordinal)
+        return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self._device(ordinal))
 
     def before_writing(self, array: Any, name: str) -> None:
-        if not array.is_inference():
-            self.xp.autograd.graph.increment_version(array)  # so that autograd notices the write
+        try:
+            self._increment_version(array)  # so that autograd notices the write
+        except RuntimeError:  # older releases refuse a tensor of inference mode, which has no version
+            if not array.is_inference():
+                raise
 
     def ensure_no_gradient(self, values: Sequence[Any]) -> None:
         if self.xp.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in values):
@@ -190,13 +226,12 @@ class TorchArrays(NumPyArrays):
 
     def for_kernels(self, array: Any) -> Any:
         dtype = numpy_dtype(self.dtype_name(array))
-        if not array.is_cuda:
+        if self.ordinal(array) is None:
             bits = array.detach().view(self.xp.int16) if array.dtype is self.xp.bfloat16 else array.detach()
             return bits.numpy().view(dtype)
         import cupy
 
-        memory = cupy.cuda.UnownedMemory(array.data_ptr(), array.nbytes, array, array.get_device())
-        return cupy.ndarray(tuple(array.shape), dtype, cupy.cuda.MemoryPointer(memory, 0))
+        return cupy.ndarray(tuple(array.shape), dtype, self._cupy_pointer(array))
 
     def to_host(self, array: Any) -> np.ndarray:
         known_to_numpy = not array.is_floating_point() or array.itemsize > 2
@@ -232,15 +267,64 @@ class TorchArrays(NumPyArrays):
         moved.set_(block.untyped_storage(), first, array.shape, array.stride())
         return moved.conj() if array.is_conj() else moved
 
+    def accessors(self, ordinal: int) -> "Accessors":
+        torch, device = self.xp, self._device(ordinal)
+        get_stream, is_grad_enabled = self._stream_getter(), torch.is_grad_enabled
+
+        # PyTorch allocates on any GPU, so which one is current matters only to the launch, which sees to it.
+        def describe(values: Sequence[Any], positions: Sequence[int], alignment: int) -> list[Any] | None:
+            found = [get_stream(ordinal)]
+            for position in positions:
+                array = values[position]
+                if not array.is_contiguous() or array.is_neg() or (address := array.data_ptr()) % alignment:
+                    return None
+                if array.requires_grad and is_grad_enabled():
+                    return None
+                found.append(address)
+            return found
+
+        return Accessors(
+            describe,
+            torch.Tensor.data_ptr,
+            lambda shape, dtype: partial(torch.empty, shape, dtype=getattr(torch, dtype), device=device),
+        )
+
+    def current_stream(self, ordinal: int) -> int:
+        return self._stream_getter()(ordinal)
+
     @contextmanager
-    def on_callers_stream(self, ordinal: int | None) -> Iterator[None]:
-        if ordinal is None:
+    def for_a_call(self, ordinal: int, runs_cupy: bool) -> Iterator[None]:
+        """Around a kernel's call, with its GPU current. CuPy is put on PyTorch's stream, and in a capture on PyTorch's
+        allocator too, which keeps a graph's memory for as long as the graph lives."""
+        if not runs_cupy:
             yield
             return
         import cupy
 
-        with cupy.cuda.Device(ordinal), _cupy_stream(self.xp.cuda.current_stream(ordinal)):
+        def allocate(nbytes: int) -> Any:
+            return self._cupy_pointer(self.empty((max(nbytes, 1),), "uint8", ordinal))
+
+        stream = self.current_stream(ordinal)
+        with (
+            _cupy_stream(stream),
+            cupy.cuda.using_allocator(allocate) if driver.is_capturing(stream) else nullcontext(),
+        ):
             yield
+
+    def _device(self, ordinal: int | None) -> Any:
+        return self.xp.device("cpu") if ordinal is None else self.xp.device("cuda", ordinal)
+
+    def _stream_getter(self) -> Callable[[int], int]:
+        """Triton and Inductor ask this way too: `torch.cuda.current_stream` builds an object each time."""
+        getter: Callable[[int], int] = self.xp._C._cuda_getCurrentRawStream
+        return getter
+
+    def _cupy_pointer(self, array: Any) -> Any:
+        import cupy
+
+        return cupy.cuda.MemoryPointer(
+            cupy.cuda.UnownedMemory(array.data_ptr(), array.nbytes, array, self.ordinal(array)), 0
+        )
 
     def current_ordinal(self) -> int | None:
         return int(self.xp.cuda.current_device()) if self.xp.cuda.is_initialized() else None
@@ -249,16 +333,7 @@ class TorchArrays(NumPyArrays):
         return bool(self.xp.cuda.is_initialized() and self.xp.cuda.is_current_stream_capturing())
 
     def event(self) -> Any:
-        return self.xp.cuda.Event(enable_timing=True)
-
-    def elapsed(self, start: Any, stop: Any) -> float:
-        return float(start.elapsed_time(stop)) / 1e3
-
-    def has_happened(self, event: Any) -> bool:
-        return bool(event.query())
-
-    def clear(self, block: Any) -> None:
-        block.zero_()
+        return self.xp.cuda.Event()
 
     @contextmanager
     def using(self, ordinal: int, own_stream: bool) -> Iterator[None]:
@@ -267,16 +342,27 @@ class TorchArrays(NumPyArrays):
             yield
 
 
+class Accessors(NamedTuple):
+    """The quickest ways into one library's arrays on one GPU, looked up once."""
+
+    # Takes a call's values, the positions of its arrays, and an alignment. Gives the current stream and then the
+    # arrays' addresses, or None if the call cannot use them as they are.
+    describe: Callable[[Sequence[Any], Sequence[int], int], list[Any] | None]
+    address: Callable[[Any], int]
+    allocator: Callable[[tuple[int, ...], str], Callable[[], Any]]  # for a shape and a dtype
+
+
 GpuArrays = CuPyArrays | TorchArrays
 NUMPY = NumPyArrays()
-KNOWN_TYPES: set[type] = {np.ndarray}  # the array types met so far
+# For each array type met so far, what tells apart the arrays that one bound call cannot serve.
+SIGNATURES: dict[type, Callable[[Any], tuple[Any, ...]]] = {np.ndarray: NUMPY.signature}
 
 
-def _cupy_stream(stream: Any) -> Any:
+def _cupy_stream(stream: int) -> Any:
     import cupy
 
-    described = SimpleNamespace(__cuda_stream__=lambda: (0, stream.cuda_stream))  # older PyTorch lacks this
-    return cupy.cuda.Stream.from_external(described) if stream.cuda_stream else cupy.cuda.Stream.null
+    described = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
+    return cupy.cuda.Stream.from_external(described) if stream else cupy.cuda.Stream.null
 
 
 @cache
@@ -290,7 +376,7 @@ def _library_for(kind: type) -> NumPyArrays | None:
         library = _imported("torch")
     else:
         return None
-    KNOWN_TYPES.add(kind)
+    SIGNATURES[kind] = library.signature
     return library
 
 

@@ -1,7 +1,9 @@
 """The CUDA device."""
 
-from collections.abc import Sequence
-from statistics import median
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import c_double, c_float, c_int, c_uint64
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 from weakref import WeakSet
@@ -9,8 +11,11 @@ from weakref import WeakSet
 import cupy
 import numpy as np
 
-from shapetune.devices import cuda_kernel
+from shapetune.devices import cuda_kernel, driver
+from shapetune.devices.cuda_errors import as_memory_error
 from shapetune.devices.cuda_kernel import CudaKernel
+from shapetune.devices.cuda_timer import CudaTimer
+from shapetune.devices.identity import cuda_hardware
 from shapetune.devices.native import NativeKernel
 from shapetune.devices.protocol import DeviceArray, Kernel, Pair
 from shapetune.spec.recipe import Arrays, Binary, Call
@@ -20,53 +25,55 @@ _FLOATS = ["float16", "bfloat16", "float32", "float64"]
 _TYPE_CODES = [*_FLOATS, *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))]
 _BLOCK = 256
 _MAX_RESULTS = 512
-_GATE_CYCLES = 4_000_000  # about 2 ms
-_RETAKES = 2
-_TICK = 32e-9  # the finest that events resolve
-_runtime = cupy.cuda.runtime
-u64, f64 = np.uint64, np.float64
+_STREAM = 0
+u64, f64 = c_uint64, c_double
 
 
 class CudaDevice:
+    """It makes its GPU the current one of the thread that opens it, and works on the default stream."""
+
     xp: ModuleType = cupy
 
     def __init__(self, support: Binary, ordinal: int) -> None:
-        device = cupy.cuda.Device(ordinal)
-        device.use()
-        self._support = cuda_kernel.load(support)
-        self._functions: dict[str, Any] = {}
-        self._resident_blocks = 8 * device.attributes["MultiProcessorCount"]
-        self._results = cupy.empty(_MAX_RESULTS, u64)
-        self._zeros = self.allocate(2 * device.attributes["L2CacheSize"])
-        self.fill(self._zeros, 0)
-        self._pinned = cupy.cuda.alloc_pinned_memory(8)
-        self._flags = np.frombuffer(self._pinned, np.uint32, 2)
-        self._flags[:] = self._ticket = 0
-        self._start, self._stop = cupy.cuda.Event(), cupy.cuda.Event()
+        self._ordinal = ordinal
+        driver.call("cuCtxPushCurrent_v2", driver.context(ordinal))
+        self._support = cuda_kernel.load(support, ordinal)
+        self._resident_blocks = 8 * cuda_hardware(ordinal).properties.cores
+        self._results = self.allocate(8 * _MAX_RESULTS).view(np.uint64)
+        self._timers_buffer = self.allocate(CudaTimer.buffer_bytes(ordinal))
         self._warmed: WeakSet[Kernel] = WeakSet()
-        # What two events measure with nothing between them is no part of any kernel.
-        self._event_cost = median(self._between_events(lambda: None, cold=True)[0] for _ in range(15))
 
     def allocate(self, nbytes: int) -> DeviceArray:
-        return cupy.empty(nbytes, np.uint8)
+        try:
+            return cupy.empty(nbytes, np.uint8)
+        except RuntimeError as error:
+            raise as_memory_error(error) from None
+
+    def free_memory(self) -> int:
+        """Bytes that could be allocated now, counting those that CuPy keeps for reuse."""
+        return driver.free_memory(self._ordinal) + int(cupy.get_default_memory_pool().free_bytes())
 
     def fill(self, array: DeviceArray, byte: int) -> None:
-        array.data.memset_async(byte, array.nbytes)
+        if array.nbytes:
+            driver.call("cuMemsetD8Async", array.data.ptr, byte, array.nbytes, _STREAM)
 
     def copy(self, target: DeviceArray, source: DeviceArray) -> None:
-        target.data.copy_from_device_async(source.data, target.nbytes)
+        if target.nbytes:
+            driver.call("cuMemcpyDtoDAsync_v2", target.data.ptr, source.data.ptr, target.nbytes, _STREAM)
 
     def upload(self, target: DeviceArray, source: np.ndarray) -> None:
         host = np.ascontiguousarray(source)
-        target.data.copy_from_host(host.ctypes.data, target.nbytes)
+        if target.nbytes:
+            driver.call("cuMemcpyHtoD_v2", target.data.ptr, host.ctypes.data, target.nbytes)
 
     def download(self, flat: DeviceArray, step: int = 1) -> np.ndarray:
         host, size = np.empty(-(-flat.size // step), flat.dtype), flat.itemsize
-        if step == 1:
-            flat.data.copy_to_host(host.ctypes.data, flat.nbytes)
-        else:
-            kind = _runtime.memcpyDeviceToHost
-            _runtime.memcpy2D(host.ctypes.data, size, flat.data.ptr, step * size, size, host.size, kind)
+        if step > 1:
+            runtime = cupy.cuda.runtime
+            kind = runtime.memcpyDeviceToHost
+            runtime.memcpy2D(host.ctypes.data, size, flat.data.ptr, step * size, size, host.size, kind)
+        elif flat.nbytes:
+            driver.call("cuMemcpyDtoH_v2", host.ctypes.data, flat.data.ptr, flat.nbytes)
         return host
 
     def randomize(self, flat: DeviceArray, low: float, high: float, seed: int) -> None:
@@ -100,68 +107,62 @@ class CudaDevice:
         return run_on_the_host
 
     def synchronize(self) -> None:
-        _runtime.deviceSynchronize()
+        driver.call("cuCtxSynchronize")
+        cupy.cuda.Stream.null.use()  # a Python kernel may have left another one current
 
     def release(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
 
     def time(self, kernel: Kernel, restores: Sequence[Pair], cold: bool, cutoff: float | None) -> Sample:
-        compiled = isinstance(kernel, CudaKernel)
-        # A Python kernel's first call may compile, or load a library.
-        warm_up = not cold or not (compiled or kernel in self._warmed)
-        self._warmed.add(kernel)
-        for _ in range(1 + _RETAKES):
-            if warm_up:
-                self._restore(restores)
-                kernel()
-            self._restore(restores)
-            if isinstance(kernel, CudaKernel):
-                kernel.load_constants()
-            seconds, host_was_late = self._between_events(getattr(kernel, "launch", kernel), cold)
-            if not (host_was_late and compiled):
-                break
-        return Sample(max(seconds - self._event_cost, _TICK))
+        return Sample(self._time(kernel, restores, cold, may_leave_stream=not isinstance(kernel, CudaKernel)))
+
+    def disturbance(self) -> str | None:
+        """Why the timings since this was last asked should not be kept, if they should not. Ask when a tune ends."""
+        return self._timer.disturbance()
 
     def peaks(self) -> dict[str, float]:
-        def samples(kernel: Kernel, count: int) -> list[float]:
-            return [self.time(kernel, (), cold=True, cutoff=None).seconds for _ in range(count)]
+        def fastest(kernel: Kernel) -> float:
+            return min(self._time(kernel, (), cold=True, may_leave_stream=False) for _ in range(10))
 
-        source, target = (self.allocate(min(2**30, _runtime.memGetInfo()[0] // 8)) for _ in range(2))
+        source, target = (self.allocate(min(2**30, self.free_memory() // 8)) for _ in range(2))
         rounds, threads = 32768, self._resident_blocks * _BLOCK
-        arguments = (self._results, np.float32(0.5), np.int32(rounds))
-        arithmetic = min(samples(lambda: self._over("multiply_add", threads, *arguments), 10))
-        return {
-            "peak_bytes": 2 * source.nbytes / min(samples(lambda: self.copy(target, source), 10)),
-            "peak_ops": 16 * rounds * threads / arithmetic,
-            "launch_overhead": median(samples(lambda: self._over("do_nothing", 1), 21)),
+        arithmetic = partial(self._over, "multiply_add", threads, self._results, c_float(0.5), c_int(rounds))
+        peaks = {
+            "peak_bytes": 2 * source.nbytes / fastest(partial(self.copy, target, source)),
+            "peak_ops": 16 * rounds * threads / fastest(arithmetic),
+            "launch_overhead": self._timer.launch_overhead(),
         }
+        self.disturbance()  # what happened here says nothing of the next tune
+        return peaks
 
-    def _restore(self, restores: Sequence[Pair]) -> None:
-        for target, saved in restores:
-            self.copy(target, saved)
+    @cached_property
+    def _timer(self) -> CudaTimer:
+        return CudaTimer(self._ordinal, _STREAM, self._timers_buffer.data.ptr)
 
-    def _between_events(self, kernel: Kernel, cold: bool) -> tuple[float, bool]:
-        if cold:
-            self._over("evict", self._zeros.size // 16, self._zeros, u64(self._zeros.size // 16))
-        self._ticket += 1
-        gate = (u64(self._pinned.ptr), np.uint32(self._ticket), np.int64(_GATE_CYCLES))
-        self._function("gate")((1,), (1,), gate)
-        try:
-            self._start.record()
+    def _time(self, kernel: Kernel, restores: Sequence[Pair], cold: bool, may_leave_stream: bool) -> float:
+        def restore() -> None:
+            for target, saved in restores:
+                self.copy(target, saved)
+
+        @contextmanager
+        def prepare() -> Iterator[Callable[[], None]]:
+            restore()
+            if isinstance(kernel, CudaKernel):
+                kernel.load_constants()
+            yield getattr(kernel, "launch", kernel)
+
+        # A first launch loads the code, and a Python kernel's may compile it.
+        if not cold or kernel not in self._warmed:
+            restore()
             kernel()
-            self._stop.record()
-        finally:
-            self._flags[0] = self._ticket
-        self.synchronize()
-        return cupy.cuda.get_elapsed_time(self._start, self._stop) / 1e3, self._flags[1] == self._ticket
-
-    def _function(self, name: str) -> Any:
-        if name not in self._functions:
-            self._functions[name] = self._support.get_function(name)
-        return self._functions[name]
+            self.synchronize()
+            self._warmed.add(kernel)
+        return self._timer.time(prepare, cold, may_leave_stream)
 
     def _over(self, name: str, items: int, *args: Any) -> None:
-        self._function(name)((min(items // _BLOCK + 1, self._resident_blocks),), (_BLOCK,), args)
+        values = [u64(arg.data.ptr) if isinstance(arg, cupy.ndarray) else arg for arg in args]
+        blocks = min(items // _BLOCK + 1, self._resident_blocks)
+        driver.launch(driver.module_function(self._support, name), blocks, _BLOCK, _STREAM, *values)
 
     def _reduce(self, launches: Sequence[tuple[Any, ...]]) -> list[int]:
         """Run kernels that each leave one number, and fetch them all at once."""
@@ -175,5 +176,5 @@ class CudaDevice:
         return numbers
 
 
-def _code(array: DeviceArray) -> np.int32:
-    return np.int32(_TYPE_CODES.index(array.dtype.name))
+def _code(array: DeviceArray) -> c_int:
+    return c_int(_TYPE_CODES.index(array.dtype.name))

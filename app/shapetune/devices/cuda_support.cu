@@ -80,27 +80,6 @@ KERNEL checksum(u64 *result, const u64 *words, u64 n) {
     if (threadIdx.x % 32 == 0) atomicAdd(result, sum);
 }
 
-// Fills L2 with clean lines of a buffer of zeros. Writing instead would leave the timed kernel to pay for
-// the write-backs.
-KERNEL evict(uint4 *zeros, u64 n) {
-    unsigned seen = 0;
-    EACH(i, n) seen |= zeros[i].x | zeros[i].y | zeros[i].z | zeros[i].w;
-    if (seen) zeros[0].x = 0;
-}
-
-// Holds the stream until the host has queued all that is to be timed, so that launch cost stays out. It
-// gives up after `cycles`, because a Python kernel may wait for the stream itself, and then says so.
-KERNEL gate(volatile unsigned *flags, unsigned ticket, long long cycles) {
-    long long start = clock64();
-    while (flags[0] != ticket)
-        if (clock64() - start > cycles) {
-            flags[1] = ticket;
-            return;
-        }
-}
-
-KERNEL do_nothing() {}
-
 // 2 * 8 * rounds operations a thread.
 KERNEL multiply_add(float *sink, float factor, int rounds) {
     float chains[8];

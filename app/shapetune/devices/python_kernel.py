@@ -9,6 +9,7 @@ from itertools import count
 from types import ModuleType
 from typing import Any
 
+from shapetune.devices.cuda_errors import as_memory_error
 from shapetune.spec.recipe import Array, Arrays, Call, Layout
 
 _serial = count()
@@ -83,11 +84,17 @@ class PythonKernel:
         self._call, self._arrays = PythonCall(function, call, layout, xp), arrays
 
     def __call__(self) -> None:
-        self._call(self._arrays)
+        self._run(keep=True)
 
     def launch(self) -> None:
         """As timed."""
-        self._call(self._arrays, keep=False)
+        self._run(keep=False)
+
+    def _run(self, keep: bool) -> None:
+        try:
+            self._call(self._arrays, keep)
+        except RuntimeError as error:
+            raise as_memory_error(error) from None
 
 
 @lru_cache(maxsize=1024)

@@ -2,19 +2,16 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 
 from shapetune.client.arrays import GpuArrays
 from shapetune.client.functions.arguments import Arguments
-from shapetune.devices.identity import cuda_hardware
+from shapetune.devices.cuda_timer import CudaTimer
+from shapetune.devices.cuda_timer import Prepare as Prepare
 
-# Sets the arguments back, and gives the call to time.
-Prepare = Callable[[], AbstractContextManager[Callable[[], object]]]
 Timer = Callable[[Prepare], float]  # seconds for one run
 _TICK = 1e-9
 _BATCH_SECONDS = 50e-6
 _MAX_BATCH = 16
-_MOST_COVER = 32
 
 
 def host_timer(prepare: Prepare) -> float:
@@ -35,39 +32,23 @@ def host_timer(prepare: Prepare) -> float:
     )
 
 
-class GpuTimer:
-    """Times on the current stream, with L2 cold.
-
-    Clearing a buffer empties the cache and keeps the GPU busy while the host queues the call. If the GPU got
-    to the start first, the host's cost would be in the timing, so the sample is taken again behind more cover.
-    """
+class ArraysTimer:
+    """The CUDA timer, on the current stream of the arguments' library and with a buffer from its allocator."""
 
     def __init__(self, library: GpuArrays, ordinal: int) -> None:
-        self._library = library
-        self._buffer = library.empty((2 * cuda_hardware(ordinal).properties.cache_bytes,), "uint8", ordinal)
-        self._start, self._stop = library.event(), library.event()
-        self._cover = 4
+        self._buffer = library.empty((CudaTimer.buffer_bytes(ordinal),), "uint8", ordinal)
+        self._timer = CudaTimer(ordinal, library.current_stream(ordinal), library.address(self._buffer))
+        self.disturbance = self._timer.disturbance
 
     def __call__(self, prepare: Prepare) -> float:
-        library, cover = self._library, self._cover
-        while True:
-            with prepare() as call:
-                for _ in range(cover):
-                    library.clear(self._buffer)
-                self._start.record()
-                call()
-                self._stop.record()
-                host_was_late = library.has_happened(self._start)
-            self._stop.synchronize()
-            seconds = max(library.elapsed(self._start, self._stop), _TICK)
-            # A call that waits for the GPU itself is always late, and for a long one it does not matter.
-            if not host_was_late:
-                self._cover = cover
-            if not host_was_late or cover >= _MOST_COVER or seconds > 5e-3:
-                return seconds
-            cover *= 2
+        return self._timer.time(prepare)
 
 
 def timer_for(arguments: Arguments) -> Timer:
     gpu = arguments.gpu()
-    return GpuTimer(*gpu) if gpu else host_timer
+    return ArraysTimer(*gpu) if gpu else host_timer
+
+
+def disturbance(timer: Timer) -> str | None:
+    """Why the tune that used this timer should not be kept, if it should not."""
+    return timer.disturbance() if isinstance(timer, ArraysTimer) else None

@@ -1,15 +1,20 @@
-"""The usual call, by the shortest way: NumPy inputs that can be used where they lie, and one new output.
+"""The usual calls, by the shortest way: those whose arrays can be used where they lie.
 
 Each function here makes a launch for one shape. It takes the call's values, whose `positions` are known by
 name, and hands any that it cannot use as they are to `otherwise`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import addressof, c_char
+from itertools import permutations
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from shapetune.client.arrays import GpuArrays
+from shapetune.devices import driver
+from shapetune.devices.cuda_kernel import CudaCall
 from shapetune.devices.native import NativeStep
 from shapetune.devices.protocol import numpy_dtype
 from shapetune.devices.python_kernel import PythonCall
@@ -21,6 +26,7 @@ Launch = Callable[[tuple[Any, ...]], Any]
 def compiled(
     step: NativeStep, output: Array, positions: Mapping[str, int], alignment: int, otherwise: Launch
 ) -> Launch:
+    """For NumPy inputs and one new output."""
     inputs = [(place, positions[name]) for place, name in step.arrays if name != output.name]
     outputs = [place for place, name in step.arrays if name == output.name]
     scalars = [(place, positions[name], hold) for place, name, hold in step.scalars if name in positions]
@@ -53,7 +59,7 @@ def compiled(
 def interpreted(
     call: PythonCall, output: Array, positions: Mapping[str, int], inputs: list[int], otherwise: Launch
 ) -> Launch:
-    """`inputs` are the positions of the arrays."""
+    """For NumPy inputs and one new output. `inputs` are the positions of the arrays."""
     shape, dtype, name, named = output.shape, numpy_dtype(output.dtype), output.name, list(positions.items())
 
     def launch(values: tuple[Any, ...]) -> Any:
@@ -65,5 +71,90 @@ def interpreted(
             arrays[other] = values[position]
         call(arrays)
         return arrays[name]
+
+    return launch
+
+
+def compiled_on_a_gpu(
+    call: CudaCall,
+    arrays: Sequence[Array],
+    positions: Mapping[str, int],
+    alignment: int,
+    library: GpuArrays,
+    ordinal: int,
+    otherwise: Launch,
+) -> Launch:
+    """`arrays` are all that the call has, scratch too."""
+    describe, address, allocator = library.accessors(ordinal)
+    given, new = [a for a in arrays if a.name in positions], [a for a in arrays if a.name not in positions]
+    names = [array.name for array in (*given, *new)]
+    floats = {name: position for name, position in positions.items() if name not in names}
+    run, float_positions = call.bind([*names, *floats]), list(floats.values())
+    given_positions = [positions[array.name] for array in given]
+    makers = [allocator(array.shape, array.dtype) for array in new]
+
+    if len(new) == 1 and [array for array in arrays if array.is_output] == new:
+        (make,) = makers
+
+        def launch_with_one_new_output(values: tuple[Any, ...]) -> Any:
+            if (found := describe(values, given_positions, alignment)) is None:
+                return otherwise(values)
+            found.append(address(result := make()))
+            for position in float_positions:
+                found.append(values[position])
+            run(found)
+            return result
+
+        return launch_with_one_new_output
+
+    # Each is an output's place in `found` and its bytes, and then another array's.
+    pairs = [(i, a.nbytes, j, b.nbytes) for (i, a), (j, b) in permutations(enumerate(given, 1), 2) if a.is_output]
+    written = [(positions[array.name], array.name) for array in given if array.is_output]
+    has_scratch = not all(array.is_output for array in new)
+    # New arrays follow the call's values, so they are counted from the end.
+    outputs = itemgetter(*(positions.get(a.name, names.index(a.name) - len(names)) for a in arrays if a.is_output))
+
+    def launch(values: tuple[Any, ...]) -> Any:
+        found = describe(values, given_positions, alignment)
+        if found is None or (has_scratch and driver.is_capturing(found[0])):
+            return otherwise(values)
+        for output, output_bytes, other, other_bytes in pairs:
+            if -other_bytes < found[other] - found[output] < output_bytes:
+                return otherwise(values)
+        for position, name in written:
+            library.before_writing(values[position], name)
+        for make in makers:
+            values += (made := make(),)
+            found.append(address(made))
+        for position in float_positions:
+            found.append(values[position])
+        run(found)
+        return outputs(values)
+
+    return launch
+
+
+def interpreted_on_a_gpu(
+    call: PythonCall,
+    arrays: Sequence[Array],
+    positions: Mapping[str, int],
+    library: GpuArrays,
+    ordinal: int,
+    otherwise: Launch,
+) -> Launch:
+    """For CuPy inputs and one new output, outside a capture."""
+    describe, _, allocator = library.accessors(ordinal)
+    inputs, named = [positions[array.name] for array in arrays if array.name in positions], list(positions.items())
+    ((name, make),) = [(array.name, allocator(array.shape, array.dtype)) for array in arrays if array.is_output]
+
+    def launch(values: tuple[Any, ...]) -> Any:
+        found = describe(values, inputs, 1)
+        if found is None or (found[0] and driver.is_capturing(found[0])):
+            return otherwise(values)
+        by_name = {name: make()}
+        for other, position in named:
+            by_name[other] = values[position]
+        call(by_name)
+        return by_name[name]
 
     return launch

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -11,10 +11,12 @@ import numpy as np
 
 from shapetune import messages
 from shapetune.client import arrays, errors
+from shapetune.client.arrays import SIGNATURES
 from shapetune.client.flights import Flights, OnMiss, valid_on_miss
 from shapetune.client.kernels.launcher import Launcher
 from shapetune.client.kernels.supplier import Supplier
 from shapetune.client.operations import Shape, dtype_name
+from shapetune.devices import driver
 from shapetune.devices.identity import Hardware, hardware_at
 from shapetune.spec.binding import bind
 from shapetune.spec.dtypes import DTYPES
@@ -45,19 +47,16 @@ class Kernel:
         self._flights = Flights()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        values = (*args, *kwargs.values()) if kwargs else args
-        signature: list[Any] = [*kwargs]
+        signature: tuple[Any, ...]
+        values, signature = (args + tuple(kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
         for value in values:
-            kind = type(value)
-            if kind in arrays.KNOWN_TYPES:
-                device = value.device  # CuPy's have no hash, but an id
-                signature += kind, value.shape, value.dtype, getattr(device, "id", device)
+            if (kind := type(value)) in SIGNATURES:
+                signature += SIGNATURES[kind](value)
             elif kind in _NUMPY_FLOATS:
                 return self(*map(_plain, args), **{name: _plain(value) for name, value in kwargs.items()})
             else:
-                signature.append(float if kind is float and self._floats_only_pass else _describe(value))
-        launch = self._launches.get(tuple(signature)) or self._prepare(args, kwargs, tuple(signature))
-        return launch(values)
+                signature += (float if kind is float and self._floats_only_pass else _describe(value),)
+        return (self._launches.get(signature) or self._prepare(args, kwargs, signature))(values)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the tunes that `on_miss="fallback"` started. False if some are still going."""
@@ -85,7 +84,8 @@ class Kernel:
             raise errors.InvalidRequest(f"{spec.name} takes ({', '.join(order)}), each of them once")
         try:
             problem = _bind(supplier, given, library)
-            launcher = _for_empty_arrays(problem) if problem.is_empty else self._winner(supplier, problem)
+            with nullcontext() if ordinal is None else driver.using(ordinal):
+                launcher = _for_empty_arrays(problem) if problem.is_empty else self._winner(supplier, problem)
             is_final, holds = True, None
         except _Untuned as miss:
             launcher, is_final, holds = miss.safe, False, miss.holds
@@ -119,9 +119,11 @@ class Kernel:
         flight = (id(supplier), problem.key, problem.standing)
         ranking = supplier.ranking(problem, not self._flights.is_handled(flight), note_shape=self._on_miss == "fail")
         trouble = None
-        for entry in ranking or self._on_a_miss(supplier, problem, flight):
+        ranking = ranking or self._on_a_miss(supplier, problem, flight)
+        for entry in ranking:
             try:
                 if launcher := _launcher(supplier, problem, entry):
+                    launcher.for_captures = partial(_best_compiled, supplier, problem, ranking)
                     return launcher
             except errors.Unavailable:
                 if safe := _reference(problem):
@@ -188,6 +190,15 @@ def _launcher(supplier: Supplier, problem: Problem, entry: messages.Winner | mes
     return Launcher(problem, binary, call, entry.build.alignment)
 
 
+def _best_compiled(supplier: Supplier, problem: Problem, ranking: list[messages.Winner]) -> Launcher | None:
+    """Compiled code can always be captured in a CUDA graph. Python may wait for the GPU, or call cuBLAS."""
+    for entry in ranking:
+        with suppress(errors.Unavailable, OSError):
+            if entry.build and (launcher := _launcher(supplier, problem, entry)):
+                return launcher
+    return None
+
+
 def _place(values: list[Any]) -> tuple[arrays.NumPyArrays, int | None]:
     places = {(library, library.ordinal(value)) for value in values if (library := arrays.library_of(value))}
     if len(places) != 1:
@@ -252,7 +263,10 @@ def _reference(problem: Problem) -> Launcher | None:
     if problem.reference.kernel.language != "python":
         return None
     unit, call = resolve(problem.reference, problem)
-    return Launcher(problem, Binary.of_source(unit), call, alignment=1)
+    try:
+        return Launcher(problem, Binary.of_source(unit), call, alignment=1)
+    except ImportError:  # on a GPU it takes CuPy, which a compiled winner does not
+        return None
 
 
 def _for_empty_arrays(problem: Problem) -> Launcher:
@@ -260,4 +274,6 @@ def _for_empty_arrays(problem: Problem) -> Launcher:
         return Launcher(problem, None, Call(()), alignment=1)
     if launcher := _reference(problem):
         return launcher
-    raise SpecError("inputs", "only a reference in Python can say what this set makes of empty inputs")
+    raise SpecError(
+        "inputs", "only a reference in Python, with what it imports, can say what this set makes of empty inputs"
+    )
