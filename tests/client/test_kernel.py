@@ -43,7 +43,7 @@ class Library:
         ("numpy", "cpu"),
         ("torch", "cpu"),
         pytest.param(("cupy", "cuda"), marks=cuda),
-        pytest.param(("torch", "cuda"), marks=cuda),
+        pytest.param(("torch", "cuda"), marks=cuda(needs="PyTorch on a GPU")),
     ],
     ids="-".join,
 )
@@ -321,7 +321,7 @@ def test_a_gradient_is_never_dropped_in_silence(client):
         assert client.kernel("matmul")(x, x).sum() == 27
 
 
-@cuda
+@cuda(needs="PyTorch on a GPU")
 def test_a_kernel_runs_on_the_callers_stream_and_can_be_captured_but_never_tunes_there(client):
     torch = pytest.importorskip("torch")
     reference = python("def f(x, y): xp.multiply(x, 2, out=y)")

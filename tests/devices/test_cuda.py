@@ -9,6 +9,7 @@ pytestmark = pytest.mark.cuda
 WIDE = "int i = blockIdx.x * 256 + threadIdx.x; if (i < n) y[i] = 2 * x[i];"
 
 
+@pytest.mark.cuda(needs="a real cache")
 def test_inputs_that_fit_in_l2_are_timed_cold_unless_asked(client):
     chase = "int at = 0; for (int i = 0; i < 200; i++) at = (at + 4099 + (x[at] > 1e9f)) % n; if (at >= 0) "
     body = f"{chase} {{ {WIDE} }}"
@@ -19,6 +20,7 @@ def test_inputs_that_fit_in_l2_are_timed_cold_unless_asked(client):
     assert warm.winner.time_us < 0.85 * cold.winner.time_us
 
 
+@pytest.mark.cuda(needs="a real clock")
 def test_host_jitter_between_launches_stays_out(client):
     source = """
 import random, time

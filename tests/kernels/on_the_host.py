@@ -24,18 +24,26 @@ def compile_units(units):
         spaces.setdefault((unit.source, unit.headers, unit.macros, unit.types), []).append(unit)
         symbols[unit] = [f"launch_{index}_{step}" for step in range(len(unit.entries))]
     for index, members in enumerate(spaces.values()):
-        code = "".join(f"typedef {CUDA_TYPES[dtype]} {name};\n" for name, dtype in members[0].types)
-        code += _flattened(with_macros(members[0]), dict(members[0].headers) | STAND_INS)
+        code = host_source(members[0])
         code += "".join(_export(*pair) for unit in members for pair in zip(symbols[unit], unit.entries, strict=True))
         forget = "".join(f"#undef {name}\n" for name in re.findall(r"#define (\w+)", code))
         text += f"namespace unit{index} {{\n{code}}}\n{forget}"
+    code = library(text, FLAGS)
+    return [Binary.of("cuda", code, symbols[unit]) for unit in units]
+
+
+def host_source(unit):
+    types = "".join(f"typedef {CUDA_TYPES[dtype]} {name};\n" for name, dtype in unit.types)
+    return types + _flattened(with_macros(unit), dict(unit.headers) | STAND_INS)
+
+
+def library(text, flags):
     with tempfile.TemporaryDirectory() as folder:
         # Linked apart, so that the sanitizer's own library stays out.
-        for arguments in ([*FLAGS, f"-I{HOST}", "-c", "-xc++", "-", "-o", "object"], ["-shared", "object", "-o", "so"]):
+        for arguments in ([*flags, f"-I{HOST}", "-c", "-xc++", "-", "-o", "object"], ["-shared", "object", "-o", "so"]):
             done = subprocess.run(cc.command("c++") + arguments, input=text, cwd=folder, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr[:4000]
-        code = Path(folder, "so").read_bytes()
-    return [Binary.of("cuda", code, symbols[unit]) for unit in units]
+        return Path(folder, "so").read_bytes()
 
 
 def bind(binary, call, arrays, last_blocks=None):
@@ -57,7 +65,8 @@ def bind(binary, call, arrays, last_blocks=None):
 def _flattened(text, headers):
     """With each header in place of its first #include, since a namespace needs its own copy."""
     text = re.sub(r"#pragma once|#include <cuda_\w+\.h>", "", text)
-    text = re.sub(r"extern __shared__ .*?(\w+)\[\];", r"unsigned char *\1 = host::dynamic_shared;", text)
+    shared = r"extern __shared__ (?:__align__\(\w+\) )?(.*?)(\w+)\[\];"
+    text = re.sub(shared, r"\1 *\2 = host::Pointer{host::dynamic_shared};", text)
     return re.sub(r'#include "(.+)"', lambda found: _flattened(headers.pop(found[1], ""), headers), text)
 
 

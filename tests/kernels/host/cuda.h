@@ -11,6 +11,8 @@
 
 #define __global__
 #define __device__
+#define __constant__
+#define __forceinline__ inline
 #define __shared__ static
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
@@ -18,6 +20,9 @@
 struct dim3 { unsigned x, y, z; };
 struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
+struct alignas(8) float2 { float x, y; };
+struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(16) double2 { double x, y; };
 static dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace host {
@@ -146,6 +151,19 @@ template <typename Value> Value __shfl_xor_sync(unsigned, Value value, int mask)
 template <typename Value> Value __shfl_down_sync(unsigned, Value value, int delta) {
     const Value *all = host::exchange(value);
     return host::lane() + delta < 32 ? all[host::lane() + delta] : value;
+}
+
+// Only one fiber runs at a time.
+template <typename Value, typename Other> Value atomicAdd(Value *to, Other value) {
+    const Value old = *to;
+    *to += value;
+    return old;
+}
+
+template <typename Value, typename Other> Value atomicMax(Value *to, Other value) {
+    const Value old = *to;
+    if (value > old) *to = value;
+    return old;
 }
 
 template <typename Value> void __stwb(Value *to, Value value) { *to = value; }

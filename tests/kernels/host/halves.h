@@ -28,6 +28,10 @@ typedef Half<8> __nv_bfloat16;
 typedef Two<__half> __half2;
 typedef Two<__nv_bfloat16> __nv_bfloat162;
 
+static float __half2float(__half value) { return value; }
+static float __bfloat162float(__nv_bfloat16 value) { return value; }
+static __half __float2half(float value) { return value; }
+static __nv_bfloat16 __float2bfloat16(float value) { return value; }
 template <typename H> float __low2float(Two<H> pair) { return pair.x; }
 template <typename H> float __high2float(Two<H> pair) { return pair.y; }
 static __half2 __floats2half2_rn(float low, float high) { return {low, high}; }
