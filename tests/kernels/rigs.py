@@ -3,7 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib import resources
 
 import numpy as np
@@ -13,13 +13,14 @@ from shapetune.devices import identity
 from shapetune.devices.cpu import CpuDevice
 from shapetune.devices.host_memory import HostMemory
 from shapetune.devices.limits import why_unlaunchable
-from shapetune.devices.python_kernel import PythonKernel, load_function
-from shapetune.devices.trial import Bound, Trial
-from shapetune.devices.workspace import Workspace
+from shapetune.devices.python_kernel import load_function
 from shapetune.spec.recipe import Binary, Unit
 from shapetune.spec.resolve import resolve
 from shapetune.spec.shapes import bind_named
 from shapetune.tuning.outcome import Rejection
+from shapetune.verify.guards import Regions
+from shapetune.verify.inputs import Pattern, Values, large_magnitude
+from shapetune.verify.set_trial import bind, make_trial
 from tests.kernels import on_the_host
 from tests.sets import GPU
 
@@ -62,36 +63,38 @@ class Rig:
 
     def check(self, problem, names, large=False):
         """Name -> what the workers' checker has against it."""
-        workspace = Workspace(self.device, problem.layout)
+        regions = Regions(self.device, problem.layout.arrays)
         unit, call = resolve(problem.reference, problem)
-        reference = self._bound(Binary.of_source(unit), call, problem, workspace)
-        trials = [Trial(self.device, workspace, problem.layout, reference, None)]
-        trials += [Trial(self.device, workspace, problem.layout, reference, trials[0])] if large else []
+        reference = self._bound(Binary.of_source(unit), call, problem, regions)
+        trial_on = partial(make_trial, self.device, regions, problem.layout, reference)
+        trials = [trial_on(Values())]
+        magnitude = large_magnitude(array.dtype for array in problem.layout.arrays if array.is_output)
+        trials += [trial_on(Values(Pattern.LARGE, magnitude), trials[0].summary)] if large else []
         faults = {}
         # Those that would do just the same here are checked once.
         for program, name in {program: name for name, program in self.programs(problem, names).items()}.items():
             try:
                 for trial in trials:
-                    trial.check(self._bound(*program, problem, workspace))
+                    trial.check(self._bound(*program, problem, regions))
             except (Rejection, RuntimeError) as error:
                 faults[name] = str(error)
         return faults
 
-    def kernels(self, problem, names, inputs, workspace=None):
+    def kernels(self, problem, names, inputs, regions=None):
         """Name -> a function that runs it on the device's copy of `inputs`."""
-        workspace = workspace or Workspace(self.device, problem.layout)
-        for region in workspace.regions:
+        regions = regions or Regions(self.device, problem.layout.arrays)
+        for region in regions.arguments:
             if region.array.is_input:
                 values = inputs[region.array.name].astype(region.values.dtype, order="C", copy=False)
                 (self.device.upload if isinstance(values, np.ndarray) else self.device.copy)(region.values, values)
-        return {n: self._bound(*p, problem, workspace).kernel for n, p in self.programs(problem, names).items()}
+        return {n: self._bound(*p, problem, regions).kernel for n, p in self.programs(problem, names).items()}
 
     def results(self, problem, names, **inputs):
         """Name -> its one output for these NumPy arrays, as float64."""
-        workspace, found = Workspace(self.device, problem.layout), {}
-        (output,) = (region.values for region in workspace.regions if region.array.is_output)
+        regions, found = Regions(self.device, problem.layout.arrays), {}
+        (output,) = (region.values for region in regions.arguments if region.array.is_output)
         with np.errstate(all="ignore"):
-            for name, kernel in self.kernels(problem, names, inputs, workspace).items():
+            for name, kernel in self.kernels(problem, names, inputs, regions).items():
                 self.device.fill(output, 0x55)
                 kernel()
                 found[name] = self.device.download(output.reshape(-1)).reshape(output.shape).astype(np.float64)
@@ -110,13 +113,11 @@ class Rig:
         for batch, binaries in zip(batches.values(), in_parallel(self._compile, batches.values()), strict=True):
             self._binaries.update(zip(batch, binaries, strict=True))
 
-    def _bound(self, binary, call, problem, workspace):
-        scratch = workspace.scratch(call.scratch)
-        arrays = {region.array.name: region.values for region in [*workspace.regions, *scratch]}
-        if binary.language != "python":
-            return Bound(self.device.bind(binary, call, arrays, []), scratch)
-        function = load_function(binary.code.decode(), binary.symbols[0], self.device.xp)
-        return Bound(PythonKernel(function, call, problem.layout, arrays, self.device.xp), scratch)
+    def _bound(self, binary, call, problem, regions):
+        is_python = binary.language == "python"
+        function = load_function(binary.code.decode(), binary.symbols[0], self.device.xp) if is_python else None
+        on = [*regions.arguments, *regions.scratch(call.scratch)]
+        return bind(self.device, binary, function, call, problem.layout, on)
 
     def _support(self, language, file):
         return self._compile([Unit(language, resources.files("shapetune.devices").joinpath(file).read_text(), ())])[0]

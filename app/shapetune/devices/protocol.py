@@ -1,6 +1,7 @@
 """What a device must do. `tests/devices/test_contract.py` holds every device to it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from types import ModuleType
 from typing import Any, Protocol
@@ -13,6 +14,9 @@ from shapetune.tuning.outcome import Sample
 DeviceArray = Any  # NumPy's or CuPy's; always contiguous
 Pair = tuple[DeviceArray, DeviceArray]
 Kernel = Callable[[], None]
+Prepare = Callable[
+    [], AbstractContextManager[Callable[[], object]]
+]  # sets the arguments back, and gives the call to time
 SAMPLE_SIZE = 4096
 ALIGNMENTS = {"cpu": 64, "cuda": 256}  # of the arrays that kernels are checked on
 SHIFT_BYTES = 16

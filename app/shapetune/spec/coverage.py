@@ -1,7 +1,8 @@
 """The shapes that share a key: who serves them all, and which are awkward enough to check."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from shapetune.spec.candidates import Candidate
@@ -10,8 +11,11 @@ from shapetune.spec.errors import SpecError
 from shapetune.spec.expression import Expression, Scope
 from shapetune.spec.problem import MAX_DIMENSION, Problem
 from shapetune.spec.span import Span, Undecided, ends, span
+from shapetune.tuning.key import anchor
 
 _ATTEMPTS = 5
+_FAR, _FARTHEST_FIXED_SIZE = 7, 8192
+_CHEAP_BYTES = 2**24
 
 
 class Coverage:
@@ -29,7 +33,7 @@ class Coverage:
         self._scope = self._with_derived({n: span(*limits) for n, limits in widest.items() if n not in pinned})
         for name in widest.keys() - set(pinned):
             self._scope = self._with_derived({**self._open(), name: self._narrow(name)})
-        self._shapes: dict[Hashable, list[Problem]] = {}
+        self._shapes: dict[Hashable, tuple[list[Problem], list[Problem]]] = {}
 
     def restriction(self, candidate: Candidate) -> Hashable:
         """None if the candidate serves every shape of the key, else a value shared by those that serve
@@ -50,47 +54,67 @@ class Coverage:
         values = {name: problem.values[name] * 0.625 or 0.375 for name in self._floats}
         for name, value in (values | {name: 1 - problem.values[name] for name in flags}).items():
             other = problem.at({name: value})
-            if self._accepts(other, candidate) and other.layout.arrays == problem.layout.arrays:
+            if self.accepts(other, candidate) and other.layout.arrays == problem.layout.arrays:
                 problem = other
         return problem
 
     def awkward_shapes(self, candidate: Candidate) -> list[Problem]:
         """Shapes near both ends of the key that the candidate claims to serve, as odd as it allows."""
+        return self._shapes_for(candidate)[0]
+
+    def further_shapes(self, candidate: Candidate) -> list[Problem]:
+        """The key's round upper end, even sizes that fill no tile, and each open dimension far past its own size."""
+        return self._shapes_for(candidate)[1]
+
+    def accepts(self, other: Problem, candidate: Candidate | None) -> bool:
+        """Has it this key, and can the candidate be checked on it?"""
+        timed = self._problem.layout
+        room = self._problem.memory_budget - timed.nbytes - 2 * timed.trial_bytes
+        return (
+            is_valid(other, candidate)
+            and other.key == self._problem.key
+            and other.layout.nbytes + other.layout.trial_bytes <= room
+        )
+
+    def _shapes_for(self, candidate: Candidate) -> tuple[list[Problem], list[Problem]]:
         restriction = self.restriction(candidate)
         if restriction not in self._shapes:
-            found = {tuple(p.dims.values()): p for p in (self._end(candidate, 0), self._end(candidate, 1))}
-            found.pop(tuple(self._problem.dims.values()), None)
-            self._shapes[restriction] = list(found.values())
+            low, high = (self._moved(candidate, partial(_odd_sizes, side=side)) for side in (0, 1))
+            further = [self._moved(candidate, _round_sizes), self._moved(candidate, _even_sizes)]
+            further += [self._far(candidate, name) for name in self._problem.dims]
+            seen = {self._problem.layout.dims}
+            self._shapes[restriction] = (_unseen([low, high], seen), _unseen(further, seen))
         return self._shapes[restriction]
 
-    def _end(self, candidate: Candidate, side: int) -> Problem:
+    def _moved(self, candidate: Candidate, sizes_for: Callable[[int, int, int], Iterable[int]]) -> Problem:
+        """Each dimension that the key leaves open takes the first that will do of `sizes_for(size, low, high)`."""
         problem = self._problem
         choices = {
-            name: list(_odd_sizes(size, *ends(self._scope[name]), side))
+            name: list(sizes_for(size, *ends(self._scope[name])))
             for name, size in problem.dims.items()
             if isinstance(self._scope[name], Span)
         }
         # All at once first, for dimensions that must stay equal.
         together = problem.at({name: sizes[0] for name, sizes in choices.items() if sizes})
-        if self._accepts(together, candidate):
+        if self.accepts(together, candidate):
             return together
         for name, sizes in choices.items():
             moved = (problem.at({name: size}) for size in sizes)
-            problem = next((other for other in moved if self._accepts(other, candidate)), problem)
+            problem = next((other for other in moved if self.accepts(other, candidate)), problem)
         return problem
 
-    def _accepts(self, other: Problem, candidate: Candidate | None) -> bool:
-        timed = self._problem.layout
-        room = self._problem.memory_budget - timed.nbytes - 2 * timed.trial_bytes
-        try:
-            return (
-                other.key == self._problem.key
-                and not (candidate and candidate.unmet(other.scope))
-                and other.layout.nbytes + other.layout.trial_bytes <= room
-                and other.reference is not None
-            )
-        except SpecError:
-            return False
+    def _far(self, candidate: Candidate, name: str) -> Problem:
+        """Past the fixed buffers that kernels tend to have, as far as costs little more than the timed shape."""
+        problem, size = self._problem, self._problem.dims[name]
+        reach = min(ends(self._scope[name])[1], max(_FAR * size, _FARTHEST_FIXED_SIZE) + _FAR)
+        least = self._moved(candidate, partial(_odd_sizes, side=0)) if reach > _nearby(size) else problem
+        most_bytes = max(_FAR * problem.layout.nbytes // 2, _CHEAP_BYTES)
+        while reach > _nearby(size):
+            for other in (least.at({name: far}) for far in (reach, reach - 1, reach // 64 * 64 or reach)):
+                if self.accepts(other, candidate) and other.layout.nbytes <= most_bytes:
+                    return other
+            reach //= 2
+        return problem
 
     def _open(self) -> dict[str, Any]:
         return {name: self._scope[name] for name in self._problem.values}
@@ -136,6 +160,21 @@ class Coverage:
         return span(edge(-1, low), edge(1, high))
 
 
+def is_valid(problem: Problem, candidate: Candidate | None) -> bool:
+    """Do the set, its reference and the candidate all take this call?"""
+    try:
+        _ = problem.layout, problem.key, problem.reference
+        return not (candidate and candidate.unmet(problem.scope))
+    except SpecError:
+        return False
+
+
+def _unseen(shapes: list[Problem], seen: set[Any]) -> list[Problem]:
+    new = {shape.layout.dims: shape for shape in shapes if shape.layout.dims not in seen}
+    seen |= new.keys()
+    return list(new.values())
+
+
 def _always(condition: Expression, scope: Scope) -> bool:
     try:
         return bool(condition.value(scope))
@@ -154,7 +193,7 @@ def _may_equal(expression: Expression, scope: Scope, value: Any) -> bool:
 def _odd_sizes(size: int, low: int, high: int, side: int) -> Iterator[int]:
     """Sizes from one end of a dimension's span: odd ones, then odd multiples of 2, of 4 and so on. Where
     the span is only an outer limit they may all miss the key, so `size`'s neighbours come last."""
-    high = min(high, 2 * size + 15)
+    high = min(high, _nearby(size))
     inwards = 1 if side == 0 else -1
     for start, step in ((high if side else low, inwards), (size - inwards, -inwards)):
         unit = 1
@@ -164,3 +203,16 @@ def _odd_sizes(size: int, low: int, high: int, side: int) -> Iterator[int]:
             sizes = ((multiple + 2 * step * attempt) * unit for attempt in range(_ATTEMPTS))
             yield from (other for other in sizes if low <= other <= high and other != size)
             unit *= 2
+
+
+def _even_sizes(size: int, low: int, high: int) -> Iterator[int]:
+    return (other for other in _odd_sizes(size, max(low, size // 2), high, side=0) if other % 2 == 0)
+
+
+def _round_sizes(size: int, low: int, high: int) -> list[int]:
+    return [high] if high <= _nearby(size) else [anchor(size)]
+
+
+def _nearby(size: int) -> int:
+    """The most that a check may grow every dimension to at once."""
+    return 2 * size + 15

@@ -31,7 +31,8 @@ def read_set(path: Path) -> dict[str, Any]:
 
     holders = {"reference": document.get("reference")}
     holders |= {f"tunables[{index}]": tunable for index, tunable in _tables(document, "tunables")}
-    holders |= {f"args[{index}].init": arg.get("init") for index, arg in _tables(document, "args")}
+    for part in ("init", "compare"):
+        holders |= {f"args[{index}].{part}": arg.get(part) for index, arg in _tables(document, "args")}
     for field, holder in holders.items():
         if isinstance(holder, dict):
             _inline(field, holder, path.parent)

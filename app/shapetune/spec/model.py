@@ -126,6 +126,13 @@ class Tolerance(Model):
     atol: float | None = Field(None, ge=0)
 
 
+class Compare(Model):
+    """A Python function `(got, expected)` that says whether they agree. It may also take inputs by name."""
+
+    source: Source
+    entry: Identifier
+
+
 class Arg(Model):
     name: Identifier
     dtype: DTypeName
@@ -135,6 +142,7 @@ class Arg(Model):
     init: Annotated[Init | None, BeforeValidator(lambda v: {"kind": v} if isinstance(v, str) else v)] = None
     memory: Literal["global", "constant"] = "global"
     tolerance: Tolerance | None = None
+    compare: Compare | None = None
 
     @property
     def is_free(self) -> bool:

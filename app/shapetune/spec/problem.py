@@ -179,8 +179,11 @@ class Problem:
             return Scalar(arg.name, dtype, self.scope[arg.name])
         tolerance = dict(arg.tolerance or ())
         shape = tuple(size.integer(self.scope, 0 if self.is_empty else 1, MAX_DIMENSION) for size in arg.shape)
-        constant = arg.memory == "constant"
-        return Array(arg.name, shape, dtype, arg.role, self._fill(arg), constant, **tolerance, terms=self._terms(arg))
+        compare = (arg.compare.source, arg.compare.entry) if arg.compare else None
+        fill, constant = self._fill(arg), arg.memory == "constant"
+        return Array(
+            arg.name, shape, dtype, arg.role, fill, constant, **tolerance, terms=self._terms(arg), compare=compare
+        )
 
     def _fill(self, arg: Arg) -> Fill:
         dtype = DTYPES[self.dtype(arg.dtype)]

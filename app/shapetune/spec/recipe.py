@@ -31,6 +31,7 @@ class Array:
     rtol: float | None = None
     atol: float | None = None
     terms: int = 1  # about how many input elements add up to one of this output's
+    compare: tuple[str, str] | None = None  # the source and entry of the author's own test
 
     @cached_property
     def nbytes(self) -> int:

@@ -90,7 +90,7 @@ def fit_scalar(field: str, value: float, dtype: DType) -> float:
 
 
 def _scalar(field: str, arg: Arg, visible: Collection[str]) -> None:
-    if arg.role != "in" or arg.init or arg.tolerance or arg.memory != "global":
+    if arg.role != "in" or arg.init or arg.tolerance or arg.compare or arg.memory != "global":
         raise SpecError(field, f"{arg.name} has no shape, so it is a scalar and takes only a dtype and a value")
     if arg.value is None:
         raise SpecError(f"{field}.value", f"{arg.name} needs a value (for a scalar) or a shape (for an array)")
@@ -106,8 +106,10 @@ def _array(field: str, arg: Arg, visible: Collection[str]) -> None:
         raise SpecError(f"{field}.value", "an array is filled by init; only a scalar has a value")
     if arg.memory == "constant" and arg.role != "in":
         raise SpecError(f"{field}.memory", "constant memory cannot be written")
-    if arg.tolerance and arg.role == "in":
-        raise SpecError(f"{field}.tolerance", "only outputs are compared")
+    if (arg.tolerance or arg.compare) and arg.role == "in":
+        raise SpecError(f"{field}.{'tolerance' if arg.tolerance else 'compare'}", "only outputs are compared")
+    if arg.tolerance and arg.compare:
+        raise SpecError(f"{field}.tolerance", "compare decides alone, so a tolerance would have no effect")
     if arg.init and arg.role == "out":
         raise SpecError(f"{field}.init", 'an "out" array is poisoned before each run; use the role "inout"')
     if arg.init:

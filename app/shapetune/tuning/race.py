@@ -55,6 +55,10 @@ class Lane:
     def has_run(self) -> bool:
         return bool(self.samples or self.stopped_after or self.twin or self.rejection)
 
+    def reject(self, rejection: Rejection) -> None:
+        """Without its traceback, which would keep the caller's arrays alive."""
+        self.rejection = Rejection(rejection.status, rejection.detail)
+
     def outcome(self) -> Outcome:
         if self.rejection:
             return Outcome(self.name, self.rejection.status, detail=self.rejection.detail)
@@ -97,7 +101,7 @@ class Race:
         try:
             lane.twin = self._bench.twin(name)
         except Rejection as rejection:
-            lane.rejection = rejection
+            lane.reject(rejection)
         if not (lane.twin or lane.rejection):
             self._sample(lane, cutoff)
         return lane
@@ -205,7 +209,7 @@ class Race:
         try:
             sample = self._bench.sample(lane.name, cutoff)
         except Rejection as rejection:
-            lane.rejection = rejection
+            lane.reject(rejection)
             return False
         lane.servable = False
         lane.cost = self._bench.clock() - started
@@ -223,7 +227,7 @@ class Race:
         try:
             self._bench.check(lane.name, thorough)
         except Rejection as rejection:
-            lane.rejection = rejection
+            lane.reject(rejection)
             return False
         lane.trusted = True
         lane.servable = thorough

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
+from cachetools import LRUCache
 
 from shapetune.kernels import builtin_sets
 from shapetune.locks import Cancelled
@@ -24,13 +25,15 @@ from shapetune.store.neighbours import Neighbours
 from shapetune.store.outages import insist
 from shapetune.store.tickets import Tickets
 from shapetune.worker.job import TuneJob
-from shapetune.worker.station import Station
+from shapetune.worker.station import DeviceUnavailable, Station
 from shapetune.worker.verdict import Verdict
 
 MAX_ATTEMPTS = 3
 _LEAST_FREE_BYTES = 16 * 2**20
 _FULL_DISK_PAUSE = 1.0
 _IMPOSSIBLE_SHARE = 1.25
+_DEVICE_PATIENCE = 500.0  # less than a client waits by default, so that it hears why
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
 log = logging.getLogger(__name__)
 
 
@@ -47,6 +50,7 @@ class Attempts:
         self._builtin = {kernel_set.version for kernel_set in builtin_sets()}
         self._versions = sets.Versions()
         self._neighbours = Neighbours()
+        self._waiting_since = LRUCache[str, float](1000)
 
     def make(self, job: str, ticket: str) -> None:
         row = insist(self._engine, partial(jobs.start, job=job, ticket=ticket, worker=self._name))
@@ -59,6 +63,8 @@ class Attempts:
                 assert self.current
                 self.current.report()  # the last of its measurements
             self._hand_back(row)
+        except DeviceUnavailable as error:
+            self._await_device(row, str(error))
         except Exception as error:
             if self._awaits_space(row, str(error)):
                 return
@@ -110,6 +116,16 @@ class Attempts:
             self._engine, partial(self._tickets.hand_back, device=row.device, job=row.id, worker=self._name, **changes)
         ):
             log.info("handed back", extra=fields(job=row.id))
+
+    def _await_device(self, row: Row, reason: str) -> None:
+        """The job goes back in the queue with the reason, where another worker may take it."""
+        waited = time.monotonic() - self._waiting_since.setdefault(row.id, time.monotonic())
+        if waited > _DEVICE_PATIENCE:
+            detail = f"the device was not available for {waited:.0f} s: {reason}"
+            return self._end(row, None, Verdict(failure="device", detail=detail))
+        log.warning("the device is not available", extra=fields(job=row.id, reason=reason))
+        self._hand_back(row, detail=f"waiting for the device: {reason}")
+        return time.sleep(min(max(waited / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
     def _awaits_space(self, row: Row, *complaints: str | None) -> bool:
         """What failed for want of space is no candidate's fault and must not decide a winner, so the job is handed

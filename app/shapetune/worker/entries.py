@@ -45,7 +45,7 @@ class Entries:
         return entries
 
     def build(self, name: str, is_an_answer: bool) -> messages.Build | None:
-        unit, binary = self._bench.binary(name)
+        unit, binary = self._bench.binary(self._problem.kernel_set.candidates[name])
         if unit.language == "python":
             return None
         self.binaries[binary.digest] = binary.code

@@ -79,4 +79,10 @@ def _is_library(value: object, args: Sequence[Any]) -> bool:
 
 
 # The worker uses no other value from a child that has seen a set.
-_VALUES: dict[str, Callable[[object, Sequence[Any]], bool]] = {"sample": _is_sample, "compile": _is_library}
+_VALUES: dict[str, Callable[[object, Sequence[Any]], bool]] = {
+    "sample": _is_sample,
+    "compile": _is_library,
+    "make_trial": lambda value, args: isinstance(value, bool),
+    "ran_out_of_memory": lambda value, args: isinstance(value, bool),
+    "free_memory": lambda value, args: isinstance(value, int),
+}

@@ -5,19 +5,22 @@ import gc
 import importlib
 import os
 import socket
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy
 
 from shapetune.devices import identity
-from shapetune.devices.protocol import Device, Kernel
-from shapetune.devices.python_kernel import PythonKernel, load_function
-from shapetune.devices.trial import Bound, Overrun, Tampered, Trial
-from shapetune.devices.workspace import Workspace
-from shapetune.spec.recipe import Binary, Call, Layout
+from shapetune.devices.protocol import Device
+from shapetune.devices.python_kernel import load_function
+from shapetune.spec.recipe import Array, Binary, Call, Layout
+from shapetune.verify.guards import Placement, Regions
+from shapetune.verify.inputs import Values
+from shapetune.verify.set_trial import SetTrial, bind, make_trial
+from shapetune.verify.trial import Summary
+from shapetune.verify.workspace import Bound, Overrun, Tampered
 
 TIMED = 0  # the trial that candidates are timed on
 
@@ -31,16 +34,30 @@ class Program:
     call: Call
 
 
+@dataclass(frozen=True)
+class TrialOrder:
+    """`ordinary` is the number of the trial to hold it against, and `data` has a user's own inputs."""
+
+    number: int
+    layout: Layout
+    reference: Program
+    values: Values
+    ordinary: int | None
+    data: Mapping[str, numpy.ndarray]
+
+
 class Runner:
     _device: Device
 
     def __init__(self) -> None:
         self._code: dict[str, bytes] = {}
         self._functions: dict[tuple[str, str], Callable[..., Any]] = {}
-        self._trials: dict[int, Trial] = {}
+        self._trials: dict[int, SetTrial] = {}
+        self._summaries: dict[int, Summary] = {}
+        self._regions: WeakValueDictionary[tuple[Array, ...], Regions] = WeakValueDictionary()
         self._programs: dict[str, Program] = {}
         self._bound: dict[str, Bound] = {}
-        self._staged = False
+        self._staged = self._was_out_of_memory = False
 
     @staticmethod
     def preload(kind: str) -> None:
@@ -49,7 +66,7 @@ class Runner:
         gc.freeze()  # a collection would otherwise copy every inherited page
 
     def survives(self, error: BaseException) -> bool:
-        self._staged = False
+        self._staged, self._was_out_of_memory = False, isinstance(error, MemoryError)
         try:
             self._device.synchronize()
         except Exception:  # a sticky CUDA error, or no device at all
@@ -87,43 +104,59 @@ class Runner:
             escaped.append(name)
         return escaped
 
+    def ran_out_of_memory(self) -> bool:
+        """Was that the last error? If so, this gives back what memory it can."""
+        if self._was_out_of_memory:
+            self.release()
+        return self._was_out_of_memory
+
+    def free_memory(self) -> int:
+        return int(self._device.free_memory())  # type: ignore[attr-defined]
+
     def peaks(self) -> dict[str, float]:
         return self._device.peaks()
 
-    def make_trial(self, number: int, layout: Layout, reference: Program, large: bool, drop: list[int]) -> None:
+    def make_trial(self, order: TrialOrder, drop: list[int]) -> bool:
+        """Whether the reference copes with its inputs."""
         for old in drop:
-            del self._trials[old]
+            self._trials.pop(old, None)  # it may be gone already, if this call is a retry
         self._staged = False
-        ordinary = self._trials[TIMED] if large else None
-        workspace = ordinary.workspace if ordinary else Workspace(self._device, layout)
-        bound = self._bind(reference, workspace, layout)
-        self._trials[number] = Trial(self._device, workspace, layout, bound, ordinary)
+        arrays = tuple(order.layout.arrays)
+        regions = self._regions[arrays] = self._regions.get(arrays) or Regions(self._device, arrays)
+        reference = self._bind(order.reference, regions, order.layout)
+        ordinary = None if order.ordinary is None else self._summaries[order.ordinary]
+        trial = make_trial(self._device, regions, order.layout, reference, order.values, ordinary, order.data)
+        if trial:
+            self._trials[order.number], self._summaries[order.number] = trial, trial.summary
+        return trial is not None
 
-    def check(self, number: int, program: Program, shifted: bool) -> None:
+    def check(self, number: int, program: Program, placement: Placement, runs: int, seconds: float) -> None:
         trial = self._trials[number]
-        if trial.workspace is self._trials[TIMED].workspace:
+        regions = trial.buffers.regions
+        if regions is self._trials[TIMED].buffers.regions:
             self._staged = False
-        with trial.workspace.shifted() if shifted else nullcontext():
-            trial.check(self._bind(program, trial.workspace, trial.layout), may_redraw=not shifted)
+        with regions.placed(placement):
+            trial.check(self._bind(program, regions, trial.layout), runs, seconds)
 
     def sample(self, owner: str, program: Program | None, cold: bool, cutoff: float | None) -> tuple[float, bool]:
         """`program` comes with a candidate's first sample, after which what it wrote is inspected."""
         trial = self._trials[TIMED]
+        workspace = trial.buffers
         if program:
             self._programs[owner] = program
-        bound = self._bound.get(owner) or self._bind(self._programs[owner], trial.workspace, trial.layout)
+        bound = self._bound.get(owner) or self._bind(self._programs[owner], workspace.regions, trial.layout)
         self._bound[owner] = bound
         if not self._staged:
-            trial.stage()
+            workspace.stage()
             self._staged = True
         for region in bound.scratch if program else ():
             region.arm()
-        if program and trial.has_indices:  # a second run would trip over what the first did to them
+        if program and workspace.has_indices:  # a second run would trip over what the first did to them
             bound.kernel()
-            trial.inspect(bound.scratch, every_input=False)
-        sample = self._device.time(bound.kernel, trial.restores, cold, cutoff)
+            workspace.inspect_quickly(bound.scratch)
+        sample = self._device.time(bound.kernel, workspace.restores, cold, cutoff)
         if program:
-            trial.inspect(bound.scratch, every_input=False)
+            workspace.inspect_quickly(bound.scratch)
         return sample.seconds, sample.stopped
 
     def load(self, program: Program) -> None:
@@ -134,6 +167,7 @@ class Runner:
 
     def reset(self) -> None:
         self._trials.clear()
+        self._summaries.clear()
         self._programs.clear()
         self._bound.clear()
 
@@ -151,16 +185,11 @@ class Runner:
             self._functions[owner, binary.digest] = function
         return self._functions[owner, binary.digest]
 
-    def _bind(self, program: Program, workspace: Workspace, layout: Layout) -> Bound:
+    def _bind(self, program: Program, regions: Regions, layout: Layout) -> Bound:
         binary, call = self._complete(program.binary), program.call
-        generation = workspace.generation
-        scratch = workspace.scratch(call.scratch)
-        if workspace.generation != generation:  # let go of the scratch that was outgrown
+        generation = regions.generation
+        scratch = regions.scratch(call.scratch)
+        if regions.generation != generation:  # let go of the scratch that was outgrown
             self._bound = {owner: bound for owner, bound in self._bound.items() if not bound.scratch}
-        arrays = {region.array.name: region.values for region in [*workspace.regions, *scratch]}
-        kernel: Kernel
-        if binary.language == "python":
-            kernel = PythonKernel(self._function(program.owner, binary), call, layout, arrays, self._device.xp)
-        else:
-            kernel = self._device.bind(binary, call, arrays, [a.name for a in layout.arrays if a.constant])
-        return Bound(kernel, scratch)
+        function = self._function(program.owner, binary) if binary.language == "python" else None
+        return bind(self._device, binary, function, call, layout, [*regions.arguments, *scratch])

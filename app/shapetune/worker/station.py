@@ -31,6 +31,10 @@ class Unusable(Exception):
     """This device cannot tune at all."""
 
 
+class DeviceUnavailable(Exception):
+    """The device is full, held by another program or recovering. That may pass, and is no fault of a job's."""
+
+
 @dataclass
 class RunnerHandle:
     child: Child
@@ -71,7 +75,10 @@ class Station:
             spare, self._spare = self._spare, None
             runner = None if spare.exception() else spare.result()
         if runner is None or not self._responds(runner, "reset"):
-            runner = self._new_runner()
+            try:
+                runner = self._new_runner()
+            except Rejection as rejection:
+                raise DeviceUnavailable(f"the device cannot be opened: {rejection.detail}") from None
         runner.version = version
         return runner
 
@@ -158,7 +165,11 @@ class Station:
     def _new_runner(self) -> RunnerHandle:
         child = self._runners.spawn(self._policy)
         child.memory_limit = 2**62
-        child.call("open", self._support, self._ordinal, timeout=PATIENCE)
+        try:
+            child.call("open", self._support, self._ordinal, timeout=PATIENCE)
+        except Rejection:
+            child.end()
+            raise
         return RunnerHandle(child)
 
     def _stand_by(self) -> None:
