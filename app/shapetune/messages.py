@@ -13,6 +13,7 @@ MAX_SWEEP = 10_000
 MAX_EVALUATIONS = 100_000
 MAX_CHECKS = 256
 MAX_SIGNATURE = 2000
+MAX_DATA_BYTES = 2 * 2**30
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 ACTIVE: tuple[JobStatus, ...] = ("queued", "running")
 Checked = Literal["reference", "agreement", "none"]
@@ -74,6 +75,16 @@ class TuneRequest(Order):
     wait: float = Field(30, ge=0, le=MAX_WAIT, description="The most seconds to hold the reply.")
     check_provisional: bool = Field(False, description="Have a worker check `provisional`, ahead of other jobs.")
     own_build: bool = Field(False, description="Add the values that the set's `defines` use to the key.")
+
+
+class DataRequest(TuneRequest):
+    """The first line of a body that goes on with arrays."""
+
+    data: list[Word] = Field(min_length=1, max_length=64, description="The arrays that follow, in their order.")
+
+
+def too_much_data(size: int) -> str:
+    return f"data: the arrays take {size:,} bytes, and one tune may be sent {MAX_DATA_BYTES >> 30} GiB"
 
 
 Setting = bool | StrictInt | Annotated[float, Field(strict=True)] | Word | Input
@@ -201,6 +212,10 @@ class Rejected(_Reply):
     def reason(self) -> str:
         return f"wrong on a caller's data at {self.signature}" + (f": {self.detail}" if self.detail else "")
 
+    @property
+    def summary(self) -> str:
+        return f"{self.candidate} was {self.reason}"
+
 
 class Job(_Reply):
     job: str
@@ -219,6 +234,7 @@ class Job(_Reply):
     detail: str | None = None
     progress: Progress | None = None
     timings: Timings | None = None
+    has_data: bool = Field(False, description="Whether it times and checks on arrays that its caller sent.")
     rejections: list[Rejected] = Field([], description="Those of its key, also from after the job ended.")
 
 

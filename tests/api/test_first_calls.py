@@ -1,9 +1,12 @@
 """What the service does with the checks that clients make on their own data."""
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from rich.console import Console
 
 import shapetune as st
 from shapetune import messages
+from shapetune.cli.report import show
 from shapetune.client import operations
 from tests.api.test_access import new_token
 from tests.service_process import eventually
@@ -52,7 +55,7 @@ def test_a_rejected_candidate_is_served_no_more_until_the_key_is_invalidated(cli
     assert client.job(first.job).rejections == [rejection]
     assert checks(client, subject_of(first)) == messages.Checks(passed={"slow": [SIGNATURE]}, rejections=[rejection])
     on_record = {change.action: change.detail for change in client.changes(first.set)}
-    assert on_record["reject"] == on_record["unpin"] == f"fast was wrong on a caller's data at {SIGNATURE}"
+    assert on_record["reject"] == on_record["unpin"] == f"fast was {rejection.reason}"
 
     again = client.job(rejection.job, wait=60)
     assert client.ranking(first.set, first.key, **CPU).timed_at == {"N": 90}
@@ -125,3 +128,21 @@ def test_a_published_result_makes_way_once_its_whole_ranking_is_rejected(client)
     assert client.perform(operations.publish(subject, result("c"))) == client.perform(operations.published(subject))
     assert client.invalidate(subject.set, all=True).detail == "rejections forgotten: 2"
     assert checks(client, subject).rejections == []
+
+
+def test_a_rejection_shows_in_the_dashboard_the_metrics_and_the_command(service, client, capsys):
+    job, signature = run(client, two_speeds()), 'x=float32[90] <b>[red]"\n'
+    report(client, subject_of(job), "fast", signature=signature, detail="y: 3 elements differ")
+    report(client, subject_of(job, set="some.function"), "unrolled", signature="n=17")
+    pages = {path: service.http.get(path).text for path in (f"/jobs/{job.job}", "/", "/rejections")}
+    for page in pages.values():
+        assert "x=float32[90] &lt;b&gt;[red]" in page and "y: 3 elements differ" in page
+    assert "since rejected" in pages[f"/jobs/{job.job}"] and "n=17" in pages["/"] and "n=17" in pages["/rejections"]
+
+    families = text_string_to_metric_families(service.http.get("/metrics").text)
+    samples = {s.name: s for family in families for s in family.samples if s.labels.get("set") == job.set}
+    assert samples["shapetune_rejections"].value == 1
+    assert samples["shapetune_rejection_timestamp_seconds"].labels["signature"] == signature
+
+    show(Console(width=200), client.job(job.job), everything=False)
+    assert "fast was wrong on a caller's data at x=float32[90] <b>[red]" in capsys.readouterr().out

@@ -31,7 +31,7 @@ def make_app(parts: Parts) -> Gate:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         await parts.watcher.refresh(with_devices=True)
-        chores = [asyncio.create_task(chore.run()) for chore in (parts.watcher, parts.misses)]
+        chores = [asyncio.create_task(chore.run()) for chore in (parts.watcher, parts.misses, parts.uploads)]
         yield
         for chore in chores:
             chore.cancel()

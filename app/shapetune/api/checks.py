@@ -1,6 +1,7 @@
 """Taking clients' first-call checks, and acting on a rejection. These block, so the routes call them in threads."""
 
 import logging
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -124,4 +125,4 @@ def _withdraw(connection: sa.Connection, target: Target, failed: Iterable[messag
 
 
 def _why(check: messages.FirstCall) -> str:
-    return f"{check.candidate} was wrong on a caller's data at {check.signature}"
+    return messages.Rejected(**dict(check), at=time.time()).summary

@@ -32,6 +32,9 @@ class Gate:
         if refusal := await self._admit(scope, headers.get(b"authorization", b"")):
             return await refusal(scope, receive, send)
 
+        if scope["path"] == "/v1/tune/data":  # too large to hold, so its route reads it and has its limits
+            return await self._app(scope, receive, send)
+
         method, body = scope["method"], b""
         if method in ("POST", "PUT"):
             whole = await read_body(receive, int(headers.get(b"content-length", 0)), MAX_BODY_BYTES)

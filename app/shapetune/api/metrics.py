@@ -10,9 +10,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from shapetune.store import counters, devices
+from shapetune.store import checks, counters, devices
 from shapetune.store.jobs import Priority
+from shapetune.store.listings import Page
 
+_REJECTIONS_LISTED = 50  # each is a series of its own
 Totals = dict[str, dict[str, dict[str, float]]]  # by name, device and label
 
 
@@ -30,6 +32,7 @@ class Metrics(Collector):
 
         with self._engine.connect() as connection:
             yield from _gauges(connection)
+            yield from _rejections(connection)
             totals: Totals = defaultdict(lambda: defaultdict(dict))
             for row in counters.totals(connection):
                 totals[row.name][row.device][row.label] = row.value
@@ -54,6 +57,18 @@ def _gauges(connection: sa.Connection) -> Iterator[Metric]:
         running.add_metric([device.id], sum(row.jobs for row in rows if row.status == "running"))
         age.add_metric([device.id], max((time.time() - row.oldest for row in requests), default=0))
     yield from (workers, queued, running, age)
+
+
+def _rejections(connection: sa.Connection) -> Iterator[Metric]:
+    meaning = "Candidates that were wrong on a caller's data, and are served no more."
+    standing = GaugeMetricFamily("shapetune_rejections", meaning, labels=["set", "device"])
+    for row in checks.totals(connection):
+        standing.add_metric([row.name, row.device], row.rejections)
+    labels = ["set", "version", "device", "key", "candidate", "signature"]
+    latest = GaugeMetricFamily("shapetune_rejection_timestamp_seconds", "When the latest were reported.", labels=labels)
+    for row in checks.latest(connection, Page(_REJECTIONS_LISTED)):
+        latest.add_metric([row.name, row.version, row.device, row.key, row.candidate, row.signature], row.at)
+    yield from (standing, latest)
 
 
 def _counter(name: str, meaning: str, label: str, totals: Totals) -> Metric:

@@ -12,6 +12,7 @@ from shapetune.api.lookups import Lookups
 from shapetune.api.misses import MissCounter
 from shapetune.api.sweeping import Sweeping
 from shapetune.api.tuning import Tuning
+from shapetune.api.uploads import Uploads
 from shapetune.api.watcher import Watcher
 from shapetune.settings import Settings
 from shapetune.store import bell
@@ -29,5 +30,6 @@ class Parts:
         self.lookups = Lookups(engine, self.catalogue)
         self.control = Control(engine, self.catalogue)
         self.first_calls = FirstCalls(engine, self.catalogue, self.dispatch)
+        self.uploads = Uploads(engine, self.catalogue, self.dispatch)
         shared = (engine, self.catalogue, self.dispatch, Neighbours(), self.misses)
         self.tuning, self.sweeping = Tuning(*shared), Sweeping(*shared)

@@ -19,6 +19,12 @@ from shapetune.messages import Word
 _UNFINISHED: dict[int | str, dict[str, Any]] = {
     202: {"model": messages.Job, "description": "The job so far. `Location` is its address."}
 }
+_UPLOAD_ERRORS: dict[int | str, dict[str, Any]] = {
+    408: {"model": messages.Error, "description": "The body stopped coming."},
+    429: {"model": messages.Error, "description": "The token has too many unfinished jobs, or too much data in them."},
+}
+_BYTES = {"schema": {"type": "string", "format": "binary"}}
+_UPLOAD = {"requestBody": {"required": True, "content": {"application/octet-stream": _BYTES}}}
 _STREAM_SECONDS = 0.25
 _EVENTS = "text/event-stream"
 TuneBody = Annotated[messages.TuneRequest, Body(openapi_examples=examples.TUNE)]
@@ -57,9 +63,16 @@ def make_router(parts: Parts) -> APIRouter:
             found = await after(found, request.wait)
         elif found.status == "done":
             return reusable(http.scope, found)
-        unfinished = found.status in messages.ACTIVE
-        headers = {"Location": f"/v1/jobs/{found.job}"} if unfinished else None
-        return Response(found.model_dump_json(), 202 if unfinished else 200, headers, "application/json")
+        return _job_so_far(found)
+
+    @router.post(
+        "/tune/data", response_model=messages.Job, responses=_UNFINISHED | _UPLOAD_ERRORS, openapi_extra=_UPLOAD
+    )
+    async def tune_on_data(http: Request) -> Response:
+        """Time and check on the caller's own arrays, in a job of its own. The body is a tune's request on one line,
+        with the arrays' names in `data`, and then each array's elements, in C order and little-endian."""
+        job, request = await parts.uploads.submit(http, actor_of(http))
+        return _job_so_far(await after(job, request.wait))
 
     @router.get("/jobs/{job}")
     async def get_job(job: Annotated[Word, Path()], wait: Wait = 0) -> messages.Job:
@@ -109,3 +122,9 @@ def make_router(parts: Parts) -> APIRouter:
         return Response(lookups.binary(digest), media_type="application/octet-stream")
 
     return router
+
+
+def _job_so_far(job: messages.Job) -> Response:
+    unfinished = job.status in messages.ACTIVE
+    headers = {"Location": f"/v1/jobs/{job.job}"} if unfinished else None
+    return Response(job.model_dump_json(), 202 if unfinished else 200, headers, "application/json")

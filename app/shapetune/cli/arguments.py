@@ -4,8 +4,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from shapetune.cli.array_files import read_array
 from shapetune.cli.failure import BAD_INPUT, Failure
 from shapetune.client.operations import Shape
+from shapetune.client.upload import name_of_dtype
 from shapetune.spec.dtypes import is_dtype_variable
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.files import names_a_file, read_set
@@ -30,7 +34,7 @@ def words_of(arguments: list[str]) -> dict[str, str]:
 
 
 def arguments_of(words: dict[str, str], args: list[dict[str, Any]], dtype: str | None) -> dict[str, Any]:
-    """`x=1000` is a shape or a number, whichever the set's `args` declare."""
+    """`x=1000` is a shape or a number, whichever the set's `args` declare. `x=@x.npy` is the shape of that array."""
     declared = {arg["name"]: arg for arg in args}
     is_open = {arg["name"]: is_dtype_variable(arg["dtype"]) for arg in args if "shape" in arg}
     arguments: dict[str, Any] = {}
@@ -39,12 +43,25 @@ def arguments_of(words: dict[str, str], args: list[dict[str, Any]], dtype: str |
             raise SpecError("", unknown("argument", name, declared))
         if name in is_open:
             # In a set with no open dtype, --dtype goes to every array, so that a wrong one is refused.
-            arguments[name] = shape_of(name, text, dtype if is_open[name] or not any(is_open.values()) else None)
+            wanted = dtype if is_open[name] or not any(is_open.values()) else None
+            arguments[name] = _shape_in(name, text[1:], wanted) if text[0] == "@" else shape_of(name, text, wanted)
         elif isinstance(number := read_value(text), str):
             raise SpecError(name, f"expected a number, not {text!r}")
         else:
             arguments[name] = number
     return arguments
+
+
+def arrays_of(words: dict[str, str]) -> dict[str, np.ndarray]:
+    """Those that are given as files."""
+    return {name: read_array(name, text[1:]) for name, text in words.items() if text[0] == "@"}
+
+
+def _shape_in(name: str, file: str, dtype: str | None) -> Shape:
+    array = read_array(name, file)
+    if dtype not in (None, held := name_of_dtype(array.dtype)):
+        raise SpecError(name, f"{file} holds {held}, but --dtype says {dtype}")
+    return Shape(array.shape, held)
 
 
 def shape_of(name: str, text: str, dtype: str | None = None) -> Shape:

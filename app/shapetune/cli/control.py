@@ -23,7 +23,9 @@ def run(options: argparse.Namespace) -> None:
                 words = f"Job {job.job} is {job.status}."
             else:
                 reply = change = _change(client, options)
-                words = _SENTENCES[change.action].format(**change.model_dump())
+                words = _SENTENCES[change.action].format(
+                    **change.model_dump() | {"device": change.device or "any device"}
+                )
     print(reply.model_dump_json(indent=2) if options.json else words)
 
 

@@ -37,7 +37,7 @@ def make_parser() -> Parser:
 
 def _tuning(add: Add) -> None:
     tune = add("tune", "tune", "tune a set for one shape, and show the ranking")
-    _set_and_shape(tune, "a=512x256, x=1000:float16, alpha=2.5")
+    _set_and_shape(tune, "a=512x256, x=1000:float16, alpha=2.5, or x=@x.npy to tune on that very array")
     tune.add_argument("--all", action="store_true", help="list every candidate, with whole logs")
 
     sweep = add("sweep", "sweep", "tune a grid or a file of shapes, behind any request that waits")
@@ -156,7 +156,7 @@ def _operating(add: Add) -> None:
     export = add("export", "transfer", "write the whole store to a file, or one set's results as T4 or CSV")
     importing = add("import", "transfer", "read an exported store, a T1 set, or T4 or Kernel Tuner results")
     transfer_options.add_to(export, importing)
-    prune = add("prune", "prune", "delete old jobs, sweeps and misses, and with --versions old versions")
+    prune = add("prune", "prune", "delete old jobs, sweeps, misses and checks, and with --versions old versions")
     prune.add_argument("--older-than", type=float, default=30, metavar="DAYS", help="default: 30")
     prune.add_argument("--versions", action="store_true", help="also replaced versions with no job since, winners too")
     prune.add_argument("--dry-run", action="store_true", help="only count")

@@ -51,6 +51,8 @@ def show(console: Console, job: Job, everything: bool) -> None:
     for row in rows:
         if row.detail and (everything or row.status.failed):
             console.print(_text(f"{row.name}: {row.detail if everything else gist(row.detail)}"), soft_wrap=True)
+    for rejection in job.rejections:
+        console.print(_text(f"Rejected on {date(rejection.at)}: {rejection.summary}"), style="red", soft_wrap=True)
     if job.search:
         console.print(_text(_searched(job.search)), soft_wrap=True)
     if best:
@@ -58,6 +60,8 @@ def show(console: Console, job: Job, everything: bool) -> None:
         facts += [f"{best.roofline:.0%} of the roofline"] if best.roofline else []
         facts += [f"{best.speedup:.2f}x the baseline's speed"] if best.speedup else []
         facts += [f"packed by {best.optimization_factor}"] if best.optimization_factor else []
+        facts += ["on the arrays that were sent"] if job.has_data else []
+        facts += ["since rejected"] if any(rejection.candidate == best.name for rejection in job.rejections) else []
         facts += ["pinned"] if best.pinned else []
         facts += ["from the store" if job.cached or not job.timings else f"tuned in {job.timings.total:.2f} s"]
         console.print(_text(f"Winner: {best.name} ({', '.join(facts)})"), style="bold", soft_wrap=True)

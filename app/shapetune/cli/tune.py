@@ -6,9 +6,10 @@ from typing import Any
 
 from shapetune import client as sdk
 from shapetune.cli import session
-from shapetune.cli.arguments import arguments_of, document_in, words_of
+from shapetune.cli.arguments import arguments_of, arrays_of, document_in, words_of
 from shapetune.cli.failure import FAILED, Failure
 from shapetune.cli.report import show
+from shapetune.spec.kernel_set import KernelSet
 
 
 def run(options: argparse.Namespace) -> None:
@@ -20,6 +21,11 @@ def run(options: argparse.Namespace) -> None:
                 client, is_own = stack.enter_context(session.service(options.device))
                 stored = session.stored_set(client, options.set, document, options.version)
                 arguments = arguments_of(words, stored.document["args"], options.dtype)
+                if arrays := arrays_of(words):
+                    # With the scalars spelt out, `data` cannot be taken for one of them.
+                    scalars = KernelSet.stored(stored.document, stored.version).spec.scalars
+                    arguments = {arg.name: arg.value for arg in scalars if arg.is_free} | arguments | arrays
+                    choices["data"] = True
                 job = _tune(client, stored, arguments, choices, progress, cancel_if_interrupted=is_own)
             if options.json:
                 print(job.model_dump_json(indent=2))
@@ -52,7 +58,8 @@ def _tune(
         return failed.job
     except KeyboardInterrupt:
         # Left queued in the user's own store, it would run ahead of their next command.
-        if seen and cancel_if_interrupted:
+        # Nobody else waits for a job with data, and its arrays go with it.
+        if seen and (cancel_if_interrupted or seen[0].has_data):
             client.cancel(seen[0].job)
         raise
     if not job.candidates:

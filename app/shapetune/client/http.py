@@ -64,15 +64,23 @@ class _Connection:
             "verify": address.scheme == "https",
         }
 
-    def _arguments(self, request: Request, timeout: float) -> dict[str, Any]:
+    def _arguments(self, request: Request, timeout: float, is_async: bool = False) -> dict[str, Any]:
         try:
             content = None if request.json is None else json.dumps(request.json, allow_nan=False)
         except (TypeError, ValueError) as error:
             raise errors.InvalidRequest(f"this cannot be sent as JSON: {error}") from None
+        body: dict[str, Any] = {"content": content}
+        if upload := request.upload:
+            line = f"{content}\n".encode()
+            body["content"] = upload.async_pieces(line) if is_async else upload.pieces(line)
+            body["headers"] = {
+                "Content-Type": "application/octet-stream",
+                "Content-Length": str(len(line) + upload.size),
+            }
         return {
             "method": request.method,
             "url": request.path,
-            "content": content,
+            **body,
             "params": {name: value for name, value in request.params.items() if value is not None} or None,
             "timeout": httpx.Timeout(timeout + request.wait, connect=min(timeout, _CONNECT_SECONDS)),
         }
@@ -320,7 +328,7 @@ class AsyncClient(_Connection):
             request = next(operation)
             while True:
                 with self._reaching():
-                    response = await self._http.request(**self._arguments(request, self._timeout))
+                    response = await self._http.request(**self._arguments(request, self._timeout, is_async=True))
                 request = operation.send(response)
         except StopIteration as done:
             result: T = done.value

@@ -15,8 +15,10 @@ from pydantic import BaseModel, RootModel, ValidationError
 
 from shapetune import messages
 from shapetune.client import errors
+from shapetune.client.upload import Upload
 from shapetune.spec.errors import SpecError, describe
 from shapetune.spec.files import read_set
+from shapetune.spec.kernel_set import KernelSet
 from shapetune.tuning.key import format_key
 
 T = TypeVar("T")
@@ -41,6 +43,7 @@ class Request:
     json: Any = None
     params: Mapping[str, Any] = field(default_factory=dict)
     wait: float = 0  # seconds that the service may hold the reply
+    upload: Upload | None = None  # arrays, which follow the JSON
 
 
 Operation = Generator[Request, httpx.Response, T]
@@ -78,21 +81,30 @@ def tune(
     budget: messages.Effort = None,
     own_build: bool = False,
     check_provisional: bool = False,
+    data: Any = None,
     timeout: float | None = 600,
     on_progress: Callable[[messages.Job], None] | None = None,
     **arguments: Any,
 ) -> Operation[messages.Job]:
-    """The finished job for these arrays, `Shape`s and scalars. Only shapes and dtypes are sent.
+    """The finished job for these arrays, `Shape`s and scalars. Only shapes and dtypes are sent, unless `data` is
+    True: then the input arrays are sent too, candidates are timed and checked on them, and the job's end deletes them.
 
     `inputs` is for arguments that are named like one of the options. Raises `TuneFailed`, or `TuneTimeout`
     after `timeout` seconds. `budget` is a `Budget` or "exhaustive", for rounds that are too big to race whole.
     """
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    arguments, upload = {**(inputs or {}), **arguments, **(scalars or {})}, None
+    if isinstance(data, bool):
+        stored = yield from get_set(set, version=version)
+        version = stored.version
+        arguments, upload = _with_data(KernelSet.stored(stored.document, version), arguments, data)
+    elif data is not None:
+        arguments["data"] = data  # the set's own argument of that name
 
     def patience() -> float:
         return patience_until(deadline, on_progress is not None)
 
-    options = {
+    options: dict[str, Any] = {
         "device": device,
         "version": version,
         "cache": cache,
@@ -102,8 +114,11 @@ def tune(
         "check_provisional": check_provisional,
         "wait": patience(),
     }
-    body = tune_body(set, {**(inputs or {}), **arguments, **(scalars or {})}, options)
-    state = parse(messages.Job, (yield Request("POST", "/v1/tune", body, wait=patience())))
+    body, path = tune_body(set, arguments, options), "/v1/tune"
+    if upload:
+        checked((yield Request("POST", "/v1/plan", body)))  # a mistake shows before anything large is sent
+        body, path = body | {"data": list(upload.dtypes)}, "/v1/tune/data"
+    state = parse(messages.Job, (yield Request("POST", path, body, wait=options["wait"], upload=upload)))
     while state.status in messages.ACTIVE:
         if on_progress:
             on_progress(state)
@@ -114,6 +129,23 @@ def tune(
     if state.status != "done":
         raise errors.TuneFailed(f"{set} at {state.key}: {state.detail}", state)
     return state
+
+
+def _with_data(kernel_set: KernelSet, arguments: dict[str, Any], data: bool) -> tuple[dict[str, Any], Upload | None]:
+    """The arguments, and what `data=True` sends: the arrays that a kernel reads."""
+    spec = kernel_set.spec
+    if "data" not in arguments and any(arg.name == "data" and arg.is_free for arg in spec.scalars):
+        return arguments | {"data": data}, None
+    if not data:
+        return arguments, None
+    inputs = [arg.name for arg in spec.arrays if arg.role in ("in", "inout")]
+    given = {name: arguments[name] for name in inputs if not isinstance(arguments.get(name, ()), Shape | tuple)}
+    if not given:
+        raise errors.InvalidRequest(
+            f"data: there is no array to send; give one for {' or '.join(inputs) or 'an input'}"
+        )
+    upload = Upload(given)
+    return arguments | {name: Shape(given[name].shape, dtype) for name, dtype in upload.dtypes.items()}, upload
 
 
 def plan(

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from shapetune import messages
+from shapetune.store import locking
 from shapetune.store.database import insert
+from shapetune.store.listings import Page
 from shapetune.store.models import Device, PassedCheck, RejectedCandidate, Row
 from shapetune.store.winners import Address
 
@@ -76,10 +78,7 @@ def rejections_at(connection: sa.Connection, address: Address) -> list[messages.
 
 def lock(connection: sa.Connection, version: str, key: str) -> None:
     """Until the transaction ends, so that a ranking is not stored while one of its entries is being rejected."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(int(_hash(version, key)[:15], 16))))
-    else:
-        connection.execute(sa.delete(RejectedCandidate).where(sa.false()))  # any write takes SQLite's one lock
+    locking.hold(connection, "key", version, key)
 
 
 def add_passes(connection: sa.Connection, target: Target, checks: Collection[messages.FirstCall], token: str) -> None:
@@ -131,9 +130,9 @@ def forget_of_functions(connection: sa.Connection, scope: Mapping[str, str]) -> 
     return connection.execute(sa.delete(RejectedCandidate).filter_by(**scope, registered=False)).rowcount
 
 
-def latest(connection: sa.Connection, limit: int) -> Sequence[Row]:
+def latest(connection: sa.Connection, page: Page) -> Sequence[Row]:
     newest = sa.select(RejectedCandidate).order_by(RejectedCandidate.at.desc(), RejectedCandidate.id)
-    return connection.execute(newest.limit(limit)).all()
+    return connection.execute(page.of(newest)).all()
 
 
 def totals(connection: sa.Connection) -> Sequence[Row]:

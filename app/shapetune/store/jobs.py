@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.spec.problem import Problem
-from shapetune.store import checks, measurements
+from shapetune.store import checks, measurements, uploads
 from shapetune.store.database import insert_if_new
 from shapetune.store.models import IS_ACTIVE, Job, Row, SetVersion
 from shapetune.store.winners import Address, storable
@@ -21,6 +21,8 @@ _ID = sa.bindparam("job", type_=sa.Text)
 _READ = sa.select(Job, SetVersion.name).join(SetVersion).where(Job.id == _ID)
 UPDATE_IF_ACTIVE = sa.update(Job).where(Job.id == _ID, IS_ACTIVE)
 UPDATE_IF_HELD = UPDATE_IF_ACTIVE.where(Job.worker == sa.bindparam("holder"))
+_END = UPDATE_IF_ACTIVE.returning(Job.has_data)
+_END_IF_HELD = UPDATE_IF_HELD.returning(Job.has_data)
 _START = (
     UPDATE_IF_ACTIVE.where(Job.ticket == sa.bindparam("presented"))
     .values(status="running", attempts=Job.attempts + 1)
@@ -105,6 +107,11 @@ def create(connection: sa.Connection, slot: str, address: Address, problem: Prob
     return job
 
 
+def create_with_data(connection: sa.Connection, job: str, address: Address, problem: Problem, terms: Terms) -> None:
+    """`job` names its upload. It has a slot of its own, since no other request has the same arrays."""
+    connection.execute(sa.insert(Job), new_row(job, address, problem, terms) | {"id": job, "has_data": True})
+
+
 def waiting(connection: sa.Connection, terms: Terms) -> int:
     """The token's unfinished jobs: those of its sweeps, or the others."""
     query = _WAITING_IN_SWEEPS if terms.priority is Priority.SWEEP else _WAITING_ALONE
@@ -134,9 +141,11 @@ def end(
     if fields.get("detail"):
         fields["detail"] = storable(fields["detail"])
     ending = {"status": status, "ended_at": time.time(), "progress": None, **fields}
-    if holder:
-        return report(connection, job, holder, **ending)
-    return bool(connection.execute(UPDATE_IF_ACTIVE, {"job": job, **ending}).rowcount)
+    statement, who = (_END_IF_HELD, {"holder": holder}) if holder else (_END, {})
+    ended = connection.execute(statement, {"job": job, **who, **ending}).first()
+    if ended and ended.has_data:
+        uploads.delete_chunks(connection, job)
+    return ended is not None
 
 
 def set_winner(connection: sa.Connection, job: str, winner: messages.Winner) -> None:

@@ -15,8 +15,11 @@ from shapetune.store.models import (
     Job,
     Measurement,
     Miss,
+    PassedCheck,
+    RejectedCandidate,
     Set,
     SetVersion,
+    SharedResult,
     Sweep,
     SweepJob,
     Winner,
@@ -28,8 +31,8 @@ _CLOCK_SLACK = 3600.0
 
 
 def prune(engine: sa.Engine, before: float, versions: bool, dry_run: bool) -> dict[str, int]:
-    """Ended jobs, sweeps and misses from `before`, and binaries that no ranking has. With `versions`, also the
-    versions that are not current and have had no job since, with their winners."""
+    """Ended jobs, sweeps, misses and passed checks from `before`, and binaries that no ranking has. With `versions`,
+    also the versions that are not current and have had no job since, with their winners and rejections."""
     started = time.time()
     is_idle = _is_idle(before) if versions else sa.false()
     idle = sa.select(SetVersion.version).where(is_idle)
@@ -47,7 +50,11 @@ def prune(engine: sa.Engine, before: float, versions: bool, dry_run: bool) -> di
         old_versions, sweeps, jobs = (connection.scalars(query).all() for query in queries)
         binaries = set(connection.scalars(sa.select(Binary.digest))) - _digests_in_use(connection, is_kept)
         misses = connection.execute(sa.select(sa.func.count()).where(Miss.last_at < before)).scalar_one()
+        passes = connection.scalars(sa.select(PassedCheck.id).where(PassedCheck.at < before)).all()
+        rejections = connection.scalars(sa.select(RejectedCandidate.id).where(_is_unused(before))).all()
     if not dry_run:
+        _delete(engine, passes, PassedCheck.id)
+        _delete(engine, rejections, RejectedCandidate.id)
         _delete(engine, sweeps, SweepJob.sweep, Sweep.id)
         _delete(engine, jobs, Measurement.job, Job.id)
         for version in old_versions:
@@ -57,7 +64,10 @@ def prune(engine: sa.Engine, before: float, versions: bool, dry_run: bool) -> di
             connection.execute(sa.delete(Miss).where(Miss.last_at < before))
         Producer(engine).forget_spent(before)
     found: dict[str, Collection[str]] = {"jobs": jobs, "sweeps": sweeps, "versions": old_versions, "binaries": binaries}
-    return {what: len(names) for what, names in found.items()} | {"misses": misses}
+    return {what: len(names) for what, names in found.items()} | {
+        "misses": misses,
+        "checks": len(passes) + len(rejections),
+    }
 
 
 def _is_recent(before: float) -> sa.ColumnElement[bool]:
@@ -67,6 +77,15 @@ def _is_recent(before: float) -> sa.ColumnElement[bool]:
 def _is_idle(before: float) -> sa.ColumnElement[bool]:
     in_use = sa.union(sa.select(Set.version), sa.select(Job.version).where(_is_recent(before)).correlate(None))
     return sa.and_(SetVersion.created_at < before, SetVersion.version.not_in(in_use))
+
+
+def _is_unused(before: float) -> sa.ColumnElement[bool]:
+    """A function's rejection is needed while a published result may rank it, and a set's as long as its version."""
+    same = (
+        getattr(SharedResult, name) == getattr(RejectedCandidate, name) for name in ("name", "version", "device", "key")
+    )
+    is_published = sa.exists().where(*same, SharedResult.published_at.is_not(None))
+    return sa.and_(RejectedCandidate.at < before, ~RejectedCandidate.registered, ~is_published)
 
 
 def _digests_in_use(connection: sa.Connection, winners: sa.ColumnElement[bool]) -> set[str]:
@@ -90,7 +109,7 @@ def _delete_version(engine: sa.Engine, version: str, is_idle: sa.ColumnElement[b
         if connection.scalar(
             sa.select(SetVersion.version).where(SetVersion.version == version, is_idle).with_for_update()
         ):
-            for model in (Winner, Fault, Sweep, SetVersion):
+            for model in (Winner, Fault, PassedCheck, RejectedCandidate, Sweep, SetVersion):
                 connection.execute(sa.delete(model).where(model.version == version))
 
 

@@ -14,11 +14,24 @@ from typing import Any
 import sqlalchemy as sa
 
 from shapetune import messages
+from shapetune.store import changes, shared, winners
+from shapetune.store.changes import Actor
 from shapetune.store.database import allow_pauses, insert, migrate, outdate_answers
-from shapetune.store.models import Base, Job, Revision, Set, SetVersion, Token, Worker
+from shapetune.store.models import (
+    Base,
+    Job,
+    RejectedCandidate,
+    Revision,
+    Set,
+    SetVersion,
+    Token,
+    Upload,
+    UploadChunk,
+    Worker,
+)
 
 _ROWS_AT_ONCE = 500
-_LOCAL = (Worker, Revision)  # these describe a running service
+_LOCAL = (Worker, Revision, Upload, UploadChunk)  # a running service's state, and its callers' arrays
 _MODELS = sorted(
     (mapper.class_ for mapper in Base.registry.mappers if mapper.class_ not in _LOCAL),
     key=lambda model: Base.metadata.sorted_tables.index(model.__table__),
@@ -62,6 +75,7 @@ def import_store(engine: sa.Engine, path: Path) -> dict[str, tuple[int, int]]:
                 total += len(rows)
             tallies[model.__tablename__] = (added, total - added)
         _displace_built_in_sets(source, target)
+        _apply_rejections(target)
         outdate_answers(target)
     return tallies
 
@@ -87,6 +101,11 @@ def _add(target: sa.Connection, model: type[Base], rows: list[dict[str, Any]]) -
 
 def _add_jobs(target: sa.Connection, rows: list[dict[str, Any]]) -> int:
     """Unfinished ones wait for a ticket in this queue, unless the same work is under way here."""
+    lost = {"status": "cancelled", "detail": "its arrays stayed in the store that it came from", "progress": None}
+    rows = [
+        row | lost | {"ended_at": row["created_at"]} if row["has_data"] and row["status"] in messages.ACTIVE else row
+        for row in rows
+    ]
     waiting = {"status": "queued", "ticket": None, "ticketed_at": None, "worker": None, "progress": None}
     rows = [row | waiting if row["status"] in messages.ACTIVE else row for row in rows]
     added = set(_add(target, Job, rows))
@@ -101,6 +120,20 @@ def _displace_built_in_sets(source: sa.Connection, target: sa.Connection) -> Non
     for name in target.scalars(sa.select(Set.name).where(is_built_in)).all():
         if version := source.scalar(sa.select(Set.version).where(Set.name == name, ~is_built_in)):
             target.execute(sa.update(Set).where(Set.name == name).values(version=version))
+
+
+def _apply_rejections(target: sa.Connection) -> None:
+    """Either store may have rejected what the other serves."""
+    for row in target.execute(sa.select(RejectedCandidate)).all():
+        if row.registered:
+            for address, _ in winners.withdraw(target, row.version, row.device, row.key, [row.candidate]):
+                detail = messages.Rejected(**row._asdict()).summary
+                changes.record(
+                    target, Actor(row.token, "an import"), "unpin", row.name, **address._asdict(), detail=detail
+                )
+        else:
+            subject = messages.Subject(set=row.name, version=row.version, device=row.device, key=row.key)
+            shared.drop_if_rejected(target, subject)
 
 
 @contextmanager

@@ -56,7 +56,7 @@ class Store:
         return transfer.import_store(self.engine, Path(file))
 
     def prune(self, older_than_days: float = 30, *, versions: bool = False, dry_run: bool = False) -> dict[str, int]:
-        """Delete old jobs, sweeps and misses, and with `versions` those that are replaced and idle."""
+        """Delete old jobs, sweeps, misses and passed checks, and with `versions` those that are replaced and idle."""
         if not 0 <= older_than_days < math.inf:
             raise ValueError(f"the age must be a number of days, 0 or more, not {older_than_days}")
         return pruning.prune(self.engine, max(0, time.time() - older_than_days * 86400), versions, dry_run)

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import sqlalchemy as sa
 
 from shapetune import locks, messages
@@ -19,6 +20,7 @@ from shapetune.store.outages import insist
 from shapetune.tuning.outcome import Outcome, Rejection, Status, why_all_failed
 from shapetune.tuning.race import Lane
 from shapetune.tuning.tune import Result, tune
+from shapetune.worker import data
 from shapetune.worker.bench import ReferenceFailed, WorkerBench
 from shapetune.worker.entries import Entries
 from shapetune.worker.history import History, recall, rejected
@@ -42,6 +44,8 @@ class TuneJob:
         self._lanes: dict[str, Lane] = {}
         self._search: tuple[Rounds, Journal] | None = None
         self._started = time.perf_counter()
+        self._data: dict[str, np.ndarray] | None = None
+        self._incumbent: messages.Winner | None = None
 
     @property
     def can_pause(self) -> bool:
@@ -65,13 +69,18 @@ class TuneJob:
             return jobs.report(connection, self.row.id, self.row.worker, progress=progress.model_dump())
 
     def run(self) -> Verdict:
+        if self.row.has_data:
+            self._data = data.fetch(self._engine, self.row.id, self._problem.layout)
+            if self._data is None:
+                return Verdict(failure="worker", detail="its arrays are no longer in the store")
         with locks.holding_device(self._station.hardware.serial, self.cancel):
             try:
                 while not self._still_holds(verdict := self._run()):
                     self._lanes, self._search = {}, None
                 return verdict
             except ReferenceFailed as error:
-                return Verdict(failure="reference", detail=str(error), conclusive=error.conclusive)
+                detail = data.without_values(str(error)) if self._data else str(error)
+                return Verdict(failure="reference", detail=detail, conclusive=error.conclusive)
             except SpecError as error:
                 return Verdict(failure="set", detail=str(error), conclusive=True)
 
@@ -96,9 +105,15 @@ class TuneJob:
         return None
 
     def _still_holds(self, verdict: Verdict) -> bool:
-        """Not if clients have rejected meanwhile all that it would serve."""
-        rejections = insist(self._engine, partial(rejected, address=self._address))
-        return verdict.winner is None or verdict.without(rejections).winner is not None
+        """Not if clients have rejected meanwhile all that it would serve. Nor, for a job with data, if the key has
+        gained a winner that this job did not race as the one to beat."""
+        if verdict.winner is None:
+            return True
+        if self._data and (stored := insist(self._engine, partial(winners.read, address=self._address))):
+            served = winners.answer(stored.ranking, self._problem)
+            if served and served.name not in (verdict.winner.name, self._incumbent and self._incumbent.name):
+                return False
+        return verdict.without(insist(self._engine, partial(rejected, address=self._address))).winner is not None
 
     def _run(self) -> Verdict:
         row, problem, effort = self.row, self._problem, jobs.budget_of(self.row)
@@ -108,8 +123,8 @@ class TuneJob:
             return winners.read(connection, self._address), history, Journal(connection, row, problem)
 
         stored, history, journal = insist(self._engine, look_back)
-        incumbent = winners.answer(stored.ranking, problem) if stored else None
-        if stored and incumbent and stored.satisfies(effort) and not row.force:
+        self._incumbent = incumbent = winners.answer(stored.ranking, problem) if stored else None
+        if stored and incumbent and stored.satisfies(effort) and not (row.force or row.has_data):
             return Verdict(cached=incumbent)  # a job for another shape of the key got there first
         problem.ensure_tunable()
         earlier = partial(precedents.earlier_tunes, neighbours=self._neighbours, address=self._address, problem=problem)
@@ -123,8 +138,11 @@ class TuneJob:
     def _race(self, history: History, rounds: Rounds, journal: Journal, incumbent: str | None) -> Verdict:
         problem, candidates = self._problem, self._problem.kernel_set.candidates
         coverage = Coverage(problem)
-        limit = problem.time_limit
-        bench = WorkerBench(self._station, problem, coverage, self.cancel, history.suspects, self.row.force)
+        # Bounds know only the shape. On sparse data, say, the first candidate to meet them may be far from the best.
+        limit = None if self._data else problem.time_limit
+        bench = WorkerBench(
+            self._station, problem, coverage, self.cancel, history.suspects, self.row.force, data=self._data
+        )
         with closing(bench):
             result = tune(
                 history.rearrange(problem.plan, reorder=limit is None),
@@ -144,9 +162,9 @@ class TuneJob:
         total = time.perf_counter() - self._started
         return Verdict(
             ranking,
-            replaces=self.row.force or incumbent is not None,
+            replaces=self.row.force or self.row.has_data or incumbent is not None,
             outcomes=outcomes,
-            casualties=bench.casualties,
+            casualties={} if self._data else bench.casualties,  # the fault may lie in the arrays
             binaries=entries.binaries,
             failure=None if ranking else "candidates",
             detail=None if ranking else why_all_failed(outcomes),
@@ -170,7 +188,7 @@ class TuneJob:
         if self._search and self._search[0].current:  # in the order of evaluation, which shows its progress
             tried = [*(outcome.name for outcome in journal.resumed), *self._lanes]
             outcomes = {name: outcomes[name] for name in tried} | outcomes
-        return list(outcomes.values())
+        return list(map(data.redacted, outcomes.values()) if self._data else outcomes.values())
 
 
 def _seconds(lane: Lane) -> float:

@@ -11,13 +11,14 @@ from shapetune.store import jobs, measurements
 from shapetune.store.models import Row
 from shapetune.tuning.race import Lane, outcome_of
 from shapetune.tuning.tune import SMALL_FIELD
+from shapetune.worker.data import redacted
 
 
 class Journal:
     """`resumed` is what this job measured in an earlier attempt, or else a cancelled job for the same shape."""
 
     def __init__(self, connection: sa.Connection, row: Row, problem: Problem) -> None:
-        self._job, self._worker = row.id, row.worker
+        self._job, self._worker, self._has_data = row.id, row.worker, row.has_data
         self._lock = threading.Lock()
         self.resumed = measurements.read(connection, row.id) if row.search else []
         self._written = {outcome.name for outcome in self.resumed}
@@ -34,10 +35,11 @@ class Journal:
             fresh |= {
                 name: outcome_of(name, lanes) for name in list(lanes) if name not in written and lanes[name].has_run
             }
+            outcomes = map(redacted, fresh.values()) if self._has_data else fresh.values()
             with engine.begin() as connection:
                 if jobs.keep_search(connection, self._job, self._worker, search):
                     if not written:
                         measurements.clear(connection, self._job)
-                    measurements.add(connection, self._job, fresh.values(), first_position=len(written))
+                    measurements.add(connection, self._job, outcomes, first_position=len(written))
             written.update(fresh)
             self._written = written

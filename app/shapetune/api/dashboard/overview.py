@@ -1,15 +1,17 @@
-"""What the first page shows: devices, the queue, sweeps, and the latest tunes."""
+"""What the first page shows: devices, the queue, sweeps, and the latest tunes and rejections."""
 
 from collections import Counter, defaultdict
 from typing import Any
 
 import sqlalchemy as sa
 
-from shapetune.store import counters, dashboard, devices, sets, sweeps
+from shapetune.store import checks, counters, dashboard, devices, sets, sweeps
+from shapetune.store.listings import Page
 
 _QUEUE_ROWS = 10
 _SWEEPS = 5
 _LATEST = 8
+_REJECTIONS = 5
 _SETS = 40
 
 
@@ -26,5 +28,6 @@ def overview(connection: sa.Connection) -> dict[str, Any]:
             sweep for name in dashboard.latest_sweeps(connection, _SWEEPS) if (sweep := sweeps.read(connection, name))
         ],
         "latest": dashboard.latest_ended(connection, _LATEST),
+        "rejections": checks.latest(connection, Page(_REJECTIONS)),
         "sets": sets.names(connection, _SETS),
     }

@@ -19,7 +19,7 @@ from shapetune.api.dashboard.set_view import SetView
 from shapetune.api.dashboard.tune_view import tune_view
 from shapetune.api.parameters import Filter, Where
 from shapetune.api.parts import Parts
-from shapetune.store import listings, sweeps
+from shapetune.store import checks, listings, sweeps
 
 Name = Annotated[messages.Word, Path()]
 
@@ -66,6 +66,11 @@ def _pages(parts: Parts, sessions: Sessions) -> APIRouter:
         pages = {"timed": timed, "failed": failed, "untimed": untimed}
         with engine.connect() as connection:
             return render(request, "tune.html", **tune_view(connection, parts.catalogue, job, pages))
+
+    @router.get("/rejections")
+    def show_rejections(request: Request, page: PageNumber = 1) -> Response:
+        with engine.connect() as connection:
+            return render(request, "rejection_list.html", rejections=paged(partial(checks.latest, connection), page))
 
     @router.get("/sweeps/{name}")
     def show_sweep(request: Request, name: Name, page: PageNumber = 1) -> Response:

@@ -14,7 +14,7 @@ from shapetune.api.dashboard.paging import paged
 from shapetune.api.dashboard.roofline import roofline
 from shapetune.api.dashboard.search_chart import search_chart
 from shapetune.api.dispatch import why_waiting
-from shapetune.store import dashboard, jobs, winners
+from shapetune.store import checks, dashboard, jobs, winners
 
 
 def tune_view(connection: sa.Connection, catalogue: Catalogue, name: str, pages: Mapping[str, int]) -> dict[str, Any]:
@@ -30,11 +30,15 @@ def tune_view(connection: sa.Connection, catalogue: Catalogue, name: str, pages:
     first = winner.name if winner else None
     problem = catalogue.problem_of_job(connection, job)
     tried = statuses.total() - statuses["unmeasured"] - statuses["skipped"]
+    address = winners.Address(job.version, job.device, job.key)
+    rejections = checks.rejections_at(connection, address)
     return {
         "job": job,
         "winner": winner,
         "waiting": why_waiting(connection, job.device) if job.status in messages.ACTIVE else None,
-        "stored": winners.read(connection, winners.Address(job.version, job.device, job.key)),
+        "stored": winners.read(connection, address),
+        "rejections": rejections,
+        "is_rejected": any(rejection.candidate == first for rejection in rejections),
         "statuses": statuses,
         "parts": {
             part: paged(partial(dashboard.candidates, connection, name, part, first), page, totals[part])
