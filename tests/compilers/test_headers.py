@@ -19,7 +19,7 @@ from shapetune.worker.compiler import Compiler
 from shapetune.worker.sandbox import Policy
 
 KERNELS = Path(__file__).with_name("kernels")
-STANDARD = nvrtc.include_folders()[0]
+STANDARD = Path(cuda_headers.__file__).with_name("include")
 TOOLKITS = tuple({path.resolve() for path in Path("/usr/local").glob("cuda*")})
 # CUB and WMMA use these names themselves.
 PARAMS = (("BLOCK_THREADS", "128"), ("ITEMS_PER_THREAD", "4"), ("m", "16"))

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import threading
 from contextlib import closing
 from dataclasses import replace
@@ -20,7 +21,7 @@ from shapetune.worker.children import Nursery
 from shapetune.worker.compile_pool import CompilePool
 from shapetune.worker.compiler import Compiler
 from shapetune.worker.programs import Programs
-from tests.sets import GPU, N, X, Y, kernel, make_set, problem_of
+from tests.sets import GPU, ROOT, N, X, Y, kernel, make_set, problem_of
 
 FIVE = "f takes 5 arguments, but is given 3: x, y, n"
 
@@ -121,3 +122,16 @@ def test_check_compile_and_a_worker_say_the_same(tmp_path):
                     programs.get(problem.kernel_set.candidates["k"], problem)
                 assert (rejection.value.status, rejection.value.detail) == (Status.COMPILE_ERROR, FIVE)
                 assert programs.compiled == compiled
+
+
+@pytest.mark.slow
+def test_the_manuals_example_is_valid_and_its_mistake_is_told_as_shown(tmp_path):
+    page = (ROOT / "docs/cuda.md").read_text()
+    for text in re.findall(r"```(?:cuda|toml)\n(.*?)```", page, re.DOTALL):
+        (tmp_path / text.split()[1]).write_text(text)
+    check = check_set(tmp_path / "row_sum.toml")
+    assert (check.errors, check.unchecked, check.candidates) == ((), (), 3)
+    source = tmp_path / "row_sum.cu"
+    source.write_text(source.read_text().replace("int64_t n", "int n"))
+    (error,) = check_set(tmp_path / "row_sum.toml").errors
+    assert error in page
