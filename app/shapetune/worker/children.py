@@ -14,7 +14,7 @@ from typing import Any
 
 from shapetune.locks import Cancelled
 from shapetune.tuning.outcome import Rejection, Status
-from shapetune.worker import channel, replies
+from shapetune.worker import channel, cupy_caches, replies
 from shapetune.worker.nursery import MESSAGE_BYTES
 from shapetune.worker.sandbox import Policy
 from shapetune.worker.ward import MEMORY_BYTES, remove_folder
@@ -26,7 +26,7 @@ _PASSED_ON = (
 )
 _ENVIRONMENT = {
     "LC_ALL": "C.UTF-8",
-    "CUPY_CACHE_IN_MEMORY": "1",
+    "CUPY_CACHE_DIR": cupy_caches.FOLDER,
     "CUDA_CACHE_DISABLE": "1",
     # By default these libraries' threads spin long after a call, right through the next candidate's sample.
     "OPENBLAS_THREAD_TIMEOUT": "18",
@@ -66,6 +66,10 @@ class Nursery:
             code, offence, log = self._request("end", pid)
             return code, offence, log
         return -signal.SIGKILL, None, ""  # it went with its nursery
+
+    def lend_cupy_cache(self, pid: int, version: str) -> None:
+        with self._lock, suppress(RuntimeError, OSError):
+            self._request("lend_cupy_cache", (pid, version))
 
     def tell(self, method: str, *args: object) -> None:
         """With no reply to wait for, this need not queue behind another thread's request."""
@@ -164,6 +168,10 @@ class Child:
             raise Fatal(Status.RUNTIME_ERROR, "its process sent the worker a malformed reply") from None
         except (EOFError, OSError):
             raise Fatal(Status.RUNTIME_ERROR, self.end()) from None
+
+    def use_cupy_cache(self, version: str) -> None:
+        """Share what CuPy compiles with this version's other children. Call it before any set's code runs."""
+        self._nursery.lend_cupy_cache(self._pid, version)
 
     def pause(self) -> None:
         """Until its next call, so that threads which a kernel left running take no core from other tunes."""

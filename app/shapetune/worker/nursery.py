@@ -22,12 +22,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from shapetune.worker import channel
+from shapetune.worker import channel, cupy_caches
 from shapetune.worker.gate import Gate
 from shapetune.worker.sandbox import Policy, Sandbox
 from shapetune.worker.ward import Ward, remove_folder
 
 MESSAGE_BYTES = 65536
+_SCRATCH = "scratch"
 _INSPECTION_SECONDS = 0.05
 _MAX_FILE_BYTES = 2**29
 _MAX_OPEN_FILES = 2**15  # one for each loaded library
@@ -38,6 +39,9 @@ class _Nursery:
     def __init__(self, worker: socket.socket, root: Path, handler: str, preload: list[str]) -> None:
         module, _, name = handler.partition(":")
         self._worker, self._root = worker, root
+        os.chdir(root)  # CuPy makes its cache folder as it is imported
+        self._cupy_caches = cupy_caches.CuPyCaches(root)
+        self._scratches: dict[int, Path] = {}
         self._handler = getattr(importlib.import_module(module), name)
         self._handler.preload(*preload)
         self._sandboxes: dict[Policy, Sandbox] = {}
@@ -72,6 +76,7 @@ class _Nursery:
                 self._sandboxes[policy] = Sandbox(policy)
             sandbox = self._sandboxes[policy] if policy else None
             home = Path(tempfile.mkdtemp(dir=self._root))
+            (home / _SCRATCH / cupy_caches.FOLDER).mkdir(parents=True)
             ours, theirs = socket.socketpair()
             with ours:
                 with theirs:
@@ -82,6 +87,7 @@ class _Nursery:
             os.close(connection)
         gate = Gate(listeners[0], pid, sandbox.filters) if sandbox and listeners else None
         self._wards[pid] = Ward(pid, home, gate)
+        self._scratches[pid] = home / _SCRATCH
         if gate:
             self._gates[gate.descriptor] = partial(gate.answer, self._wards[pid].may_start)
             self._waiting.register(gate.descriptor, select.POLLIN)
@@ -90,6 +96,10 @@ class _Nursery:
     def limit_memory(self, pid: int, limit: int) -> None:
         self._wards[pid].memory_limit = limit
 
+    def lend_cupy_cache(self, child_and_version: tuple[int, str]) -> None:
+        pid, version = child_and_version
+        self._cupy_caches.lend(version, self._scratches[pid])
+
     def signal(self, pid: int, number: int) -> None:
         self._wards[pid].signal(number)
 
@@ -97,7 +107,8 @@ class _Nursery:
         ward = self._wards.pop(pid)
         if ward.gate:
             self._forget_gate(ward.gate.descriptor)
-        return ward.end()
+        with self._cupy_caches.taking_back(self._scratches.pop(pid)):
+            return ward.end()
 
     def close(self) -> None:
         for pid in list(self._wards):
@@ -132,8 +143,7 @@ class _Nursery:
             os.dup2(connection, 3)
             os.set_inheritable(3, False)
             os.closerange(4, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
-            scratch = home / "scratch"
-            scratch.mkdir()
+            scratch = home / _SCRATCH
             os.chdir(scratch)
             os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
             _limit_resources()
