@@ -57,10 +57,12 @@ def test_a_version_gets_its_own_files_back_unless_they_are_too_large_or_too_old(
     run("one", empty)
 
 
-def test_only_a_folder_is_handed_on(run):
-    for replacement in ("cache.write_text('')", "cache.symlink_to('.')", ""):
+def test_only_a_folder_is_handed_on(run, tmp_path):
+    (target := tmp_path / "file").touch(0o400)
+    for replacement in ("cache.write_text('')", f"cache.symlink_to({str(tmp_path)!r})", ""):
         run("one", f"assert cache.is_dir() and not cache.is_symlink()\ncache.rmdir()\n{replacement}")
     run("one", "assert cache.is_dir()")
+    assert target.stat().st_mode & 0o777 == 0o400
 
 
 @pytest.mark.slow

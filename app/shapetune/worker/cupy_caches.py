@@ -43,7 +43,9 @@ class CuPyCaches:
         with suppress(OSError):
             (scratch / FOLDER).rename(kept)
         yield
-        if _is_a_small_folder(kept):
+        if kept.is_symlink():  # never followed, not even to remove it
+            kept.unlink()
+        elif _is_a_small_folder(kept):
             self._kept.append(kept)
         else:
             remove_folder(kept)
@@ -54,5 +56,5 @@ class CuPyCaches:
 def _is_a_small_folder(path: Path) -> bool:
     with suppress(OSError):
         sizes = accumulate(usage.file_sizes(path, []))
-        return not path.is_symlink() and path.is_dir() and all(total <= MOST_BYTES for total in sizes)
+        return path.is_dir() and all(total <= MOST_BYTES for total in sizes)
     return False
