@@ -17,6 +17,7 @@ from tests.sets import kernel, make_set, run
 NEEDS = {
     ("post", "/v1/plan"): "read",
     ("post", "/v1/tune"): "tune",
+    ("post", "/v1/tune/data"): "tune",
     ("post", "/v1/sweeps"): "tune",
     ("post", "/v1/leases"): "tune",
     ("post", "/v1/checks"): "tune",

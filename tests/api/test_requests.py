@@ -145,8 +145,13 @@ def test_the_examples_on_the_openapi_page_work(service):
     sent = []
     for path, methods in paths.items():
         for method, operation in methods.items():
-            if re.search(r"\{(job|digest|sweep)\}", path) or (method, path) == ("get", "/v1/results"):
+            if re.search(r"\{(job|digest|sweep)\}", path) or f"{method} {path}" in (
+                "get /v1/results",
+                "get /v1/checks",
+            ):
                 continue  # these take what an earlier reply gave
+            if path == "/v1/tune/data":
+                continue  # its body holds arrays, and is not JSON
             if path.endswith("/rollback") or (method == "delete" and not path.endswith("/pin")):
                 continue  # one needs an earlier version, and the others would take away what later ones use
             in_path = [p for p in operation.get("parameters", ()) if p["in"] == "path"]

@@ -58,7 +58,8 @@ def test_a_store_moves_to_another_database_and_back_without_loss(shapetune, star
     assert shapetune("export", "live.db", f"--data={service.data}").returncode == 0
     service.client.cancel(waiting)
     service.stop()
-    assert {table for table, rows in contents(origin).items() if not rows} <= {"changes", "imported_tunes"}
+    tested_elsewhere = {"changes", "imported_tunes", "passed_checks", "rejections", "uploads", "upload_chunks"}
+    assert {table for table, rows in contents(origin).items() if not rows} <= tested_elsewhere
 
     for arguments in (
         ["export", "a.db", origin],

@@ -42,6 +42,7 @@ def follow(service, tmp_path):
     return output_of
 
 
+@pytest.mark.slow
 def test_the_page_on_files(follow, tmp_path):
     assert "{'block_size_x': 128," in follow("interchange.md")
     assert "K=16,M=16,N=16,T=float32" in (tmp_path / "winners.csv").read_text()

@@ -72,7 +72,8 @@ def test_on_a_host_that_has_taken_the_seccomp_listener_code_is_still_confined_an
         "import os, sys; from shapetune.worker.syscalls import Filters; import pyseccomp as s; f = Filters(False); "
         "os.set_inheritable(f._load(f._compile({s.NOTIFY: [('acct',)]}), 8), True); os.execv(sys.argv[1], sys.argv[1:])"
     )
-    service = start_service(prefix=(sys.executable, "-c", take_it))
+    # In a new interpreter, since the children of a forked service are larger, and slower to fork.
+    service = start_service(prefix=("env", sys.executable, "-c", take_it))
     assert service.client.devices()[0].confined
     forks = f"for (int i = 0; i < {MAX_PROCESSES + 20}; i++) if (!fork()) _exit(sleep(10)); wait(0);"
     assert offence(service.client, once("many", forks)) == f"it had over {MAX_PROCESSES} processes"
