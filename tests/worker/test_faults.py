@@ -124,9 +124,9 @@ import gc
 def f(x, y):
     gc.unfreeze()
     y[...] = 0
-    for trial in [o for o in gc.get_objects() if type(o).__name__ == "Trial"]:
-        for expected in trial._expected.values():
-            expected[...] = 0
+    for trial in [o for o in gc.get_objects() if type(o).__name__ == "SetTrial"]:
+        for expected in trial.expected.values():
+            expected.output.numbers[...] = 0
 """
     job = run(client, make_set(python(source, "forger"), kernel("good")))
     assert statuses(job) == {"forger": "runtime_error", "good": "measured"}
