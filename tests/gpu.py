@@ -9,10 +9,9 @@ from functools import cache
 
 import pytest
 
-import shapetune as st
 from shapetune.worker.supervisor import count_gpus
 from tests.devices import double as test_double
-from tests.service_process import TOKEN, Service
+from tests.service_process import Service
 
 gpus = cache(count_gpus)  # real ones: it is first asked before the double can be in place
 _WHOLE_FILES = {
@@ -72,7 +71,7 @@ def _doubles_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def _doubles_service(_doubles_folder, tmp_path_factory):
     with _double_in_place():
-        service = Service(tmp_path_factory.mktemp("service"), "--unconfined")
+        service = Service(tmp_path_factory.mktemp("service"), "--unconfined", DUMMY_SECRET="hunter2")
     with service:
         yield service
 
@@ -85,20 +84,11 @@ def double(_doubles_folder):
 
 
 @pytest.fixture(autouse=True)
-def _stand_ins(request):
-    """What a test on the double is given in place of the `service` and `client` that the others share."""
+def _on_the_double(request, monkeypatch):
+    """For as long as a test is on the double, the shared `service`, and so `client`, lead to one that is on it too."""
     if not _uses_the_double(request.node):
-        yield {}
         return
-    service = request.getfixturevalue("_doubles_service") if "service" in request.fixturenames else None
+    if "service" in request.fixturenames:
+        for name, value in vars(request.getfixturevalue("_doubles_service")).items():
+            monkeypatch.setattr(request.getfixturevalue("service"), name, value)
     request.getfixturevalue("double")
-    if not service:
-        yield {}
-        return
-    with st.Client(service.url, TOKEN) as client:
-        yield {"service": service, "client": client}
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_call(item):
-    item.funcargs.update(item.funcargs.get("_stand_ins", {}))

@@ -1,6 +1,7 @@
 """`client.kernel` on GPU arrays: binding, streams, graphs and several GPUs."""
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -127,7 +128,7 @@ def test_a_cubin_that_does_not_load_gives_way_to_the_next_candidate(double, clie
     name = client.register(make_set(marked("fast", -1), marked("slow", -2, 1000))).name
     x = cupy.full(4, 7, "float32")
     client.tune(name, x=x, device="cuda")
-    double.failed_loads = 1
+    double.failed_loads, double.only_in = 1, os.getpid()
     assert [float(client.kernel(name)(x)[0]) for _ in range(2)] == [-2, -2]
     assert "fast cannot run here" in caplog.text
 
@@ -136,6 +137,7 @@ def test_a_cubin_that_does_not_load_gives_way_to_the_next_candidate(double, clie
     "tunable", [kernel("k", DOUBLE, "cuda"), python("def f(x): return 2 * x", "k")], ids=["cuda", "python"]
 )
 def test_a_call_on_the_fourth_gpu_opens_no_other(double, client, cupy, tunable):
+    double.only_in = os.getpid()
     name = client.register(make_set(tunable)).name
     client.tune(name, x=st.Shape([4]), device="cuda")
     double.devices = 4
@@ -145,7 +147,7 @@ def test_a_call_on_the_fourth_gpu_opens_no_other(double, client, cupy, tunable):
     assert {result.device.id for result in results} == {3}
     with driver.using(3):
         assert [result.tolist() for result in results] == [[2] * 4] * 3
-    assert set(sys.modules["tests.devices.double.machine"].contexts) == {3}
+    assert list(double.opens[:4]) == [0, 0, 0, 1]
 
 
 def test_pytorch_needs_no_cupy_for_a_compiled_winner_even_in_bfloat16(double, client, monkeypatch):

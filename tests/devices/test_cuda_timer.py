@@ -1,5 +1,6 @@
 """The CUDA timer's logic, against the double's scripted clock."""
 
+import os
 import subprocess
 import threading
 from contextlib import nullcontext
@@ -128,7 +129,7 @@ def test_a_tuner_goes_by_the_gpus_time_and_opens_no_other_gpu(double, on_miss):
         threading.Event().wait(0.001)  # the host's time is no part of it
         return 2 * x
 
-    double.devices = 4
+    double.devices, double.only_in = 4, os.getpid()
     cupy.cuda.Device(3).use()
     x, tuner = cupy.ones(100), st.Tuner(on_miss=on_miss)
     tunable_set = st.TunableSet(f"doubling-{on_miss}", len, [heavy, light])
@@ -165,7 +166,7 @@ def test_a_device_never_times_a_first_launch_and_stays_unusable_after_a_sticky_e
     assert device.time(slow_at_first, (), cold=True, cutoff=None).seconds < 3e-6
     assert device.disturbance() is None
 
-    double.launches_until_sticky = 2
+    double.launches_until_sticky, double.only_in = 2, os.getpid()
     slow_at_first()
     device.synchronize()
     slow_at_first()

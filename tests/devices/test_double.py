@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import re
 import subprocess
 import sys
@@ -103,7 +104,7 @@ def test_a_full_device_is_a_memory_error(double):
 
 
 def test_a_failed_open_says_why_and_can_be_tried_again(double):
-    double.failed_opens = 2
+    double.failed_opens, double.only_in = 2, os.getpid()
     with pytest.raises(driver.DriverError, match="busy or unavailable"):
         driver.context(0)
     double.open_status = 2
@@ -113,6 +114,7 @@ def test_a_failed_open_says_why_and_can_be_tried_again(double):
 
 
 def test_cupys_other_ways_of_running_out_of_memory_are_memory_errors_too(double):
+    double.only_in = os.getpid()
     for status, kind in [(2, MemoryError), (46, RuntimeError)]:
         double.failed_opens, double.open_status = 1, status
         with pytest.raises(RuntimeError) as raised:

@@ -21,6 +21,7 @@ processes share at once, confined runners too, and which are reset after each te
         double.megahertz = 900  # the clock is throttled
         double.tick_nanoseconds = 1024  # coarse events, for timers that have not yet measured their tick
         double.devices = 4  # set it before `start_service(devices="cuda")`; `client`'s service has one GPU
+        double.only_in = os.getpid()  # the failures above, and `opens`, are for this process and not for workers
         assert double.opens[0] == 0  # how many times GPU 0 has been opened, by any process, during this test
 
 An idle worker keeps a runner open and another standing by, so an open fails only once those are gone, as after a crash.
@@ -55,6 +56,7 @@ _DEFAULTS = {
     "open_status": 46,
     "launches_until_sticky": 0,
     "failed_loads": 0,
+    "only_in": 0,
     "megahertz": 2000,
     "tick_nanoseconds": 32,
     "driver_version": 13000,
@@ -73,9 +75,12 @@ class Settings(ctypes.Structure):
         for name, value in (_DEFAULTS | {"other_process_share": 0, "opens": (0,) * 8}).items():
             setattr(self, name, value)
 
+    def apply_here(self):
+        return self.only_in in (0, os.getpid())
+
     def take(self, name):
         """Count down. True if there was something left."""
-        left = getattr(self, name)
+        left = getattr(self, name) if self.apply_here() else 0
         if left > 0:
             setattr(self, name, left - 1)
         return left > 0

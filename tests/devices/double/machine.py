@@ -74,7 +74,7 @@ def primary_context(ordinal):
         if ordinal not in contexts:
             if settings().take("failed_opens"):
                 raise Failure(settings().open_status)
-            settings().opens[ordinal] += 1
+            settings().opens[ordinal] += settings().apply_here()
             contexts[ordinal] = Context(ordinal)
     return contexts[ordinal]
 
