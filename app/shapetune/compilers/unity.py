@@ -27,7 +27,11 @@ _AFTER_A_DECLARED_NAME = frozenset(["(", "[", "=", ";", ",", "{", "}", ":", "fin
 
 
 def can_share(unit: Unit) -> bool:
-    return unit.language in ("c", "c++") and _scan(unit.source, unit.headers) is not None
+    if unit.language not in ("c", "c++") or (names := _scan(unit.source, unit.headers)) is None:
+        return False
+    # Undefining a copy's macros would take a flag's with them, and renaming would hide it.
+    from_flags = {flag[2:].partition("=")[0] for flag in unit.flags if flag.startswith("-D")}
+    return from_flags.isdisjoint([*names[0], *names[1], *dict(unit.macros)])
 
 
 def isolate(unit: Unit, index: int, text: str) -> str:
