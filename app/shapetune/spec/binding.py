@@ -1,10 +1,13 @@
 """From the arrays and scalars of a request to its problem."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from shapetune.spec.dtypes import DTYPES, dtype_named
 from shapetune.spec.errors import SpecError, unknown
+from shapetune.spec.expression import Expression
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import MAX_DIMENSION, Problem
 from shapetune.spec.properties import Properties
@@ -104,6 +107,10 @@ def _bind_arrays(
             elif dtype != arg.dtype:
                 raise SpecError(f"{field}.dtype", f"the set takes {arg.dtype} here, not {dtype}")
 
+    for name, (shape, _) in inputs.items():
+        for size, length in zip(arrays[name].shape or [], shape, strict=True):
+            values |= _solved(size, length, values, kernel_set.dimensions, least)
+
     for name in arrays if known else inputs:
         if arrays[name].dtype not in DTYPES:
             values.setdefault(arrays[name].dtype, "float32")
@@ -113,3 +120,21 @@ def _bind_arrays(
             holders += [variable] if known is not None else []
             raise SpecError("inputs", f"{variable} is not bound; give {' or '.join(holders)}")
     return values
+
+
+def _solved(
+    size: Expression, length: int, values: Mapping[str, Any], dimensions: list[str], least: int
+) -> dict[str, int]:
+    """The one dimension that a size such as `R + 1` leaves open, if the size grows with it and only one value fits."""
+    name, *others = [*(size.names - values.keys())] or [""]
+    if others or name not in dimensions:
+        return {}
+
+    def at(value: int) -> float:
+        return size.number({**values, name: value})
+
+    with suppress(SpecError):
+        found = least + bisect_left(range(least, MAX_DIMENSION), True, key=lambda value: at(value) >= length)
+        if at(found) == length != at(found + 1):
+            return {name: found}
+    return {}
