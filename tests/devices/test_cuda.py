@@ -3,7 +3,7 @@
 import pytest
 
 import shapetune as st
-from tests.sets import DOUBLE, by_name, kernel, make_set, python, run, statuses
+from tests.sets import CRASH, DOUBLE, by_name, kernel, make_set, python, run, statuses
 
 pytestmark = pytest.mark.cuda
 WIDE = "int i = blockIdx.x * 256 + threadIdx.x; if (i < n) y[i] = 2 * x[i];"
@@ -63,3 +63,22 @@ def test_a_scalar_of_another_width_is_refused(client):
 def test_a_request_without_a_device_goes_to_the_gpu(client):
     job = client.tune("matmul", a=st.Shape((40, 30)), b=st.Shape((30, 20)))
     assert job.device.startswith("cuda")
+
+
+def test_the_runner_after_a_crash_has_cupys_cache_of_its_own_set_alone(client):
+    def reference(test):
+        return f"""import os, pathlib
+note = pathlib.Path(os.environ["CUPY_CACHE_DIR"], "note")
+was_there = note.exists()
+note.touch()
+def f(x):
+    assert {test}
+    return 2 * x"""
+
+    # The second shape is right only in a new runner that has the first one's files.
+    crashing = make_set(
+        kernel("k", DOUBLE, "cuda"), kernel("wild", CRASH, "cuda"), reference=reference("was_there or len(x) == 100")
+    )
+    other = make_set(kernel("k", DOUBLE, "cuda"), reference=reference("not was_there"))
+    jobs = [run(client, document, "cuda", size) for document, size in [(crashing, 100), (other, 100), (crashing, 50)]]
+    assert [job.status for job in jobs] == ["done"] * 3

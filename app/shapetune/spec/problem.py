@@ -12,11 +12,11 @@ from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError
 from shapetune.spec.expression import Expression, Scope
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.model import Arg
+from shapetune.spec.model import Arg, Bound
 from shapetune.spec.properties import Properties
 from shapetune.spec.recipe import Array, Fill, Layout, Scalar
 from shapetune.spec.validation import CACHE_FIELD, INIT_ADVICE, fit_scalar
-from shapetune.tuning.bounds import AutotuneBound, round_limit
+from shapetune.tuning.bounds import AutotuneBound, round_limit, without_seconds
 from shapetune.tuning.key import format_key
 from shapetune.tuning.plan import Plan
 
@@ -142,17 +142,35 @@ class Problem:
 
     @cached_property
     def bounds(self) -> list[AutotuneBound]:
-        # Data that stays in the cache outruns the memory's peak, so that peak says nothing about it.
-        from_memory = self.cold or self.layout.nbytes > self.device.cache_bytes
-        return [
-            AutotuneBound(*(e.number(self.scope) for e in (b.throughput, b.threshold, b.ops_count)))
-            for b in self.kernel_set.spec.bounds
-            if from_memory or "peak_bytes" not in b.throughput.names
-        ]
+        return [bound for _, bound in self._bounds_that_hold]
 
     @property
     def time_limit(self) -> float | None:
-        return round_limit(self.bounds, self.device.launch_overhead)
+        # On a GPU, what a kernel wrote last is still in L2 when its timing ends, and goes to memory later.
+        written = sum(array.nbytes for array in self.layout.arrays if array.is_output)
+        is_deferred = self.device.kind == "cuda" and self.device.peak_bytes
+        untimed = min(written, self.device.cache_bytes) / self.device.peak_bytes if is_deferred else 0
+        bounds = [
+            without_seconds(bound, untimed) if "peak_bytes" in stated.throughput.names else bound
+            for stated, bound in self._bounds_that_hold
+        ]
+        return round_limit(bounds, self.device.launch_overhead)
+
+    @cached_property
+    def _bounds_that_hold(self) -> list[tuple[Bound, AutotuneBound]]:
+        # Data that stays in the cache outruns the memory's peak, so that peak says nothing about it.
+        from_memory = self.cold or self.layout.nbytes > self.device.cache_bytes
+        # `peak_ops` is for float32. A GPU's tensor cores do many times as much with narrower inputs.
+        inputs = [DTYPES[array.dtype] for array in self.layout.arrays if array.is_input]
+        sizes = [dtype.size for dtype in inputs if not dtype.exact] or [dtype.size for dtype in inputs]
+        is_narrow = self.device.kind == "cuda" and max(sizes, default=4) < 4
+        found = []
+        for stated in self.kernel_set.spec.bounds:
+            if from_memory or "peak_bytes" not in stated.throughput.names:
+                numbers = (e.number(self.scope) for e in (stated.throughput, stated.threshold, stated.ops_count))
+                bound, is_unknown = AutotuneBound(*numbers), is_narrow and stated.throughput.text == "peak_ops"
+                found.append((stated, replace(bound, throughput=math.nan) if is_unknown else bound))
+        return found
 
     @property
     def memory_budget(self) -> int:

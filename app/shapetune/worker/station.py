@@ -79,6 +79,8 @@ class Station:
                 runner = self._new_runner()
             except Rejection as rejection:
                 raise DeviceUnavailable(f"the device cannot be opened: {rejection.detail}") from None
+        if self.kind == "cuda" and runner.version is None:
+            runner.child.use_cupy_cache(version)
         runner.version = version
         return runner
 
