@@ -16,7 +16,7 @@ MAX_SIGNATURE = 2000
 MAX_DATA_BYTES = 2 * 2**30
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 ACTIVE: tuple[JobStatus, ...] = ("queued", "running")
-Checked = Literal["reference", "agreement", "none"]
+Checked = Literal["reference", "agreement", "partial", "none"]
 Cache = Literal["cold", "warm"]
 Word = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 KeyText = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
@@ -111,6 +111,7 @@ class Build(_Reply):
     symbols: list[str]
     unit: str = Field(description="Identifies the source and macros that it was compiled from.")
     alignment: int = Field(description="It is known to be right on arrays aligned to this many bytes.")
+    reference: "Build | None" = Field(None, description="The set's reference, if that is compiled for the device.")
 
 
 class Winner(_Reply):

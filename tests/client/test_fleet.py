@@ -115,7 +115,7 @@ def test_a_lock_file_answers_with_no_service_and_no_cache(monkeypatch, tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
     monkeypatch.setenv("SHAPETUNE_LOCK", str(tmp_path / "winners.lock"))
     CALLS.clear()
-    st.Tuner(on_miss="fail").execute(tunable_set, random(3))
+    st.Tuner(on_miss="fail", check="never").execute(tunable_set, random(3))
     assert CALLS == ["twice"]
     with pytest.raises(st.InvalidRequest, match="cannot use the lock file"):
         st.Tuner(lock=tmp_path / "missing.lock")

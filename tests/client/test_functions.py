@@ -14,6 +14,7 @@ import pytest
 
 import shapetune as st
 from shapetune.client.functions.keys import key_text
+from tests.client.scripted_time import pause
 from tests.client.test_kernel import library, random  # noqa: F401
 
 CALLS = []
@@ -24,9 +25,9 @@ def no_calls_yet():
     CALLS.clear()
 
 
-def slowly(function, seconds=0.003):
+def slowly(function, seconds=0.3, wait=pause):
     def slow(*args, **kwargs):
-        time.sleep(seconds)
+        wait(seconds)
         return function(*args, **kwargs)
 
     return slow
@@ -38,12 +39,12 @@ def twice(x):
 
 
 def added(x):
-    time.sleep(0.002)
+    pause(0.2)
     return x + x
 
 
 def summed(x):
-    time.sleep(0.004)
+    pause(0.4)
     return sum([x, x])
 
 
@@ -338,7 +339,7 @@ def test_sixteen_threads_on_a_cold_key_make_one_tune():
 
 def test_on_a_miss_the_caller_may_fail_or_go_on_or_give_up(library):  # noqa: F811
     tunable_set, x = (
-        st.TunableSet("s", by_length, [slowly(twice, 0.02), added], reference=summed),
+        st.TunableSet("s", by_length, [slowly(slowly(twice), 0.02, time.sleep), added], reference=summed),
         library.array(random(9)),
     )
     with pytest.raises(st.NotTuned):

@@ -61,6 +61,12 @@ class Counting(httpx.HTTPTransport):
         return super().handle_request(request)
 
 
+@pytest.fixture
+def unchecked(monkeypatch):
+    """For kernels that mark their output, to show that it was they that ran."""
+    monkeypatch.setenv("SHAPETUNE_CHECK", "never")
+
+
 def registered(client, *tunables, **fields):
     return client.register(make_set(*tunables, **fields)).name
 
@@ -106,6 +112,7 @@ def test_misaligned_and_strided_arrays_reach_a_winner_with_wide_loads(client, li
     assert library.host(out).tolist() == [0, *(2 * library.host(x)).tolist()]
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_an_array_whose_layout_allows_it_is_not_copied(client):
     body = DOUBLE + "if (n == 99) y[0] = (long)x % 4096;"
     double = client.kernel(registered(client, kernel("k", body), key={"N": "anchor(N)"}))
@@ -230,6 +237,7 @@ def test_another_models_winner_is_never_used(start_service):
     assert (service.client.kernel(name, tune_here=True)(x) == 2 * x).all()
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_on_a_miss_the_caller_may_fail_or_run_the_reference_meanwhile(client):
     marked = kernel("k", dawdle(10**7) + DOUBLE + "if (x[0] == 7) y[0] = -1;")
     name, x = registered(client, marked), np.full(4, 7, np.float32)
@@ -243,6 +251,7 @@ def test_on_a_miss_the_caller_may_fail_or_run_the_reference_meanwhile(client):
     assert eager(x[:3])[0] == client.kernel(name, on_miss="fail")(x[:3])[0] == -1
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_with_the_service_down_winners_keep_working_and_misses_cost_one_timeout(start_service):
     service = start_service()
     marked = kernel("k", DOUBLE + "if (x[0] == 7) y[0] = -1;")
@@ -260,6 +269,7 @@ def test_with_the_service_down_winners_keep_working_and_misses_cost_one_timeout(
         assert st.Client(service.url, TOKEN).kernel(name)(x)[0] == 14
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_lock_file_needs_no_service_cache_or_compiler(client, tmp_path):
     name = registered(client, kernel("k", DOUBLE + "if (x[0] == 7) y[0] = -1;"))
     client.kernel(name)(random(6))
@@ -322,6 +332,7 @@ def test_a_gradient_is_never_dropped_in_silence(client):
 
 
 @cuda(needs="PyTorch on a GPU")
+@pytest.mark.usefixtures("unchecked")
 def test_a_kernel_runs_on_the_callers_stream_and_can_be_captured_but_never_tunes_there(client):
     torch = pytest.importorskip("torch")
     reference = python("def f(x, y): xp.multiply(x, 2, out=y)")

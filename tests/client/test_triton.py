@@ -1,6 +1,8 @@
 """`shapetune.triton.autotune`, on a GPU if there is one and in Triton's interpreter if not."""
 
+import gc
 import os
+import weakref
 
 import pytest
 
@@ -193,3 +195,120 @@ def test_nothing_is_tuned_during_a_capture(autotune):
         kernel[grid_for(96)](x, y, 96)
     graph.replay()
     assert (y.sum().item(), len(kernel.cache)) == (192, 1)
+
+
+@triton.jit
+def partial_sums(x, parts, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(parts + tl.program_id(0), tl.sum(tl.load(x + at, at < n, 0.0)))
+
+
+def wrong_ones(kernel):
+    return [c.name.partition(",")[0] for c in only_result(kernel).candidates if c.status == "wrong_result"]
+
+
+def test_partial_sums_may_differ_by_config_if_their_totals_agree(autotune):
+    x = torch.randn(1024, device=DEVICE)
+    for grid, wrong in [(grid_for(1024), []), (lambda meta: (min(4, 1024 // meta["BLOCK"]),), ["BLOCK=128"])]:
+        kernel = autotune(
+            blocks(128, 256, 512), key=["n"], reset_to_zero=["parts"], tuner=st.Tuner(), atol=len(wrong) or None
+        )
+        (kernel := kernel(partial_sums))[grid](x, parts := ones(8), 1024)
+        assert (wrong_ones(kernel), only_result(kernel).checked) == (wrong, "agreement")
+        assert parts.sum().item() == pytest.approx(x.sum().item(), abs=1e-3)
+
+
+@triton.jit
+def with_scratch(x, y, scratch, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(scratch, 1 + BLOCK / 1000)
+    tl.store(y + at, -tl.load(x + at, at < n), at < n)
+
+
+def test_an_output_with_no_majority_is_an_error_unless_the_author_says_how_to_take_it(autotune):
+    def launch(**options):
+        kernel = autotune(blocks(16, 32), key=["n"], **options)(with_scratch)
+        kernel[grid_for(32)](ones(32), ones(32), ones(1), 32)
+        return only_result(kernel)
+
+    with pytest.raises(st.TuneFailed, match=r"no majority.*scratch\[0\] is wrong.*ignore="):
+        launch()
+    for options in [{"ignore": ["scratch"]}, {"rtol": 0.02}, {"compare": {"scratch": lambda got, expected: got > 1}}]:
+        assert len(launch(**options).ranking) == 2
+    with pytest.raises(st.InvalidRequest, match="ignore: unknown argument 'scrach'"):
+        launch(ignore=["scrach"])
+
+
+@triton.jit
+def double_in_place(x, n, TAG: tl.constexpr, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x + at, 2 * tl.load(x + at, at < n), at < n)
+
+
+@pytest.mark.parametrize("trouble", ["an object in the key", "no memory for copies", "another vendor's device"])
+def test_no_path_leaves_a_benchmark_in_the_callers_tensor_or_keeps_it_alive(autotune, monkeypatch, trouble):
+    def no_memory(*args):
+        raise torch.OutOfMemoryError
+
+    def do_bench(call, quantiles):
+        return [call() or 1.0, call() or 1.0, 1.0]
+
+    if trouble == "no memory for copies":
+        monkeypatch.setattr("shapetune.client.calls.copies.Copy.private", no_memory)
+    if trouble == "another vendor's device":
+        monkeypatch.setattr("shapetune.triton.autotuner._is_supported", lambda call: False)
+    kernel = autotune(blocks(32, 64), key=["n", "TAG"], do_bench=do_bench)(double_in_place)
+    reference = weakref.ref(x := ones(64))
+    kernel[grid_for(64)](x, 64, object() if trouble == "an object in the key" else 0)
+    assert x.tolist() == [2] * 64
+    del x
+    gc.collect()
+    assert reference() is None
+
+
+@triton.jit
+def add_one_to_each(table, rows, n, BLOCK: tl.constexpr):
+    row = tl.load(table + tl.program_id(1)).to(tl.pointer_type(tl.float32))
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(row + at, tl.load(row + at, at < n) + 1, at < n)
+
+
+@pytest.mark.parametrize("on_miss", ["wait", "fallback"])
+def test_tensors_that_a_table_of_addresses_leads_to_change_once(autotune, on_miss):
+    kernel, rows = autotune(blocks(32, 64), key=["n"], tuner=st.Tuner(on_miss=on_miss))(add_one_to_each), ones((2, 64))
+    table = torch.tensor([row.data_ptr() for row in rows], device=DEVICE)
+    kernel[lambda meta: (64 // meta["BLOCK"], 2)](table, rows, 64)
+    assert (rows == 2).all()
+    assert only_result(kernel).checked == "partial"  # the table might lead elsewhere too
+
+
+def test_a_config_that_is_wrong_at_a_later_length_of_the_key_gives_way(autotune):
+    def by_block(call, quantiles):
+        call()
+        return [seen[-1]] * 3
+
+    seen = []
+    configs = blocks(16, 32, 64, pre_hook=lambda named: seen.append(named["BLOCK"]))
+    kernel = autotune(configs, key=[], do_bench=by_block)(double)
+    for n, block in [(30, 16), (60, 32), (30, 32)]:
+        kernel[(2,)](ones(n), y := ones(n), n)
+        assert (y.tolist(), kernel.best_config.kwargs["BLOCK"]) == ([2] * n, block)
+
+
+@triton.jit
+def store_at(pointer, offset, value):
+    tl.store(pointer + offset, value)
+
+
+def writes_through_a_helper(a, b, c, d, indices, n, FUNCTION: tl.constexpr):
+    target, source = b + n, a + n
+    for step in range(2):
+        store_at(target, tl.load(indices + step), value=tl.load(source).to(a.dtype.element_ty))
+    tl.make_tensor_descriptor(c, [n], [1], [16]).store([0], tl.zeros([16], tl.float32))
+    FUNCTION(d)
+
+
+def test_what_a_kernel_writes_is_read_from_its_source():
+    effects = st.triton.effects.effects_of(writes_through_a_helper)
+    assert effects.written - {"n", "FUNCTION"} == {"b", "c", "d"}
+    assert not (effects.makes_pointers or effects.draws_random or effects.multiplies_matrices)

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import shapetune as st
-from shapetune.client.functions import timers
-from shapetune.client.functions.arguments import Arguments
+from shapetune.client.calls import timers
+from shapetune.client.calls.arguments import Arguments
 from shapetune.devices import cuda_timer, driver
 from shapetune.spec.recipe import Call, Entry, Step, Unit
 from tests.devices.double import cupy, machine
@@ -28,7 +28,7 @@ def new_timer():
 
 
 def microseconds(timer, call):
-    return 1e6 * timer(partial(nullcontext, call))
+    return 1e6 * timer.seconds(partial(nullcontext, call))
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
@@ -89,22 +89,22 @@ def test_a_run_that_the_host_was_late_for_is_taken_again(double):
 def test_another_process_on_the_gpu_is_noticed_even_if_it_comes_late(double):
     timer = new_timer()
     microseconds(timer, busy(10))
-    assert timers.disturbance(timer) is None
+    assert timer.disturbance() is None
     microseconds(timer, busy(10))
     double.other_process_share = 0.5
-    assert timers.disturbance(timer) == "another process was using the GPU"
+    assert timer.disturbance() == "another process was using the GPU"
     double.other_process_share = 0.05  # as a desktop takes
     microseconds(timer, busy(10))
-    assert timers.disturbance(timer) is None
+    assert timer.disturbance() is None
 
 
 def test_a_clock_that_falls_disturbs_that_tune_and_not_the_next(double):
     timer = new_timer()
     microseconds(timer, busy(10))
     double.megahertz = 1000
-    assert timers.disturbance(timer) == "the GPU's clock fell from 2000 to 1000 MHz"
+    assert timer.disturbance() == "the GPU's clock fell from 2000 to 1000 MHz"
     microseconds(timer, busy(10))
-    assert timers.disturbance(timer) is None
+    assert timer.disturbance() is None
 
 
 def test_timing_waits_for_the_clock_of_a_gpu_that_was_at_rest(double, monkeypatch):

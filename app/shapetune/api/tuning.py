@@ -99,4 +99,5 @@ class Tuning:
             problem = self._catalogue.problem_of_job(connection, row)
             offers = self._neighbours.offers(connection, Address(row.version, row.device, row.key), problem)
             provisional = next(iter(offers), None)
-        return job.model_copy(update={"provisional": provisional, "detail": why_waiting(connection, job.device)})
+        detail = why_waiting(connection, job.device) or (job.detail if job.status == "queued" else None)
+        return job.model_copy(update={"provisional": provisional, "detail": detail})

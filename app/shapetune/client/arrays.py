@@ -4,7 +4,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from operator import attrgetter
 from types import SimpleNamespace
@@ -16,7 +16,9 @@ from shapetune.client import errors
 from shapetune.devices import driver, native
 from shapetune.devices.protocol import ALIGNMENTS, numpy_dtype
 
-_WHOLE_STORAGE_BYTES = 2**30
+ThreadModes = Callable[[], AbstractContextManager[object]]
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 _captured_memory: list[Any] = []  # what CuPy graphs use. Nothing tells us when such a graph is destroyed.
 
 
@@ -67,8 +69,52 @@ class NumPyArrays:
     def copy(self, array: Any) -> Any:
         return array.copy()
 
-    def equal(self, left: Any, right: Any) -> bool:
-        return bool(self.xp.array_equal(left, right))
+    def backup(self, array: Any) -> Any:
+        """A copy, which may be on the host if the device has no room. `beside` brings a part of it back."""
+        return self.copy(array)
+
+    def beside(self, part: Any, other: Any) -> Any:
+        return part
+
+    def zeros(self, nbytes: int, ordinal: int | None) -> Any:
+        """On the CPU they take no memory until they are written."""
+        return np.zeros(nbytes, np.uint8)
+
+    def fill(self, raw: Any, byte: int) -> None:
+        raw.fill(byte)
+
+    def upload(self, target: Any, values: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            self.assign(target, self.xp.asarray(values.astype(target.dtype, copy=False)))
+
+    def same_bytes(self, left: Any, right: Any) -> bool:
+        """Of flat, contiguous arrays of one size."""
+        if self.ordinal(left) is None:
+            return not _memcmp(self.address(left), self.address(right), left.nbytes)
+        return bool((left.view(self.xp.uint8) == right.view(self.xp.uint8)).all())
+
+    def strides(self, array: Any) -> tuple[int, ...]:
+        """In bytes."""
+        return tuple(array.strides)
+
+    def components(self, array: Any) -> Any:
+        """Flat and contiguous, with each complex number as two real ones."""
+        flat = self.xp.ascontiguousarray(array).reshape(-1)
+        return flat.view(f"f{flat.itemsize // 2}") if flat.dtype.kind == "c" else flat
+
+    def in_float64(self, array: Any) -> Any:
+        return array.astype(np.float64)
+
+    def read_only(self, array: Any) -> Any:
+        """The same memory, as well guarded against writes as the library can."""
+        view = array.view()
+        if self is NUMPY:
+            view.flags.writeable = False
+        return view
+
+    def write_count(self, array: Any) -> int:
+        """How often it has been written in place, where the library counts that."""
+        return 0
 
     def for_kernels(self, array: Any) -> Any:
         """The same contiguous memory as a NumPy or CuPy array."""
@@ -83,14 +129,15 @@ class NumPyArrays:
         wide = np.float32 if "float" in self.dtype_name(array) else np.result_type(array.dtype, np.float64)
         return (array.astype(wide) if narrow else array).reshape(-1)
 
-    def uniform(self, like: Any, low: float, high: float) -> Any:
-        return self.xp.random.default_rng().random(like.shape) * (high - low) + low
-
     def extent(self, array: Any) -> tuple[int, int]:
-        """The addresses of the memory that belongs with it."""
-        reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+        """The addresses of its first byte and past its last."""
+        reaches = [(size - 1) * stride for size, stride in zip(array.shape, self.strides(array), strict=True)]
         start = self.address(array)
         return start + sum(r for r in reaches if r < 0), start + sum(r for r in reaches if r > 0) + array.itemsize
+
+    def storage(self, array: Any) -> tuple[int, int]:
+        """The extent of all that a function may reach from it."""
+        return self.extent(array)
 
     def raw(self, array: Any, start: int, stop: int) -> Any:
         """Those addresses as an array of bytes, for as long as `array` lives."""
@@ -116,6 +163,10 @@ class CuPyArrays(NumPyArrays):
     def empty(self, shape: tuple[int, ...], dtype: str, ordinal: int | None) -> Any:
         with nullcontext() if ordinal is None else driver.using(ordinal):
             return self.xp.empty(shape, numpy_dtype(dtype))
+
+    def zeros(self, nbytes: int, ordinal: int | None) -> Any:
+        self.fill(raw := self.empty((nbytes,), "uint8", ordinal), 0)
+        return raw
 
     def to_host(self, array: Any) -> np.ndarray:
         return np.asarray(array.get())
@@ -221,8 +272,41 @@ class TorchArrays(NumPyArrays):
     def copy(self, array: Any) -> Any:
         return array.detach().clone()
 
-    def equal(self, left: Any, right: Any) -> bool:
-        return bool(self.xp.equal(left, right))
+    def backup(self, array: Any) -> Any:
+        try:
+            return self.copy(array)
+        except self.xp.OutOfMemoryError:
+            return array.detach().cpu()
+
+    def beside(self, part: Any, other: Any) -> Any:
+        return part.to(other.device)
+
+    def zeros(self, nbytes: int, ordinal: int | None) -> Any:
+        if ordinal is None:
+            return self.xp.from_numpy(np.zeros(nbytes, np.uint8))
+        return self.empty((nbytes,), "uint8", ordinal).zero_()
+
+    def fill(self, raw: Any, byte: int) -> None:
+        raw.fill_(byte)
+
+    def upload(self, target: Any, values: np.ndarray) -> None:
+        self.assign(target, self.xp.from_numpy(np.asarray(values)))
+
+    def strides(self, array: Any) -> tuple[int, ...]:
+        return tuple(stride * array.itemsize for stride in array.stride())
+
+    def components(self, array: Any) -> Any:
+        plain = array.detach().resolve_conj().resolve_neg().contiguous()
+        return (self.xp.view_as_real(plain) if plain.is_complex() else plain).reshape(-1)
+
+    def in_float64(self, array: Any) -> Any:
+        return array.detach().double()
+
+    def read_only(self, array: Any) -> Any:
+        return array.detach()
+
+    def write_count(self, array: Any) -> int:
+        return 0 if array.is_inference() else int(array._version)
 
     def for_kernels(self, array: Any) -> Any:
         dtype = numpy_dtype(self.dtype_name(array))
@@ -243,18 +327,10 @@ class TorchArrays(NumPyArrays):
             return flat if flat.itemsize > 2 else flat.float()
         return flat if flat.is_complex() else flat.double()
 
-    def uniform(self, like: Any, low: float, high: float) -> Any:
-        generator = self.xp.Generator(like.device)  # the caller's own sequence must not move
-        generator.seed()
-        return self.xp.rand(like.shape, generator=generator, device=like.device).mul_(high - low).add_(low)
-
-    def extent(self, array: Any) -> tuple[int, int]:
+    def storage(self, array: Any) -> tuple[int, int]:
         # A kernel may be given one element's address and index from there, so all the storage comes along.
-        storage, start = array.untyped_storage(), array.data_ptr()
-        if storage.nbytes() <= max(_WHOLE_STORAGE_BYTES, 2 * array.nbytes):
-            return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-        reach = sum((size - 1) * stride for size, stride in zip(array.shape, array.stride(), strict=True))
-        return start, start + (reach + 1) * array.itemsize
+        storage = array.untyped_storage()
+        return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
 
     def raw(self, array: Any, start: int, stop: int) -> Any:
         storage = array.untyped_storage()
@@ -403,13 +479,30 @@ def is_capturing() -> bool:
     return any(library.is_capturing() for library in gpu_libraries())
 
 
+def thread_modes() -> ThreadModes:
+    """PyTorch's settings for this thread, for another to take on."""
+    if not (torch := sys.modules.get("torch")):
+        return nullcontext
+    has_gradients = torch.is_grad_enabled()
+    casts = [(kind, torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
+
+    def modes() -> ExitStack:
+        stack = ExitStack()
+        for mode in (torch.set_grad_enabled(has_gradients), *(torch.autocast(*cast) for cast in casts)):
+            stack.enter_context(mode)
+        return stack
+
+    return modes
+
+
 def size_of(array: Any) -> int:
     return math.prod(array.shape)
 
 
-def aligned_block(library: NumPyArrays, nbytes: int, ordinal: int | None, like: int) -> Any:
+def aligned_block(library: NumPyArrays, nbytes: int, ordinal: int | None, like: int, zeros: bool = False) -> Any:
     """Bytes whose address is aligned just as the address `like` is."""
     alignment = ALIGNMENTS["cuda"]
-    block = library.empty((nbytes + alignment,), "uint8", ordinal)
+    size = nbytes + alignment
+    block = library.zeros(size, ordinal) if zeros else library.empty((size,), "uint8", ordinal)
     start = (like - library.address(block)) % alignment
     return block[start : start + nbytes]

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
+from contextvars import copy_context
 from typing import Any, Literal, TypeVar, get_args
 
 from shapetune.client import errors, forking
@@ -59,7 +60,8 @@ class Flights:
 
         future, is_ours = self._claim(name)
         if is_ours:
-            threading.Thread(target=self._fly, args=(name, future, logged), daemon=True).start()
+            # In the caller's context, which holds such things as Triton's allocator.
+            threading.Thread(target=copy_context().run, args=(self._fly, name, future, logged), daemon=True).start()
 
     def finish(self, timeout: float | None) -> bool:
         return not wait(list(self._flying.values()), timeout).not_done

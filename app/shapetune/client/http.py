@@ -15,6 +15,7 @@ import httpx
 
 from shapetune import local, messages
 from shapetune.client import catalogue, comparison, control, errors, forking, interchange, operations, sweeps
+from shapetune.client.calls.first_calls import Checking, is_checking, send_passes
 from shapetune.client.embedded import embedded_service
 from shapetune.client.flights import OnMiss, valid_on_miss
 from shapetune.client.kernels.elementwise import ElementwiseKernel
@@ -39,6 +40,7 @@ class _OnAMiss(TypedDict, total=False):
     on_miss: OnMiss
     timeout: float | None
     tune_here: bool
+    check: Checking | None
 
 
 class _Connection:
@@ -212,25 +214,27 @@ class Client(_Connection):
         on_miss: OnMiss = "wait",
         timeout: float | None = 600,
         tune_here: bool = False,
+        check: Checking | None = None,
     ) -> Kernel | ElementwiseKernel:
         """The set as a function that runs its winner in this process. `version` pins the code. Given a set
         itself rather than its name, this stores it, and leaves the current version as it is.
 
         For a shape with no winner yet, `on_miss` is "wait" (up to `timeout` seconds), "fallback" (while the
         tune goes on, run the reference, and then a nearby key's winner once a worker has checked it at this
-        shape) or "fail". With `tune_here`, this machine tunes if no worker can.
+        shape) or "fail". With `tune_here`, this machine tunes if no worker can. `check="never"` turns off the check
+        of each first call on the caller's own data.
         """
         if version and not isinstance(name, str):
             raise errors.InvalidRequest("version: a set that is given whole is a version of its own")
         if isinstance(name, Elementwise):
-            options = _OnAMiss(on_miss=valid_on_miss(on_miss), timeout=timeout, tune_here=tune_here)
+            options = _OnAMiss(on_miss=valid_on_miss(on_miss), timeout=timeout, tune_here=tune_here, check=check)
             return ElementwiseKernel(name, lambda document: self.kernel(dict(document), **options))
         if not isinstance(name, str):
             name, version = self._introduce(name)
-        choices = (name, version, on_miss, timeout, tune_here)
+        choices = (name, version, on_miss, timeout, tune_here, checks := is_checking(check))
         if choices not in self._kernels:
             supply = partial(Supplier, self.link, self.shelf, name, version, self._own_service if tune_here else None)
-            self._kernels.setdefault(choices, Kernel(supply, on_miss, timeout))
+            self._kernels.setdefault(choices, Kernel(supply, on_miss, timeout, checks))
         return self._kernels[choices]
 
     def perform(self, operation: Operation[T], timeout: float | None = None) -> T:
@@ -267,6 +271,7 @@ class Client(_Connection):
         return self._own_services[hardware].link
 
     def close(self) -> None:
+        send_passes()
         self._cleanup.close()
         self._http.close()
 

@@ -62,8 +62,14 @@ class Device(Memory, Protocol):
     def time(self, kernel: Kernel, restores: Sequence[Pair], cold: bool, cutoff: float | None) -> Sample:
         """One sample. Before each run, and outside the timing, each pair's first is set to its second."""
 
+    def disturbance(self) -> str | None:
+        """Why the timings since this was last asked should not be kept, if they should not."""
+
     def peaks(self) -> dict[str, float]:
         """`peak_bytes`, `peak_ops` and `launch_overhead`, measured now."""
+
+    def free_memory(self) -> int:
+        """Bytes that could be allocated now."""
 
     def release(self) -> None:
         """Give back the memory of arrays that are no longer held."""

@@ -5,6 +5,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -115,6 +116,20 @@ def add_rejection(
     )
     connection.execute(sa.insert(RejectedCandidate), row | {"id": _hash(*of_the_key.values(), check.candidate)})
     connection.execute(sa.delete(PassedCheck).filter_by(subject=target.subject, candidate=check.candidate))
+
+
+def reject_on_data(connection: sa.Connection, name: str, address: Address, candidates: Sequence[str], job: Row) -> None:
+    """Those that a job found wrong on a caller's own arrays. A tune on other data must not bring them back."""
+    if not candidates:
+        return
+    hardware = connection.scalars(sa.select(Device.hardware).where(Device.id == address.device)).one()
+    target = Target(name, address.version, address.device, hardware, address.key, registered=True)
+    known = {rejection.candidate for rejection in rejections(connection, target)}
+    with suppress(TooManyRejections):
+        for candidate in (candidate for candidate in candidates if candidate not in known):
+            signature = f"the arrays of job {job.id}"
+            check = messages.FirstCall(candidate=candidate, signature=signature, passed=False, detail=None, shape=None)
+            add_rejection(connection, target, check, job.token or "", None)
 
 
 def forget(connection: sa.Connection, scope: Mapping[str, str]) -> int:

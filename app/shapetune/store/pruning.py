@@ -90,9 +90,13 @@ def _is_unused(before: float) -> sa.ColumnElement[bool]:
 
 def _digests_in_use(connection: sa.Connection, winners: sa.ColumnElement[bool]) -> set[str]:
     rankings = connection.scalars(sa.select(Winner.ranking).where(winners).execution_options(yield_per=1000))
-    digests = {entry["build"]["digest"] for ranking in rankings for entry in ranking if entry.get("build")}
+    digests = {digest for ranking in rankings for entry in ranking for digest in _digests(entry.get("build"))}
     offers = connection.scalars(sa.select(Job.provisional).where(IS_ACTIVE))
-    return digests | {offer["build"]["digest"] for offer in offers if offer and offer["build"]}
+    return digests | {digest for offer in offers if offer for digest in _digests(offer["build"])}
+
+
+def _digests(build: dict[str, Any] | None) -> list[str]:
+    return [build["digest"], *_digests(build.get("reference"))] if build else []
 
 
 def _delete(engine: sa.Engine, names: Sequence[str], *columns: InstrumentedAttribute[str]) -> None:

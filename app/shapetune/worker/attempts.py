@@ -92,6 +92,8 @@ class Attempts:
                 row, priority=Priority.REQUEST, vetted=True, provisional=provisional and provisional.model_dump()
             )
         verdict = job.run()
+        if verdict.disturbance and row.id not in self._waiting_since:  # it may pass, so there is one more try
+            raise DeviceUnavailable(verdict.disturbance)
         self.has_outrun_the_peaks |= any((entry.roofline or 0) > _IMPOSSIBLE_SHARE for entry in verdict.ranking)
         if self._awaits_space(row, verdict.detail, *(outcome.detail for outcome in verdict.outcomes)):
             return None

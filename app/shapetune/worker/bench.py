@@ -16,7 +16,6 @@ from shapetune.tuning.tune import SMALL_FIELD
 from shapetune.verify.cases import Cases, Check
 from shapetune.verify.guards import Placement
 from shapetune.worker.programs import Programs
-from shapetune.worker.session import ReferenceFailed as ReferenceFailed
 from shapetune.worker.session import Session, StartAgain
 from shapetune.worker.station import Station
 
@@ -45,7 +44,8 @@ class WorkerBench:
         self.programs = Programs(station, problem, cancel, retry)
         self._cases = Cases(problem, coverage)
         self._session = Session(station, self.programs, self._cases, cancel, suspects, data or {})
-        self.casualties = self._session.crashes
+        self.casualties, self.disturbance = self._session.crashes, self._session.disturbance
+        self.wrong_when_timed: dict[str, str] = {}
         self._originals: dict[Hashable, str] = {}
         self._checked_further: set[str] = set()
         self._is_cold = False
@@ -103,7 +103,12 @@ class WorkerBench:
     def check(self, name: str, thorough: bool) -> None:
         """The timed case is checked again after further samples, for what goes wrong only after some runs."""
         candidate = self._candidates[name]
-        self._check_all(candidate, [Check(self._cases.timed)])
+        try:
+            self._check_all(candidate, [Check(self._cases.timed)])
+        except Rejection as rejection:
+            if rejection.status is Status.WRONG_RESULT:
+                self.wrong_when_timed[name] = rejection.detail
+            raise
         if thorough and name not in self._checked_further:
             self._check_all(candidate, self._cases.further(candidate))
             self._checked_further.add(name)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from shapetune import messages
 from shapetune.devices.protocol import ALIGNMENTS, SHIFT_BYTES
+from shapetune.spec.candidates import Candidate
 from shapetune.spec.coverage import Coverage
 from shapetune.spec.problem import Problem
+from shapetune.spec.properties import LANGUAGES
 from shapetune.spec.resolve import resolve
 from shapetune.tuning.bounds import roofline_share
 from shapetune.tuning.outcome import Outcome
@@ -45,14 +47,21 @@ class Entries:
         return entries
 
     def build(self, name: str, is_an_answer: bool) -> messages.Build | None:
-        unit, binary = self._bench.binary(self._problem.kernel_set.candidates[name])
-        if unit.language == "python":
+        candidate, kind = self._problem.kernel_set.candidates[name], self._problem.device.kind
+        if candidate.kernel.language == "python":
             return None
-        self.binaries[binary.digest] = binary.code
-        kind = self._problem.device.kind
         # NumPy aligns to 16 bytes only. Knowing that this will do spares clients a copy of every array.
         loose = is_an_answer and kind == "cpu" and self._bench.is_right_when_shifted(name)
-        alignment = SHIFT_BYTES if loose else ALIGNMENTS[kind]
+        # A client's first-call check runs the reference. One built for a GPU worker's host may not suit the client's.
+        reference = self._problem.reference
+        is_native = reference.kernel.language in LANGUAGES[kind] and reference.kernel.language != "python"
+        built = self._built(reference, ALIGNMENTS[kind], None) if is_native else None
+        return self._built(candidate, SHIFT_BYTES if loose else ALIGNMENTS[kind], built)
+
+    def _built(self, candidate: Candidate, alignment: int, reference: messages.Build | None) -> messages.Build:
+        unit, binary = self._bench.binary(candidate)
+        self.binaries[binary.digest] = binary.code
+        symbols = list(binary.symbols)
         return messages.Build(
-            digest=binary.digest, symbols=list(binary.symbols), unit=unit.fingerprint, alignment=alignment
+            digest=binary.digest, symbols=symbols, unit=unit.fingerprint, alignment=alignment, reference=reference
         )

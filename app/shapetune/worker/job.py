@@ -21,11 +21,12 @@ from shapetune.tuning.outcome import Outcome, Rejection, Status, why_all_failed
 from shapetune.tuning.race import Lane
 from shapetune.tuning.tune import Result, tune
 from shapetune.worker import data
-from shapetune.worker.bench import ReferenceFailed, WorkerBench
+from shapetune.worker.bench import WorkerBench
 from shapetune.worker.entries import Entries
 from shapetune.worker.history import History, recall, rejected
 from shapetune.worker.journal import Journal
 from shapetune.worker.rounds import Rounds
+from shapetune.worker.session import ReferenceFailed
 from shapetune.worker.station import Station
 from shapetune.worker.verdict import Verdict
 
@@ -153,6 +154,7 @@ class TuneJob:
                 open_round=rounds.open,
                 lanes=self._lanes,
             )
+            disturbance = bench.disturbance()
             entries = Entries(problem, coverage, bench)
             baselines = (result.outcomes[name].seconds for name in problem.plan.baselines if name in result.outcomes)
             ranked = [result.outcomes[name] for name in result.ranking]
@@ -165,6 +167,9 @@ class TuneJob:
             replaces=self.row.force or self.row.has_data or incumbent is not None,
             outcomes=outcomes,
             casualties={} if self._data else bench.casualties,  # the fault may lie in the arrays
+            # If nothing is right on them, the fault may again lie in the arrays.
+            wrong_on_data=list(bench.wrong_when_timed) if self._data and ranking else [],
+            disturbance=disturbance if ranking else None,
             binaries=entries.binaries,
             failure=None if ranking else "candidates",
             detail=None if ranking else why_all_failed(outcomes),

@@ -84,5 +84,6 @@ _VALUES: dict[str, Callable[[object, Sequence[Any]], bool]] = {
     "compile": _is_library,
     "make_trial": lambda value, args: isinstance(value, bool),
     "ran_out_of_memory": lambda value, args: isinstance(value, bool),
+    "disturbance": lambda value, args: value is None or (isinstance(value, str) and value.isprintable()),
     "free_memory": lambda value, args: isinstance(value, int),
 }

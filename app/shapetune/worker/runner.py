@@ -111,7 +111,10 @@ class Runner:
         return self._was_out_of_memory
 
     def free_memory(self) -> int:
-        return int(self._device.free_memory())  # type: ignore[attr-defined]
+        return self._device.free_memory()
+
+    def disturbance(self) -> str | None:
+        return self._device.disturbance()
 
     def peaks(self) -> dict[str, float]:
         return self._device.peaks()

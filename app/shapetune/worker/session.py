@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -177,6 +177,14 @@ class Session:
     def check_timeout(self, candidate: Candidate, problem: Problem) -> float:
         """A mismatch has the reference run several times more, to measure its noise."""
         return self.timeout(candidate, problem, first=True) + 2 * _REFERENCE_PATIENCE * self._reference_seconds
+
+    def disturbance(self) -> str | None:
+        """Why this job's timings should not be kept, if they should not."""
+        if self._station.kind == "cuda" and self._runner and self._runner.child.alive:
+            with suppress(Rejection, StartAgain):
+                words: str | None = self._call_once("disturbance", timeout=self._spec.compile_timeout)
+                return words
+        return None
 
     def timed_call(self, method: str, *args: object, timeout: float) -> Any:
         with self._on_the_clock():

@@ -16,13 +16,16 @@ from shapetune.worker.history import rejected
 
 @dataclass
 class Verdict:
-    """A job that failed has a `failure`, which is its kind, and a `detail`. It is `conclusive` if it would again."""
+    """A job that failed has a `failure`, which is its kind, and a `detail`. It is `conclusive` if it would again.
+    After a `disturbance` the winner answers this job, and is not stored for others."""
 
     ranking: list[messages.Winner] = field(default_factory=list)
     cached: messages.Winner | None = None
     replaces: bool = False
     outcomes: Sequence[Outcome] = ()
     casualties: Mapping[str, Rejection] = field(default_factory=dict)
+    wrong_on_data: Sequence[str] = ()
+    disturbance: str | None = None
     binaries: Mapping[str, bytes] = field(default_factory=dict)
     failure: str | None = None
     detail: str | None = None
@@ -55,7 +58,8 @@ class Verdict:
     def _store(self, connection: sa.Connection, row: Row, problem: Problem | None) -> bool:
         parts = {"winner": self.winner, "timings": self.timings, "search": self.search}
         ending: dict[str, Any] = {name: part.model_dump() for name, part in parts.items() if part}
-        ending |= {"cached": self.cached is not None, "detail": self.detail, "conclusive": self.conclusive}
+        detail = f"the winner is not stored, since {self.disturbance}" if self.disturbance else self.detail
+        ending |= {"cached": self.cached is not None, "detail": detail, "conclusive": self.conclusive}
         if not jobs.end(connection, row.id, "failed" if self.failure else "done", row.worker, **ending):
             return False
         if problem and self.outcomes:
@@ -73,7 +77,11 @@ class Verdict:
         if row.force:
             winners.forgive(connection, address, [outcome.name for outcome in self.outcomes if outcome.samples])
         winners.record_faults(connection, address, problem, self.casualties)
+        checks.reject_on_data(connection, problem.kernel_set.name, address, self.wrong_on_data, row)
         failed = {outcome.name for outcome in self.outcomes if outcome.status.failed}
+        if self.disturbance:
+            winners.merge(connection, address, row.id, problem, [], failed, False, None)
+            return
         answer = winners.merge(connection, address, row.id, problem, self.ranking, failed, self.replaces, self.search)
         if self.ranking and answer and answer != self.winner:  # an identical device answered this key meanwhile
             jobs.set_winner(connection, row.id, answer)

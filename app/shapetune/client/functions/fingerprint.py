@@ -1,29 +1,39 @@
 """A function set's version: a hash of its functions' code, and of all that the code captures.
 
-It follows closures, defaults, partials, bound objects, and the user's own helpers and constants that a
-function names. An installed library counts by its version. Mutable globals do not count: they are mostly
-caches and counters, which would give every process a version of its own.
+It follows closures, defaults, partials, bound objects, and the helpers and constants that a function names,
+wherever they are installed. The standard library and the great numerical libraries count by their versions
+instead. Mutable globals do not count: they are mostly caches and counters, which would give every process a
+version of its own.
 """
 
 import dataclasses
+import dis
 import functools
 import hashlib
+import os
 import sys
-import sysconfig
 from argparse import Namespace
-from collections.abc import Hashable, Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from enum import Enum
+from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shapetune.client import arrays, errors
 from shapetune.client.functions.keys import key_text
+from shapetune.verify.voting import Origin
 
 _MAX_DEPTH = 40
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+# Too large to follow, and not edited without a new version.
+_LIBRARIES = sys.stdlib_module_names | frozenset(
+    """cupy cupyx cupy_backends jax jaxlib ml_dtypes numba numpy pandas scipy shapetune sklearn tensorflow torch
+    torchvision transformers triton""".split()
+)
 # Where JIT compilers and decorators keep the function that they wrap.
 _WRAPPED = ("__wrapped__", "py_func", "fn")
 
@@ -36,11 +46,6 @@ def fingerprint(value: Any) -> str:
     return digest.hexdigest()[:24]
 
 
-class Origin(NamedTuple):
-    family: Hashable  # shared by closures of one factory, and by instances of one class
-    member: Hashable  # shared only by one function under several names, and by its partials
-
-
 def origin_of(function: Any) -> Origin:
     while isinstance(function, functools.partial):
         function = function.func
@@ -50,7 +55,7 @@ def origin_of(function: Any) -> Origin:
         # One decorator around two functions leaves them two.
         wrapped = [c.cell_contents for c in function.__closure__ or () if _is_filled(c) and callable(c.cell_contents)]
         return Origin((id(function.__code__), *map(id, wrapped)), id(function))
-    return Origin(id(function) if _is_installed(type(function)) else id(type(function)), id(function))
+    return Origin(id(function) if _is_library(type(function)) else id(type(function)), id(function))
 
 
 class _Walk:
@@ -87,7 +92,7 @@ def _members(value: Any) -> list[Any]:
         case FunctionType():
             cells = [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
             own = [value.__code__, value.__defaults__, value.__kwdefaults__, cells]
-            return own + ([_release(value)] if _is_installed(value) else _named_by(value))
+            return own + ([_release(value)] if _is_library(value) else _named_by(value))
         case functools.partial():
             return [value.func, value.args, value.keywords]
         case MethodType():
@@ -98,7 +103,7 @@ def _members(value: Any) -> list[Any]:
             return [value.fget]
         case ModuleType():
             return [_release(value)]
-        case type() if not _is_installed(value):
+        case type() if not _is_library(value):
             named = {name: member for name, member in vars(value).items() if callable(member) or name[0] != "_"}
             return [value.__name__, value.__bases__, named]
         case type():
@@ -119,7 +124,7 @@ def _state(value: Any) -> list[Any]:
         attributes[slot] = getattr(value, slot, None)
     if isinstance(value, Enum):
         return [key_text(value), value.value]
-    if not _is_installed(kind):
+    if not _is_library(kind):
         return [kind, attributes]
     if not dataclasses.is_dataclass(value):
         with suppress(errors.InvalidRequest):
@@ -137,22 +142,57 @@ def _state(value: Any) -> list[Any]:
 
 
 def _named_by(function: FunctionType) -> list[Any]:
-    names = list(dict.fromkeys(_names(function.__code__)))
+    codes = list(_codes(function.__code__))
+    names = list(dict.fromkeys(name for code in codes for name in code.co_names))
     spaces = [function.__globals__]
-    modules = [m for name in names if isinstance(m := function.__globals__.get(name), ModuleType)]
-    spaces += [vars(module) for module in modules if not _is_installed(module)]
-    return [(name, _dependency(space[name])) for space in spaces for name in names if name in space]
+    for space in spaces:  # it grows, for a helper such as `package.module.helper`
+        modules = (m for name in names if isinstance(m := space.get(name), ModuleType) and not _is_library(m))
+        spaces += [vars(module) for module in modules if not any(vars(module) is other for other in spaces)]
+    named = [
+        (name, _dependency(_without_location(space[name], space)))
+        for space in spaces
+        for name in names
+        if name in space
+    ]
+    return named + [source for code in codes for source in _imported_by(code, function.__globals__.get("__package__"))]
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _codes(constant)
+
+
+def _imported_by(code: CodeType, package: str | None) -> Iterator[str]:
+    """The sources of the modules that it imports as it runs. They may not be loaded yet, and are left so."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME" and (level.argval or step.argval.partition(".")[0] not in _LIBRARIES):
+            with suppress(ImportError, OSError, ValueError):
+                name = resolve_name("." * level.argval + step.argval, package)
+                yield from filter(None, map(_source, [name, *(f"{name}.{each}" for each in members.argval or ())]))
+
+
+def _source(name: str) -> str | None:
+    top, *rest = name.split(".")
+    spec = find_spec(top)
+    for part in rest:
+        folders = spec and spec.submodule_search_locations
+        spec = PathFinder.find_spec(part, folders) if folders else None
+    return spec.loader.get_source(spec.name) if spec and isinstance(spec.loader, SourceFileLoader) else None
+
+
+def _without_location(value: Any, space: Mapping[str, Any]) -> Any:
+    """A path into a module's own package, as from `__file__`, counts from that package."""
+    if not isinstance(value, str) or not (file := space.get("__file__")):
+        return value
+    depth = len((space.get("__package__") or "").split(".")) - 1
+    return value.replace(str(Path(file).parents[depth]), "") if os.path.isabs(value) else value
 
 
 def _dependency(value: Any) -> Any:
-    if isinstance(value, FunctionType) and _is_installed(value):
+    if isinstance(value, FunctionType) and _is_library(value):
         return value.__qualname__, _release(value)
     frozen = getattr(getattr(value, "__dataclass_params__", None), "frozen", False)
     constant = isinstance(
@@ -165,16 +205,28 @@ def _module_of(value: Any) -> ModuleType | None:
     return value if isinstance(value, ModuleType) else sys.modules.get(getattr(value, "__module__", None) or "")
 
 
-def _is_installed(value: Any) -> bool:
-    module = _module_of(value)
-    # `functools.wraps` lends a wrapper the wrapped function's module, so a function goes by its code.
-    path = value.__code__.co_filename if isinstance(value, FunctionType) else getattr(module, "__file__", None)
-    if path is None:
-        return module is not None and module.__name__ != "__main__"
-    return "-packages/" in path or path.startswith((_STANDARD_LIBRARY, "<frozen"))
+def _is_library(value: Any) -> bool:
+    """Compiled code has no source to follow, so it counts as a library too."""
+    # `functools.wraps` lends a wrapper the wrapped function's module, so a function goes by its globals.
+    space = value.__globals__ if isinstance(value, FunctionType) else getattr(_module_of(value), "__dict__", {})
+    name, path = str(space.get("__name__", "__main__")), space.get("__file__")
+    if name.partition(".")[0] in _LIBRARIES:
+        return True
+    is_package = "__path__" in space
+    return name != "__main__" and not isinstance(value, FunctionType) and not (is_package or str(path).endswith(".py"))
 
 
 def _release(value: Any) -> str:
     module = _module_of(value)
-    package = sys.modules.get(module.__name__.partition(".")[0]) if module else None
-    return f"{package.__name__} {vars(package).get('__version__', '')}" if package and _is_installed(package) else ""
+    if module is None or not _is_library(module):
+        return ""
+    top = module.__name__.partition(".")[0]
+    version = getattr(sys.modules.get(top), "__dict__", {}).get("__version__", "")
+    path = None if top in _LIBRARIES else getattr(module, "__file__", None)
+    return f"{top} {_digest_of_file(path) if path else version}"
+
+
+@functools.cache
+def _digest_of_file(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

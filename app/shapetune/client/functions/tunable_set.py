@@ -4,11 +4,14 @@ import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from shapetune.client import errors
+from shapetune.client.calls.buffers import Access, Run
+from shapetune.client.calls.values import RESULT, Compare, valid_compare
 from shapetune.client.functions.fingerprint import fingerprint
 from shapetune.tuning.bounds import AutotuneBound
 from shapetune.tuning.plan import Plan, make_plan
@@ -23,6 +26,8 @@ class TunableSet:
     `key(*args)` says which calls share a tune. `reference` defines what is right; without one, the majority
     does. `bounds(key, *args)` says what is fast enough. `inputs(key, *args)` returns the arguments to tune on,
     in place of the caller's and of random ones. `rtol` and `atol` replace the tolerance of the dtype.
+    `compare(got, expected)` replaces the comparison of the result; a dictionary has one for each argument that is
+    written, by its name, or for "result".
     """
 
     def __init__(
@@ -36,6 +41,7 @@ class TunableSet:
         inputs: Function | None = None,
         rtol: float | None = None,
         atol: float | None = None,
+        compare: Compare | None = None,
     ) -> None:
         if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable():
             raise errors.InvalidRequest("name: a set's name is 1 to 200 printable characters")
@@ -49,8 +55,23 @@ class TunableSet:
         self.reference = reference.function if isinstance(reference, Tunable) else reference
         self.bounds = _lenient(bounds) if callable(bounds) else lambda *args, **kwargs: bounds
         self.inputs = inputs and _lenient(inputs)
-        self.rtol, self.atol = rtol, atol
-        self.winners: dict[object, dict[Any, Function]] = {}  # for each tuner, what it calls at once
+        self.rtol, self.atol, self.compare = rtol, atol, valid_compare(compare, [RESULT, *self.argument_names])
+        self.access = Access()
+        self._runs: dict[int, Run] = {}
+
+    @cached_property
+    def argument_names(self) -> list[str]:
+        """Of the positional arguments, as the reference or the first candidate that tells has them."""
+        for function in filter(None, [self.reference, *(tunable.function for tunable in self.tunables.values())]):
+            with suppress(TypeError, ValueError):
+                parameters = inspect.signature(function).parameters.values()
+                if names := [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]:
+                    return names
+        return []
+
+    def run_of(self, function: Function) -> Run:
+        """The same object each time, under which what it writes is remembered."""
+        return self._runs.setdefault(id(function), lambda call: function(*call.args, **call.kwargs))
 
     @cached_property
     def version(self) -> str:
@@ -59,9 +80,8 @@ class TunableSet:
             (t.name, t.function, t.baseline, [(g.name, g.priority, g.ordered, p) for g, p in t.memberships])
             for t in self.tunables.values()
         ]
-        return fingerprint(
-            (self.name, self.key, tunables, self.reference, self.bounds, self.inputs, self.rtol, self.atol)
-        )
+        parts = (self.name, self.key, tunables, self.reference, self.bounds, self.inputs, self.rtol, self.atol)
+        return fingerprint((*parts, self.compare) if self.compare else parts)
 
     def plan(self, key: Any) -> Plan:
         plan = make_plan(list(self.tunables.values()), key)
@@ -70,7 +90,7 @@ class TunableSet:
         return plan
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"winners": {}}
+        return vars(self) | {"access": Access(), "_runs": {}}
 
 
 def _named(tunables: Iterable[Function | Tunable[Function]]) -> dict[str, Tunable[Function]]:

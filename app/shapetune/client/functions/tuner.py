@@ -1,44 +1,42 @@
 """`Tuner`: calls the fastest right function of a set, tuning in this process when nobody has yet."""
 
-import time
-from collections.abc import Callable, Collection
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from shapetune import messages
-from shapetune.client import arrays, errors
-from shapetune.client.flights import Flights, OnMiss, valid_on_miss
-from shapetune.client.functions.arguments import Arguments
-from shapetune.client.functions.contest import Contest
-from shapetune.client.functions.fleet import Fleet
-from shapetune.client.functions.keys import key_text
+from shapetune.client import errors
+from shapetune.client.calls.arguments import Arguments
+from shapetune.client.calls.first_calls import Checking, is_checking
+from shapetune.client.calls.resolver import Resolver
+from shapetune.client.calls.signature import Reader, reader_for
+from shapetune.client.flights import OnMiss
+from shapetune.client.functions.field import FunctionField
 from shapetune.client.functions.tunable_set import Function, TunableSet
 from shapetune.client.http import Client
 from shapetune.client.shelf import Shelf, StrPath
-from shapetune.devices import driver
-from shapetune.devices.identity import hardware_at
 
-_MOST_KEYS = 50_000
-_Address = tuple[str, int | None, str]  # version, GPU, key
+_Remember = Callable[[Function], None]
+_MOST_SETS, _MOST_SIGNATURES = 1000, 50_000
 
 
-class Field(Protocol):
-    """Candidates that can be tuned together: a `TunableSet`, or a Triton kernel's configs."""
+class _Warm:
+    """What one tuner calls at once for one set. `read` is for the form of the latest call."""
 
-    @property
-    def name(self) -> str: ...
-    @property
-    def version(self) -> str: ...
-    @property
-    def tunables(self) -> Collection[str]: ...
+    __slots__ = ("functions", "read")
+
+    def __init__(self, read: Reader) -> None:
+        self.read = read
+        self.functions: dict[Hashable, Function] = {}
 
 
 class Tuner:
     """With a `client`, results are shared through its service; without, through this machine's disk cache.
 
     For a key with no result yet, `on_miss` is "wait" (up to `timeout` seconds), "fallback" (run a safe
-    candidate while a thread tunes) or "fail". `lock` is a file from `export_lock`.
+    candidate while a thread tunes) or "fail". `lock` is a file from `export_lock`. `check="never"` turns off the
+    check of each first call on the caller's own data.
     """
 
     def __init__(
@@ -48,35 +46,32 @@ class Tuner:
         on_miss: OnMiss = "wait",
         timeout: float | None = 600,
         lock: StrPath | None = None,
+        check: Checking | None = None,
     ) -> None:
-        self._fleet = Fleet(client.link if client else None, client.shelf if client and not lock else Shelf(lock))
-        self._on_miss, self._timeout = valid_on_miss(on_miss), timeout
-        self._results: dict[_Address, messages.Published] = {}
-        self._flights = Flights()
-        self._token = object()
+        shelf = client.shelf if client and not lock else Shelf(lock)
+        self.resolver = Resolver(client.link if client else None, shelf, on_miss, timeout, is_checking(check))
+        self._warm: dict[TunableSet, _Warm] = {}
 
     def execute(self, tunable_set: TunableSet, /, *args: Any, **kwargs: Any) -> Any:
         """What the winner for these arguments returns. If it raises, the next best is called."""
-        key = tunable_set.key(*args, **kwargs)
-        # The same key may come with arrays on another device. CuPy's devices have no hash, but an id.
-        device = getattr(args[0] if args else next(iter(kwargs.values()), None), "device", None)
         try:
-            winner = tunable_set.winners[self._token][key, getattr(device, "id", device)]
-        except (KeyError, TypeError):
-            winner = None
-        winner = winner or self._first_call(tunable_set, key, getattr(device, "id", device), Arguments(args, kwargs))
+            warm = self._warm[tunable_set]
+            function = warm.functions[warm.read(*args, **kwargs) if kwargs else warm.read(*args)]
+        except Exception:
+            function = None
+        if function is None:
+            return self._first_call(tunable_set, args, kwargs)
         try:
-            return winner(*args, **kwargs)
-        except Exception as error:
-            rejection = error
-        return self._next_best(tunable_set, key, Arguments(args, kwargs), winner, rejection)
+            return function(*args, **kwargs) if kwargs else function(*args)
+        except Exception:
+            # Another function must not start on what this one may have half written.
+            if not tunable_set.access.is_read_only:
+                raise
+        return self._choose_and_call(tunable_set, args, kwargs, remember=None)
 
     def result(self, tunable_set: TunableSet, key: Any) -> messages.Published | None:
         """The key's ranking on this machine, if it has one. This never tunes, and waits for nobody's tune."""
-        text, places = key_text(key), [*_gpus_in_use(), None]
-        known = (self._results.get((tunable_set.version, ordinal, text)) for ordinal in places)
-        found = (self._find(tunable_set, (tunable_set.version, ordinal, text)) for ordinal in places)
-        return next(filter(None, known), None) or next(filter(None, found), None)
+        return self.resolver.result(FunctionField(tunable_set, key))
 
     def fastest_identity(self, tunable_set: TunableSet, key: Any) -> Any:
         """The identity that the winner was given by `Tunable.identified`, or None."""
@@ -85,123 +80,57 @@ class Tuner:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the tunes that `on_miss="fallback"` started. False if some are still going."""
-        return self._flights.finish(timeout)
+        return self.resolver.wait(timeout)
 
-    def resolve(
-        self, tunable_set: Field, text: str, call: Arguments, contest: Callable[[Arguments, float], messages.Published]
-    ) -> messages.Published | None:
-        """The result for a key, by whatever `on_miss` allows. None means: run something safe for now."""
-        gpu, address = call.gpu(), _address(tunable_set, text, call)
-        if result := self._results.get(address):
-            return result
-        if not self._flights.is_handled(address) and (result := self._find(tunable_set, address)):
-            return result
-        if self._on_miss == "fail":
-            raise errors.NotTuned(f"{tunable_set.name} has no result for {text} on this hardware")
-        if arrays.is_capturing():
-            return None
-
-        def obtain(source: Arguments, in_background: bool) -> messages.Published:
-            if gpu and in_background:
-                driver.spare_other_threads_captures()
-            deadline = self._deadline()
-            with gpu[0].using(gpu[1], own_stream=in_background) if gpu else nullcontext():
-                return self._results.get(address) or self._remember(
-                    address,
-                    self._fleet.obtain(
-                        _subject(tunable_set, address),
-                        tunable_set.tunables,
-                        hardware_at(address[1]).serial,
-                        deadline,
-                        partial(contest, source, deadline),
-                    ),
-                )
-
-        if self._on_miss == "wait":
-            return self._flights.join(address, partial(obtain, call, False), self._timeout)
-        if not self._flights.is_handled(address):
-            snapshot = call.copy()  # the caller goes on using its arrays
-            if gpu:
-                (copied := gpu[0].event()).record()
-                copied.synchronize()
-            self._flights.launch(address, partial(obtain, snapshot, True))
-        return None
-
-    def _first_call(self, tunable_set: TunableSet, key: Any, device: object, call: Arguments) -> Function:
-        result = self.resolve(
-            tunable_set, key_text(key), call, lambda source, deadline: Contest(tunable_set, key, source).run(deadline)
-        )
-        if result is None:
-            return tunable_set.reference or partial(_first_that_serves, tunable_set, key)
-        winner = tunable_set.tunables[result.winner.name].function
-        gpu = call.gpu()
-        # Only where the first argument tells the device may later calls skip all this.
-        if not gpu or device not in (None, "cpu"):
-            winners = tunable_set.winners.setdefault(self._token, {})
-            if len(winners) >= _MOST_KEYS:
-                winners.clear()
-            with suppress(TypeError):  # a key with no hash
-                winners[key, device] = winner
-        return winner
-
-    def _next_best(self, tunable_set: TunableSet, key: Any, call: Arguments, failed: Function, error: Exception) -> Any:
-        """Others that were checked come first. If none serves the call, the plan goes on for it."""
-        address = _address(tunable_set, key_text(key), call)
-        result = self._results.get(address)
-        if result is None:
-            raise error
-        tried = [entry.name for entry in result.ranking]
-        for function in (tunable_set.tunables[name].function for name in tried):
-            if function is not failed:
-                with suppress(Exception):
-                    return function(*call.args, **call.kwargs)
-        if arrays.is_capturing() or self._on_miss != "wait":
-            if tunable_set.reference and tunable_set.reference is not failed:
-                return tunable_set.reference(*call.args, **call.kwargs)
-            raise error
+    def _first_call(self, tunable_set: TunableSet, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Of a signature, or of another form of call than the last."""
+        read = reader_for(args, kwargs, tunable_set.key)
+        if tunable_set not in self._warm and len(self._warm) >= _MOST_SETS:
+            self._warm.clear()
+        warm = self._warm.setdefault(tunable_set, _Warm(read))
+        warm.read, signature = read, read(*args, **kwargs)
         try:
-            further = Contest(tunable_set, key, call).run(self._deadline(), on_the_call=True)
-        except errors.TuneFailed:
-            raise error from None
-        added = [entry for entry in further.ranking if entry.name not in tried]
-        self._remember(address, result.model_copy(update={"ranking": result.ranking + added}))
-        return tunable_set.tunables[further.winner.name].function(*call.args, **call.kwargs)
+            known = warm.functions.get(signature)
+        except TypeError:  # a key with no hash
+            return self._choose_and_call(tunable_set, args, kwargs, lambda function: None)
+        if known and tunable_set.access.is_read_only:
+            with suppress(Exception):
+                return known(*args, **kwargs)
+            return self._choose_and_call(tunable_set, args, kwargs, remember=None)
+        if known:
+            return known(*args, **kwargs)
+        if len(warm.functions) >= _MOST_SIGNATURES:
+            warm.functions.clear()
+        return self._choose_and_call(tunable_set, args, kwargs, partial(warm.functions.__setitem__, signature))
 
-    def _find(self, tunable_set: Field, address: _Address) -> messages.Published | None:
-        result = self._fleet.find(_subject(tunable_set, address), tunable_set.tunables)
-        return result and self._remember(address, result)
+    def _choose_and_call(
+        self, tunable_set: TunableSet, args: tuple[Any, ...], kwargs: dict[str, Any], remember: _Remember | None
+    ) -> Any:
+        """With nothing to `remember` it by, the usual function has raised, on this call's data."""
+        field = FunctionField(tunable_set, tunable_set.key(*args, **kwargs))
+        call, declined = Arguments(args, kwargs, tunable_set.argument_names), dict[str, Exception]()
+        while True:
+            rejections = self.resolver.rejections
+            choice = self.resolver.choose(field, call, declined, force=remember is None)
+            if self.resolver.rejections != rejections and (warm := self._warm.get(tunable_set)):
+                warm.functions.clear()
+            name = choice.name if choice else field.next_untuned(declined)
+            if name is None and tunable_set.reference is None:
+                raise next(iter(declined.values()), None) or (choice and choice.error) or errors.NotTuned(field.name)
+            function = tunable_set.tunables[name].function if name else tunable_set.reference
+            assert function
+            with field.undoing(call, needed=bool(name) and not (choice and choice.has_run)) as undo:
+                try:
+                    returned = function(*args, **kwargs)
+                except Exception as error:
+                    if not name or not undo():
+                        raise
+                    declined[name] = error
+                    continue
 
-    def _remember(self, address: _Address, result: messages.Published) -> messages.Published:
-        if len(self._results) >= _MOST_KEYS:
-            self._results.clear()
-        self._results[address] = result
-        return result
+            def check_now(*args: Any, **kwargs: Any) -> Any:
+                return self._choose_and_call(tunable_set, args, kwargs, remember)
 
-    def _deadline(self) -> float:
-        return time.monotonic() + (float("inf") if self._timeout is None else self._timeout)
-
-
-def _address(tunable_set: Field, text: str, call: Arguments) -> _Address:
-    gpu = call.gpu()
-    return tunable_set.version, gpu[1] if gpu else None, text
-
-
-def _subject(tunable_set: Field, address: _Address) -> messages.Subject:
-    version, ordinal, key = address
-    return messages.Subject(set=tunable_set.name, version=version, device=hardware_at(ordinal).id, key=key)
-
-
-def _gpus_in_use() -> list[int]:
-    ordinals = []
-    for library in arrays.gpu_libraries():
-        with suppress(RuntimeError):  # imported, with no GPU
-            ordinals.append(library.current_ordinal())
-    return [ordinal for ordinal in dict.fromkeys(ordinals) if ordinal is not None]
-
-
-def _first_that_serves(tunable_set: TunableSet, key: Any, /, *args: Any, **kwargs: Any) -> Any:
-    *others, last = (tunable_set.tunables[name].function for name in tunable_set.plan(key).names)
-    for function in others:
-        with suppress(Exception):
-            return function(*args, **kwargs)
-    return last(*args, **kwargs)
+            if remember and choice and (later := choice.until_due(function, check_now)):
+                remember(later)
+            return returned

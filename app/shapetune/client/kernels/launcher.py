@@ -39,6 +39,10 @@ class Launcher:
         elif binary:
             self._code = native.NativeCall(binary, call)
 
+    @property
+    def is_python(self) -> bool:
+        return isinstance(self._code, PythonCall)
+
     def taking(self, library: NumPyArrays, ordinal: int | None, positions: Mapping[str, int]) -> direct.Launch:
         """A function of a call's values. `positions` says which of them are arrays or float scalars."""
         if ordinal is not None and isinstance(library, GpuArrays):

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shapetune import messages
-from shapetune.client import errors, operations
+from shapetune.client import errors, operations, turns
+from shapetune.client.calls.first_calls import FirstCalls
 from shapetune.client.link import Link
 from shapetune.client.shelf import Shelf
 from shapetune.devices.identity import Hardware
@@ -31,6 +32,7 @@ class Supplier:
     ) -> None:
         self._link, self._shelf, self._hardware, self._tune_here = link, shelf, hardware, tune_here
         self._rankings: dict[str, list[messages.Winner]] = {}
+        self._first_calls: dict[str, FirstCalls] = {}
         record = self._definition(name, version)
         self.kernel_set = KernelSet.stored(record["document"])
         if self.kernel_set.version != (version or record["version"]):
@@ -41,7 +43,7 @@ class Supplier:
     def ranking(self, problem: Problem, ask: bool, note_shape: bool) -> list[messages.Winner]:
         """The checked candidates that serve this shape, as far as is known. This never tunes, and with
         `note_shape` the service remembers what a sweep should."""
-        serving = _serving(self._rankings.get(problem.key, []), problem)
+        serving = self._serving(self._rankings.get(problem.key, []), problem)
         if serving or not ask:
             return serving
         name = self._record_name(problem)
@@ -71,19 +73,38 @@ class Supplier:
         layout = problem.layout
         arguments: dict[str, Any] = {array.name: operations.Shape(array.shape, array.dtype) for array in layout.arrays}
         arguments |= {a.name: a.value for a in layout.args if isinstance(a, Scalar) and a.name in problem.values}
-        job = link.perform(
-            operations.tune(
-                self.kernel_set.name,
-                arguments,
-                device=self._device,
-                version=self.kernel_set.version,
-                own_build=BUILD_FIELD in problem.values,
-                check_provisional=on_provisional is not None,
-                timeout=timeout,
-                on_progress=on_progress if on_provisional else None,
-            )
+        tuning = operations.tune(
+            self.kernel_set.name,
+            arguments,
+            device=self._device,
+            version=self.kernel_set.version,
+            own_build=BUILD_FIELD in problem.values,
+            check_provisional=on_provisional is not None,
+            timeout=timeout,
+            on_progress=on_progress if on_provisional else None,
         )
-        return self._fetch(problem, link, job.key)
+        with turns.yielding():
+            job = link.perform(tuning)
+        # A tune that was disturbed is not stored, and its winner is for this process alone.
+        own = {"ranking": [job.winner.model_dump()]} if job.winner else None
+        if serving := self._fetch(problem, link, job.key) or self._adopt(problem, own):
+            return serving
+        raise errors.NotTuned(f"every checked candidate of {self.kernel_set.name} was wrong at a first call")
+
+    def first_calls(self, problem: Problem) -> FirstCalls:
+        if (known := self._first_calls.get(problem.key)) is None:
+            kernel_set, is_locked = self.kernel_set, self._shelf.locked(self._record_name(problem)) is not None
+            subject = messages.Subject(
+                set=kernel_set.name, version=kernel_set.version, device=self._device, key=problem.key
+            )
+            if len(self._first_calls) >= _MOST_RANKINGS:
+                self._first_calls.clear()
+            new = FirstCalls(subject, self._hardware.id, self._shelf, self._link, is_locked)
+            known = self._first_calls.setdefault(problem.key, new)
+        return known
+
+    def has_rejections(self, problem: Problem) -> bool:
+        return problem.key in self._first_calls and bool(self._first_calls[problem.key].rejected)
 
     def ensure_a_worker(self) -> None:
         """Raises `NoWorker` now, for a tune that is about to start in the background."""
@@ -166,11 +187,11 @@ class Supplier:
         if len(self._rankings) >= _MOST_RANKINGS:
             self._rankings.clear()
         self._rankings[problem.key] = ranking = [messages.Winner(**entry) for entry in record["ranking"]]
-        return _serving(ranking, problem)
+        return self._serving(ranking, problem)
 
     def _record_name(self, problem: Problem) -> str:
         return f"winners {self.kernel_set.name} {self.kernel_set.version} {self._hardware.id} {problem.key}"
 
-
-def _serving(ranking: list[messages.Winner], problem: Problem) -> list[messages.Winner]:
-    return [entry for entry in ranking if problem.is_served_by(entry.name)]
+    def _serving(self, ranking: list[messages.Winner], problem: Problem) -> list[messages.Winner]:
+        rejected = self.first_calls(problem).rejected if ranking else {}
+        return [entry for entry in ranking if problem.is_served_by(entry.name) and entry.name not in rejected]

@@ -4,22 +4,24 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from pydantic import ValidationError
 
-from shapetune import locks, messages
-from shapetune.client import errors, operations
+from shapetune import messages
+from shapetune.client import errors, operations, turns
+from shapetune.client.calls.bench import Tuned
+from shapetune.client.calls.first_calls import FirstCalls
 from shapetune.client.link import Link
 from shapetune.client.shelf import Shelf
 
 T = TypeVar("T")
+Usable = Callable[[messages.Published], messages.Published | None]  # gives what of a result may be used here
 _LONGEST_PAUSE = 0.2
 _NEIGHBOUR_PATIENCE = 60.0  # after which a process that holds the device is taken to be stuck
 log = logging.getLogger("shapetune")
-_tuning = threading.local()
 
 
 class Fleet:
@@ -29,55 +31,58 @@ class Fleet:
         self._link, self._shelf = link, shelf
         self._is_read_only = False
 
-    def find(self, subject: messages.Subject, names: Collection[str]) -> messages.Published | None:
-        """A result that ranks only `names`. This never tunes, and waits for nobody's tune."""
-        if locked := _usable(self._shelf.locked(_record_name(subject)), names):
+    def first_calls(self, subject: messages.Subject) -> FirstCalls:
+        is_locked = self._shelf.locked(_record_name(subject)) is not None
+        return FirstCalls(subject, subject.device, self._shelf, self._link, is_locked)
+
+    def find(self, subject: messages.Subject, usable: Usable) -> messages.Published | None:
+        """This never tunes, and waits for nobody's tune."""
+        if locked := _read(self._shelf.locked(_record_name(subject)), usable):
             return locked
-        if shared := self._adopt(subject, self._ask(operations.published(subject)), names):
+        if shared := self._adopt(subject, self._ask(operations.published(subject)), usable):
             return shared
-        cached = _usable(self._shelf.cached(_record_name(subject)), names)
-        return cached and self._publish(subject, cached, names)
+        cached = _read(self._shelf.cached(_record_name(subject)), usable)
+        return cached and self._publish(subject, cached, usable)
 
     def obtain(
-        self,
-        subject: messages.Subject,
-        names: Collection[str],
-        device: str,
-        deadline: float,
-        tune: Callable[[], messages.Published],
+        self, subject: messages.Subject, usable: Usable, device: str, deadline: float, tune: Callable[[], Tuned]
     ) -> messages.Published:
         """The result, from whichever process gets to tune. `device` is a physical device's serial."""
         holder, pause, started = uuid.uuid4().hex, 0.01, time.monotonic()
         while True:
-            with _alone_on(device) as alone:
-                if found := self.find(subject, names):
+            with turns.taking(device) as alone:
+                if found := self.find(subject, usable):
                     return found
                 if alone or time.monotonic() - started > _NEIGHBOUR_PATIENCE:
                     lease = self._ask(operations.lease(subject, holder))
-                    if lease and (found := self._adopt(subject, lease.result, names)):
+                    if lease and (found := self._adopt(subject, lease.result, usable)):
                         return found
                     if lease is None or lease.granted or lease.result:
                         with self._renewing(subject, holder, lease.seconds if lease else 0):
-                            return self._publish(subject, tune(), names)
+                            tuned = tune()
+                            doubt = tuned.doubt or (None if alone else "another tune held the device")
+                            if not doubt:
+                                return self._publish(subject, tuned.result, usable)
+                        log.warning("%s at %s is tuned for this process only: %s", subject.set, subject.key, doubt)
+                        self._ask(operations.lease(subject, holder, release=True))
+                        return tuned.result
             if time.monotonic() > deadline:
                 raise errors.TuneTimeout(f"another process is still tuning {subject.set} at {subject.key}")
             time.sleep(pause)
             pause = min(1.5 * pause, _LONGEST_PAUSE)
 
-    def _publish(
-        self, subject: messages.Subject, result: messages.Published, names: Collection[str]
-    ) -> messages.Published:
+    def _publish(self, subject: messages.Subject, result: messages.Published, usable: Usable) -> messages.Published:
         """If another was published first, that one is everybody's answer."""
-        standing = self._adopt(subject, self._ask(operations.publish(subject, result)), names)
-        return standing or self._adopt(subject, result, names) or result
+        standing = self._adopt(subject, self._ask(operations.publish(subject, result)), usable)
+        return standing or self._adopt(subject, result, usable) or result
 
     def _adopt(
-        self, subject: messages.Subject, result: messages.Published | None, names: Collection[str]
+        self, subject: messages.Subject, result: messages.Published | None, usable: Usable
     ) -> messages.Published | None:
         record = result.model_dump(mode="json", exclude_defaults=True) if result else None
-        if record and (usable := _usable(record, names)):
+        if record and (adopted := _read(record, usable)):
             self._shelf.keep(_record_name(subject), record)
-            return usable
+            return adopted
         return None
 
     def _ask(self, operation: operations.Operation[T]) -> T | None:
@@ -113,30 +118,11 @@ class Fleet:
             done.set()
 
 
-@contextmanager
-def _alone_on(device: str) -> Iterator[bool]:
-    """Two processes timing on one device would spoil both tunes. A candidate may itself need a tune."""
-    if getattr(_tuning, "active", False):
-        yield True
-        return
-    with ExitStack() as stack:
-        alone = True
-        with suppress(OSError):  # no folder for locks is no reason not to tune
-            alone = stack.enter_context(locks.attempt(f"in-process-{device}"))
-        _tuning.active = True
-        try:
-            yield alone
-        finally:
-            _tuning.active = False
-
-
 def _record_name(subject: messages.Subject) -> str:
     return f"functions {subject.set} {subject.version} {subject.device} {subject.key}"
 
 
-def _usable(record: object, names: Collection[str]) -> messages.Published | None:
+def _read(record: object, usable: Usable) -> messages.Published | None:
     with suppress(ValidationError):
-        result = messages.Published.model_validate(record)
-        if all(entry.name in names for entry in result.ranking):
-            return result
+        return usable(messages.Published.model_validate(record))
     return None

@@ -1,0 +1,193 @@
+"""What first-call checks have found at each key: kept in this process, on disk, in the service and in lock files."""
+
+import atexit
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from pydantic import ValidationError
+
+from shapetune import messages
+from shapetune.client import arrays, errors, forking, operations
+from shapetune.client.calls import random_state
+from shapetune.client.link import Link
+from shapetune.client.shelf import Shelf
+from shapetune.verify.first_call import Budget, Disagreement, Verdict
+
+Checking = Literal["first", "never"]
+_REPORT_DELAY = 5.0
+log = logging.getLogger("shapetune")
+
+
+def is_checking(choice: Checking | None) -> bool:
+    field, chosen = ("check", choice) if choice else ("SHAPETUNE_CHECK", os.environ.get("SHAPETUNE_CHECK") or "first")
+    if chosen not in get_args(Checking):
+        raise errors.InvalidRequest(f"{field} must be 'first' or 'never', not {chosen!r}")
+    return chosen == "first"
+
+
+@dataclass
+class Choice:
+    """The candidate for one signature, or None if no ranked one serves it. It may be run again with no more ado if it
+    `is_settled`, and otherwise until `budget` has the credit for a check."""
+
+    name: str | None
+    is_settled: bool = True
+    budget: Budget | None = None
+    has_run: bool = False  # on copies of these very arguments
+    seconds: float = 0.0  # that one run takes
+    error: Exception | None = None  # what the best of those that were passed over raised
+
+    def until_due(self, run: Callable[..., Any], then: Callable[..., Any]) -> Callable[..., Any] | None:
+        """What later calls of this signature may call, if anything."""
+        if self.is_settled or (budget := self.budget) is None:
+            return run if self.is_settled else None
+        earnings = budget.earnings(self.seconds)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            budget.credit += earnings
+            return (run if budget.credit < budget.cost else then)(*args, **kwargs)
+
+        return call
+
+
+class FirstCalls:
+    """Of one key. If its winner `is_locked`, the service hears only of a rejection."""
+
+    def __init__(
+        self,
+        subject: messages.Subject,
+        hardware: str,
+        shelf: Shelf | None = None,
+        link: Link | None = None,
+        is_locked: bool = False,
+    ) -> None:
+        self._subject, self._shelf, self._link, self._is_locked = subject, shelf, link, is_locked
+        self._name = f"checks {subject.set} {subject.version} {hardware} {subject.key}"
+        locked, cached = _checks(shelf and shelf.locked(self._name)), _checks(shelf and shelf.cached(self._name))
+        shared = None if is_locked else _ask(link, operations.checks(subject))
+        # What an operator has had the service forget is forgotten here too.
+        self.rejected = {each.candidate: each for each in [*locked.rejections, *(shared or cached).rejections]}
+        self._known = [locked, cached, shared or messages.Checks()]
+        self._budgets: dict[str, Budget] = {}
+
+    def note_tuned(self, name: str, signature: str) -> None:
+        """A tune in this process has checked it on the caller's own data."""
+        self._pass(name, signature, None)
+
+    def choose(
+        self,
+        ranking: Mapping[str, float],
+        signature: str,
+        check: Callable[[Sequence[str]], Verdict],
+        shape: Mapping[str, Any] | None = None,
+        force: bool = False,
+    ) -> Choice:
+        """`ranking` has each candidate's seconds for a run, the best first. `check` is run if a check is due."""
+        ranked = [name for name in ranking if name not in self.rejected]
+        if not ranked:
+            return Choice(None)
+        budget = self._budget(ranked[0])
+        later = Choice(ranked[0], is_settled=False, budget=budget, seconds=ranking[ranked[0]])
+        if not force and budget.is_settled(signature):
+            return Choice(ranked[0])
+        if not force and not budget.is_due(signature):
+            return later
+        if arrays.is_capturing():  # nothing runs now, so there is nothing to compare
+            return Choice(ranked[0], is_settled=False)
+        started = time.perf_counter()
+        try:
+            with random_state.preserved():
+                verdict = check(ranked)
+        except Disagreement as error:
+            problem = f"the candidates disagree at {signature}, with no majority, so a reference is needed: {error}"
+            raise errors.TuneFailed(f"{self._subject.set}: {problem}") from None
+        except MemoryError as error:
+            log.warning("%s: no memory to check the call %s yet: %s", self._subject.set, signature, error)
+            budget.credit, budget.cost = 0.0, max(budget.cost, time.perf_counter() - started)
+            return later
+        for name, detail in verdict.wrong.items():
+            self.reject(name, signature, detail, shape)
+        if verdict.chosen:
+            self._pass(verdict.chosen, signature, started, share=verdict.is_checked)
+        return Choice(verdict.chosen, has_run=verdict.is_checked, error=next(iter(verdict.raised.values()), None))
+
+    def reject(self, name: str, signature: str, detail: str, shape: Mapping[str, Any] | None) -> None:
+        detail = detail.replace("\0", "")[: messages.MAX_SIGNATURE]
+        log.warning("%s: %s is wrong at %s, and is not used again: %s", self._subject.set, name, signature, detail)
+        self.rejected[name] = messages.Rejected(candidate=name, signature=signature, detail=detail, at=time.time())
+        self._save()
+        report = messages.FirstCall(
+            candidate=name, signature=signature, passed=False, detail=detail, shape=dict(shape) if shape else None
+        )
+        _ask(self._link, operations.report_checks(self._subject, [report]))
+
+    def _pass(self, name: str, signature: str, started: float | None, share: bool = True) -> None:
+        budget = self._budget(name)
+        if share and signature not in budget.passed and len(budget.passed) < messages.MAX_CHECKS:
+            budget.note(signature, None)
+            self._save()
+            if self._link and not self._is_locked:
+                report = messages.FirstCall(candidate=name, signature=signature, passed=True, detail=None, shape=None)
+                _unsent.add(self._link, self._subject, report)
+        budget.note(signature, None if started is None else time.perf_counter() - started)
+
+    def _budget(self, name: str) -> Budget:
+        if name not in self._budgets:
+            self._budgets[name] = Budget(each for checks in self._known for each in checks.passed.get(name, ()))
+        return self._budgets[name]
+
+    def _save(self) -> None:
+        passed = {name: list(budget.passed)[: messages.MAX_CHECKS] for name, budget in list(self._budgets.items())}
+        rejections = [each.model_dump(exclude_defaults=True) for each in list(self.rejected.values())]
+        if self._shelf:
+            self._shelf.keep(self._name, {"passed": passed, "rejections": rejections})
+
+
+class _Unsent:
+    """Passes go to the service together, off the call's path."""
+
+    def __init__(self) -> None:
+        forking.watch(self)
+        atexit.register(self.send)
+
+    def start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._reports: dict[tuple[Link, str], tuple[messages.Subject, list[messages.FirstCall]]] = {}
+
+    def add(self, link: Link, subject: messages.Subject, report: messages.FirstCall) -> None:
+        with self._lock:
+            if not self._reports:
+                timer = threading.Timer(_REPORT_DELAY, self.send)
+                timer.daemon = True
+                timer.start()
+            self._reports.setdefault((link, repr(subject)), (subject, []))[1].append(report)
+
+    def send(self) -> None:
+        with self._lock:
+            reports, self._reports = self._reports, {}
+        for (link, _), (subject, checks) in reports.items():
+            with suppress(RuntimeError):  # its client has been closed
+                _ask(link, operations.report_checks(subject, checks[: messages.MAX_CHECKS]))
+
+
+_unsent = _Unsent()
+send_passes = _unsent.send
+
+
+def _ask(link: Link | None, operation: operations.Operation[Any]) -> Any:
+    """None if the service is down, or does not let this token report."""
+    with suppress(errors.Unavailable, errors.ServiceError):
+        return link.perform(operation) if link else None
+    return None
+
+
+def _checks(record: object) -> messages.Checks:
+    with suppress(ValidationError):
+        return messages.Checks.model_validate(record)
+    return messages.Checks()

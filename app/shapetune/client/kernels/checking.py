@@ -1,0 +1,83 @@
+"""The first-call check of a set's candidate: its launcher against the reference's, on the caller's own arrays."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from shapetune.client.arrays import NumPyArrays, library_of
+from shapetune.client.calls.arguments import Arguments
+from shapetune.client.calls.buffers import Access, OutOfMemory, Run
+from shapetune.client.calls.signature import array_words, signature_text
+from shapetune.client.calls.trials import Candidates
+from shapetune.client.calls.values import Rules
+from shapetune.client.kernels.launcher import Launcher
+from shapetune.devices.protocol import ALIGNMENTS
+from shapetune.spec.problem import Problem
+from shapetune.verify.first_call import Verdict
+from shapetune.verify.guards import NAN_BYTE
+from shapetune.verify.tolerance import Rule
+from shapetune.verify.voting import Origin
+from shapetune.verify.workspace import rule_of
+
+
+class KernelCall:
+    """One call's values: the arrays that it gives, and the floats that may change from call to call."""
+
+    def __init__(self, library: NumPyArrays, ordinal: int | None, values: Mapping[str, Any]) -> None:
+        self._library, self._ordinal, self._values = library, ordinal, values
+
+    def signature(self, problem: Problem) -> str:
+        """Strides are no part of it, since a kernel is only ever given contiguous arrays."""
+        scalars = {arg.name: problem.values[arg.name] for arg in problem.kernel_set.spec.scalars if arg.is_free}
+        words = (f"{array.name}={array_words(array.dtype, array.shape)}" for array in problem.layout.arrays)
+        return signature_text({name: self._values.get(name, value) for name, value in scalars.items()}, *words)
+
+    def check(
+        self, problem: Problem, name: str, launchers: Mapping[str, Launcher], reference: Launcher | None
+    ) -> Verdict:
+        """Of the candidate `name`. With no reference, the other `launchers` vote."""
+        library, outputs = self._library, [array for array in problem.layout.arrays if array.is_output]
+        alignment = ALIGNMENTS[problem.device.kind]
+        fresh = {
+            a.name: library.aligned(a.shape, a.dtype, self._ordinal, alignment)[0] for a in outputs if not a.is_input
+        }
+        call = Arguments((), {**self._values, **fresh}, views_only=True)
+        positions = {name: position for position, name in enumerate(call.kwargs)}
+
+        def run_of(launcher: Launcher) -> Run:
+            launch = launcher.taking(library, self._ordinal, positions)
+            return lambda on: _nothing(launch(tuple(on.kwargs.values())))
+
+        candidates = Candidates(
+            {name: run_of(launcher) for name, launcher in launchers.items()},
+            {name: Origin(problem.kernel_set.candidates[name].kernel.name, name) for name in launchers},
+            run_of(reference) if reference else None,
+            Rules(stated={array.name: self._on_the_host(rule_of(array)) for array in outputs}),
+            Access([array.name for array in outputs], may_widen=bool(reference and reference.is_python)),
+        )
+        verdict = candidates.check(call, [name], dict.fromkeys(fresh, NAN_BYTE))
+        # A set's candidate says in `requires` what it declines, so one that raises is at fault.
+        if isinstance(error := verdict.raised.pop(name, None), OutOfMemory):
+            raise MemoryError(str(error))
+        if error:
+            verdict.wrong[name] = f"it raised {type(error).__name__}"
+        return verdict
+
+    def _on_the_host(self, rule: Rule) -> Rule:
+        """A set's `compare` takes NumPy arrays, whatever the caller's are."""
+        if not (compare := rule.compare):
+            return rule
+
+        def host(value: Any) -> Any:
+            return self._library.to_host(value) if library_of(value) else value
+
+        @functools.wraps(compare)
+        def converting(got: Any, expected: Any, **inputs: Any) -> Any:
+            return compare(host(got), host(expected), **{name: host(value) for name, value in inputs.items()})
+
+        return replace(rule, compare=converting)
+
+
+def _nothing(outputs: object) -> None:
+    """They are among the arguments, and are compared there."""

@@ -1,0 +1,193 @@
+"""Which of a set's candidates a call runs: the winner once it has passed a first-call check, or something safe."""
+
+import logging
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from shapetune import messages
+from shapetune.client import arrays, errors
+from shapetune.client.calls.first_calls import Choice
+from shapetune.client.flights import Flights, OnMiss, valid_on_miss
+from shapetune.client.kernels.checking import KernelCall
+from shapetune.client.kernels.launcher import Launcher
+from shapetune.client.kernels.supplier import Supplier
+from shapetune.spec.candidates import Candidate
+from shapetune.spec.errors import SpecError
+from shapetune.spec.problem import Problem
+from shapetune.spec.recipe import Binary, Call
+from shapetune.spec.resolve import resolve
+from shapetune.verify.first_call import Verdict
+
+Entry = messages.Winner | messages.Provisional
+log = logging.getLogger("shapetune")
+
+
+@dataclass
+class Selected:
+    """A winner comes with its `choice`. Anything else may be used again only for as long as it `holds`."""
+
+    launcher: Launcher
+    choice: Choice | None = None
+    holds: Callable[[], bool] | None = None
+
+
+class Selector:
+    def __init__(self, on_miss: OnMiss, timeout: float | None, checks: bool) -> None:
+        self.flights = Flights()
+        self.rejections = 0  # when this grows, what was selected before may be wrong
+        self._on_miss, self._timeout, self._checks = valid_on_miss(on_miss), timeout, checks
+        self._provisionals: dict[Hashable, messages.Provisional] = {}
+
+    def select(self, supplier: Supplier, problem: Problem, call: KernelCall, own_build: bool = False) -> Selected:
+        if problem.is_empty:
+            return Selected(_for_empty_arrays(problem), Choice(None))
+        flight = (id(supplier), problem.key, problem.standing)
+        ranking = supplier.ranking(problem, not self.flights.is_handled(flight), note_shape=self._on_miss == "fail")
+        if not ranking:
+            if isinstance(found := self._on_a_miss(supplier, problem, call, flight), Selected):
+                return found
+            ranking = found
+        rejections, trouble = self.rejections, None
+        for entry in ranking:
+            try:
+                launcher = _launcher(supplier, problem, problem.kernel_set.candidates[entry.name], entry.build)
+            except errors.Unavailable:
+                if safe := _reference(problem):
+                    return Selected(safe)
+                raise
+            except (ImportError, OSError) as error:
+                log.warning("%s cannot run here, so the next best does: %s", entry.name, error)
+                trouble = error
+                continue
+            if not launcher and not own_build:
+                return self.select(supplier, problem.with_own_build(), call, own_build=True)
+            if launcher and (choice := self._checked(supplier, problem, call, entry, launcher, ranking)).name:
+                launcher.for_captures = partial(_best_compiled, supplier, problem, ranking)
+                return Selected(launcher, choice)
+        if self.rejections != rejections:
+            return self.select(supplier, problem, call, own_build)
+        raise errors.ShapetuneError(f"no checked candidate of {problem.kernel_set.name} can run here: {trouble}")
+
+    def _checked(
+        self,
+        supplier: Supplier,
+        problem: Problem,
+        call: KernelCall,
+        entry: Entry,
+        launcher: Launcher,
+        ranking: Sequence[Entry],
+    ) -> Choice:
+        if not self._checks:
+            return Choice(entry.name)
+
+        def check(names: Sequence[str]) -> Verdict:
+            reference = _reference(problem)
+            if not reference and entry.build and entry.build.reference:
+                with suppress(errors.ShapetuneError, OSError):
+                    reference = _launcher(supplier, problem, problem.reference, entry.build.reference)
+            others = {} if reference else _launchers(supplier, problem, ranking)
+            return call.check(problem, entry.name, {**others, entry.name: launcher}, reference)
+
+        seconds = entry.time_us / 1e6 if isinstance(entry, messages.Winner) else 0.0
+        choice = supplier.first_calls(problem).choose(
+            {entry.name: seconds}, call.signature(problem), check, problem.values
+        )
+        self.rejections += choice.name is None
+        return choice
+
+    def _on_a_miss(
+        self, supplier: Supplier, problem: Problem, call: KernelCall, flight: Hashable
+    ) -> list[messages.Winner] | Selected:
+        missing = errors.NotTuned(f"{problem.kernel_set.name} has no winner for {problem.key} on this hardware")
+        safe = _reference(problem)
+        # The key had a winner, so its caller did not expect to wait or to fail, and the next may be no better.
+        was_rejected = bool(safe and supplier.has_rejections(problem))
+        if self._on_miss == "fail" or arrays.is_capturing():
+            if safe and (was_rejected or self._on_miss != "fail"):
+                return Selected(safe)
+            raise missing
+        try:
+            if safe and (was_rejected or self._on_miss == "fallback"):
+                if not self.flights.is_handled(flight):
+                    if not was_rejected:
+                        supplier.ensure_a_worker()
+                    self.flights.launch(flight, partial(self._tune_meanwhile, supplier, problem, flight))
+                return self._provisional(supplier, problem, call, flight) or Selected(safe)
+            return self.flights.join(flight, partial(supplier.tune, problem, self._timeout), self._timeout)
+        except errors.Unavailable:
+            if safe:
+                return Selected(safe)
+            raise
+
+    def _tune_meanwhile(self, supplier: Supplier, problem: Problem, flight: Hashable) -> None:
+        try:
+            supplier.tune(problem, self._timeout, on_provisional=partial(self._provisionals.__setitem__, flight))
+        finally:
+            self._provisionals.pop(flight, None)
+
+    def _provisional(self, supplier: Supplier, problem: Problem, call: KernelCall, flight: Hashable) -> Selected | None:
+        entry = self._provisionals.get(flight) if self.flights.is_handled(flight) else None
+        launcher = entry and _launchers(supplier, problem, [entry]).get(entry.name)
+        if (
+            not entry
+            or not launcher
+            or not (choice := self._checked(supplier, problem, call, entry, launcher, [])).name
+        ):
+            return None
+
+        def holds() -> bool:
+            return flight in self._provisionals and self.flights.is_handled(flight)
+
+        return Selected(launcher, holds=holds if choice.is_settled else None)
+
+
+def _launcher(
+    supplier: Supplier, problem: Problem, candidate: Candidate, build: messages.Build | None
+) -> Launcher | None:
+    """None if its `defines` come out differently for this shape than for the one that it was built for."""
+    unit, call = resolve(candidate, problem)
+    if build is None:
+        return Launcher(problem, Binary.of_source(unit), call, alignment=1)
+    if build.unit != unit.fingerprint:
+        return None
+    binary = Binary(unit.language, build.digest, tuple(build.symbols), supplier.code(build.digest))
+    return Launcher(problem, binary, call, build.alignment)
+
+
+def _launchers(supplier: Supplier, problem: Problem, entries: Sequence[Entry]) -> dict[str, Launcher]:
+    """Of those that can run here."""
+    found = {}
+    for entry in entries:
+        with suppress(errors.Unavailable, ImportError, OSError):
+            if launcher := _launcher(supplier, problem, problem.kernel_set.candidates[entry.name], entry.build):
+                found[entry.name] = launcher
+    return found
+
+
+def _best_compiled(supplier: Supplier, problem: Problem, ranking: list[messages.Winner]) -> Launcher | None:
+    """Compiled code can always be captured in a CUDA graph. Python may wait for the GPU, or call cuBLAS."""
+    found = (_launchers(supplier, problem, [entry]).get(entry.name) for entry in ranking if entry.build)
+    return next(filter(None, found), None)
+
+
+def _reference(problem: Problem) -> Launcher | None:
+    """The safe candidate: right by definition, and runnable with no compiler if it is in Python."""
+    if problem.reference.kernel.language != "python":
+        return None
+    unit, call = resolve(problem.reference, problem)
+    try:
+        return Launcher(problem, Binary.of_source(unit), call, alignment=1)
+    except ImportError:  # on a GPU it takes CuPy, which a compiled winner does not
+        return None
+
+
+def _for_empty_arrays(problem: Problem) -> Launcher:
+    if not any(array.nbytes for array in problem.layout.arrays if array.is_output):
+        return Launcher(problem, None, Call(()), alignment=1)
+    if launcher := _reference(problem):
+        return launcher
+    raise SpecError(
+        "inputs", "only a reference in Python, with what it imports, can say what this set makes of empty inputs"
+    )

@@ -1,0 +1,147 @@
+"""What a Triton kernel may write, read from its source. Where that cannot be told, it may write everything."""
+
+import ast
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import triton.language as tl
+
+_STORE = re.compile(r"store|scatter|atomic_\w+|\w*descriptor_store|store_tensor_descriptor")
+# Their results are values, whatever pointers they are given.
+_LOAD = re.compile(r"load|gather|atomic_\w+|\w*descriptor_load|load_tensor_descriptor")
+_RANDOM = re.compile(r"rand(n|int)?(4x)?|philox\w*")
+_OPAQUE = re.compile(r"inline_asm_elementwise|extern\w*")
+_NOT_POINTERS = ("dtype", "type", "shape")
+
+
+@dataclass
+class Effects:
+    """Each of `stores` has the parameters that one store's address may come from."""
+
+    stores: list[frozenset[str]] = field(default_factory=list)
+    escapes: set[str] = field(default_factory=set)  # parameters that reach code which cannot be read
+    makes_pointers: bool = False  # from integers, as for a table of addresses
+    draws_random: bool = False
+    multiplies_matrices: bool = False
+
+    @property
+    def written(self) -> frozenset[str]:
+        return frozenset(self.escapes).union(*self.stores)
+
+
+@cache
+def effects_of(function: Callable[..., Any]) -> Effects:
+    return _Analysis(function, frozenset()).effects
+
+
+class _Analysis:
+    """It ignores the order of statements: a name may hold whatever is assigned to it anywhere."""
+
+    def __init__(self, function: Callable[..., Any], callers: frozenset[object]) -> None:
+        parameters = list(inspect.signature(function).parameters)
+        self._function, self._callers = function, callers | {function}
+        self._sources = {name: {name} for name in parameters}
+        try:
+            tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+            nodes = [node for statement in getattr(tree, "body", ()) for node in ast.walk(statement)]
+        except (OSError, SyntaxError):
+            self.effects = Effects(escapes=set(parameters), multiplies_matrices=True)
+            return
+        self.effects = Effects()
+        while self._follow_assignments(nodes):
+            pass
+        for node in nodes:
+            self.effects.makes_pointers |= getattr(node, "attr", getattr(node, "id", "")) == "pointer_type"
+            if isinstance(node, ast.Call):
+                self._note_call(node)
+
+    def _follow_assignments(self, nodes: list[ast.AST]) -> bool:
+        """Whether anything new was learned."""
+        before = sum(map(len, self._sources.values()))
+        for node in nodes:
+            match node:
+                case ast.Assign(targets=targets, value=value):
+                    self._assign(targets, value)
+                case ast.AugAssign(target=target, value=value) | ast.AnnAssign(target=target, value=value) if value:
+                    self._assign([target], value)
+                case ast.NamedExpr(target=target, value=value):
+                    self._assign([target], value)
+                case ast.For(target=target, iter=value) | ast.comprehension(target=target, iter=value):
+                    self._assign([target], value)
+        return sum(map(len, self._sources.values())) > before
+
+    def _assign(self, targets: Iterable[ast.expr], value: ast.expr) -> None:
+        for target in targets:
+            if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
+                for pair in zip(target.elts, value.elts, strict=True):
+                    self._assign(pair[:1], pair[1])
+                continue
+            for name in (node.id for node in ast.walk(target) if isinstance(node, ast.Name)):
+                self._sources.setdefault(name, set()).update(self._origins(value))
+
+    def _origins(self, *nodes: ast.AST) -> frozenset[str]:
+        """The parameters that these expressions may point into."""
+        found: set[str] = set()
+        for node in nodes:
+            if isinstance(node, ast.Name):
+                found |= self._sources.get(node.id, set())
+            elif isinstance(node, ast.Attribute) and node.attr in _NOT_POINTERS:
+                continue
+            elif not (isinstance(node, ast.Call) and _LOAD.fullmatch(_name(node)) and not self._helper(node)):
+                found |= self._origins(*ast.iter_child_nodes(node))
+        return frozenset(found)
+
+    def _note_call(self, call: ast.Call) -> None:
+        name, effects = _name(call), self.effects
+        callee = self._resolve(call.func)
+        if helper := self._helper(call):
+            self._note_helper(call, helper)
+        elif _STORE.fullmatch(name):
+            # A descriptor's or a pointer's own method, or else `tl.store(pointer, ...)`.
+            own = [call.func] if callee is None else call.args[:1] or [each.value for each in call.keywords]
+            effects.stores.append(self._origins(*own))
+        elif _OPAQUE.fullmatch(name) or (callee is None and not hasattr(tl.tensor, name) and not _LOAD.fullmatch(name)):
+            effects.escapes |= self._origins(call)
+        effects.draws_random |= bool(_RANDOM.fullmatch(name))
+        effects.multiplies_matrices |= name.startswith("dot")
+
+    def _note_helper(self, call: ast.Call, helper: Callable[..., Any]) -> None:
+        if helper in self._callers:  # what it does is being noted already, but not for these arguments
+            self.effects.escapes |= self._origins(call)
+            return
+        inner, everything = _Analysis(helper, self._callers).effects, self._origins(call)
+        given = dict(zip(inspect.signature(helper).parameters, call.args, strict=False))
+        given |= {each.arg or "": each.value for each in call.keywords}
+        is_plain = "" not in given and not any(isinstance(arg, ast.Starred) for arg in call.args)
+
+        def in_our_terms(names: Iterable[str]) -> frozenset[str]:
+            return self._origins(*(given[name] for name in names if name in given)) if is_plain else everything
+
+        self.effects.stores += map(in_our_terms, inner.stores)
+        self.effects.escapes |= in_our_terms(inner.escapes)
+        self.effects.makes_pointers |= inner.makes_pointers
+        self.effects.draws_random |= inner.draws_random
+        self.effects.multiplies_matrices |= inner.multiplies_matrices
+
+    def _helper(self, call: ast.Call) -> Callable[..., Any] | None:
+        """The JIT function that it calls, unless that is Triton's own."""
+        function = getattr(self._resolve(call.func), "fn", None)
+        return function if inspect.isfunction(function) and not function.__module__.startswith("triton.") else None
+
+    def _resolve(self, node: ast.expr) -> Any:
+        """What a global name, or an attribute of one, stands for. None for anything local."""
+        if isinstance(node, ast.Attribute):
+            return getattr(self._resolve(node.value), node.attr, None)
+        if not isinstance(node, ast.Name) or node.id in self._sources:
+            return None
+        found = inspect.getclosurevars(self._function)
+        return {**found.builtins, **self._function.__globals__, **found.nonlocals}.get(node.id)
+
+
+def _name(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", getattr(call.func, "id", "")))

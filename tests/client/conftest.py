@@ -1,0 +1,18 @@
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from shapetune.devices import cpu_timer
+from tests.client import scripted_time
+
+
+@pytest.fixture(autouse=True)
+def scripted_pauses(monkeypatch):
+    """The timer in this process sees each `scripted_time.pause` as work."""
+
+    def with_pauses(clock):
+        return lambda: clock() + scripted_time.paused()
+
+    clocks = {name: with_pauses(getattr(time, name)) for name in ("perf_counter", "thread_time")}
+    monkeypatch.setattr(cpu_timer, "time", SimpleNamespace(**clocks))
