@@ -42,8 +42,10 @@ class Watcher:
         asyncio.get_running_loop().add_reader(bell.fileno(), hear)
         try:
             while True:
+                # Not `wait_for`, which in Python 3.11 loses a cancellation that comes as the wait ends.
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._rung.wait(), _POLL_SECONDS)
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await self._rung.wait()
                 self._rung.clear()
                 try:
                     await self.refresh(with_devices=time.monotonic() - self._listed_at >= _POLL_SECONDS)
