@@ -137,7 +137,7 @@ def _operating(add: Add) -> None:
     serve.add_argument("--embedded", action="store_true", help=argparse.SUPPRESS)
     worker = add("worker", "serve", "run a worker for each local device, and no API")
     for command in (serve, worker):
-        command.add_argument("--devices", choices=["all", "cpu", "cuda"], help="default: all")
+        command.add_argument("--devices", metavar="LIST", help="such as cpu, cuda or cpu,cuda:2; default: all")
         meaning = "run uploaded code even where it cannot be confined"
         command.add_argument("--unconfined", action="store_const", const=True, help=meaning)
     add("doctor", "tools", "check the compilers, the driver, NVRTC, confinement and the service")
