@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as some
 
 from shapetune.client.calls.arguments import Arguments
-from shapetune.client.calls.buffers import Access, CallBuffers
-from shapetune.client.calls.values import Rules
-from shapetune.verify.first_call import Budget
+from shapetune.client.calls.buffers import CallBuffers, Writes
+from shapetune.client.calls.values import CompareOptions
+from shapetune.verify.first_call import CheckBudget
 from shapetune.verify.trial import Trial
 
 
 def faults(reference, candidate, x):
-    with closing(CallBuffers(Arguments((x,), {}), Rules(), Access(written=()))) as buffers:
+    with closing(CallBuffers(Arguments((x,), {}), CompareOptions(), Writes(written=()))) as buffers:
         trial = Trial(buffers)
         trial.follow(lambda on: reference(*on.args))
         return trial.faults(lambda on: candidate(*on.args))
@@ -81,7 +81,7 @@ def test_a_python_number_stands_for_a_numpy_one_of_its_sort():
 
 
 def test_checks_are_due_for_sixteen_signatures_each_new_power_of_two_and_then_as_earned():
-    budget, checked = Budget(()), []
+    budget, checked = CheckBudget(()), []
     for size in range(600, 1100):
         if budget.is_due(signature := f"x=float32[{size}] beta=float"):
             budget.note(signature, seconds=1.0)
@@ -93,7 +93,7 @@ def test_checks_are_due_for_sixteen_signatures_each_new_power_of_two_and_then_as
     budget.credit += budget.earnings(2)
     assert budget.is_due("x=float32[700] beta=float")
     # Another process checks once, whatever is remembered.
-    again = Budget(budget.passed)
+    again = CheckBudget(budget.passed)
     assert not again.is_settled("x=float32[600] beta=float")
     again.note("x=float32[600] beta=float", seconds=1.0)
     assert again.is_settled("x=float32[601] beta=float")

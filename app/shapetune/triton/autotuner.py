@@ -14,8 +14,8 @@ from triton.runtime.autotuner import Autotuner as TritonAutotuner
 from shapetune import local, messages
 from shapetune.client import Client, Tuner, errors, forking
 from shapetune.client.calls.arguments import Arguments, leaves
-from shapetune.client.calls.signature import Reader, reader_for
-from shapetune.client.calls.values import Compare, Rules, valid_compare
+from shapetune.client.calls.signature import SignatureReader, reader_for
+from shapetune.client.calls.values import Compare, CompareOptions, valid_compare
 from shapetune.client.functions.fingerprint import fingerprint
 from shapetune.devices import driver
 from shapetune.devices.identity import cuda_hardware
@@ -63,7 +63,7 @@ def autotune(
             raise errors.InvalidRequest(f"ignore: {unknown('argument', name, fn.arg_names)}")
         ours: dict[str, Any] = {
             "tuner": tuner,
-            "rules": Rules(rtol, atol, valid_compare(compare, fn.arg_names), ignored),
+            "rules": CompareOptions(rtol, atol, valid_compare(compare, fn.arg_names), ignored),
         }
         return Autotuner(
             fn, fn.arg_names, configs, key, reset_to_zero, restore_value, **hooks, do_bench=do_bench, **ours
@@ -75,7 +75,7 @@ def autotune(
 class Autotuner(TritonAutotuner):  # type: ignore[misc]
     """`results` has each key's ranking, and `cache` and `best_config` mean what they do in Triton."""
 
-    def __init__(self, *args: Any, tuner: Tuner | None, rules: Rules, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, tuner: Tuner | None, rules: CompareOptions, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.results: dict[tuple[Any, ...], messages.Published] = {}
         self.rules, self.own_do_bench = rules, self._do_bench
@@ -84,7 +84,7 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         self.constants = {name for name, each in parameters.items() if "constexpr" in str(each.annotation)}
         self._tuner = tuner
         self._exact = {*self.keys, *(self.arg_names.index(name) for name in self.keys if name in self.arg_names)}
-        self._read: Reader = reader_for((), {})
+        self._read: SignatureReader = reader_for((), {})
         self._chosen: dict[Hashable, tuple[Any, dict[str, Any]]] = {}
         self._unchecked: dict[Hashable, _Chosen] = {}
         self._fields: dict[tuple[Any, ...], tuple[ConfigField, Any]] = {}  # and the config last put in `cache`
@@ -110,7 +110,9 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         options = (self.keys, self.reset_to_zero, self.restore_value, triton.knobs.runtime.interpret)
         source = (self.base_fn, self.base_fn.__annotations__, layers)
         parts, rules = (triton.__version__, source, hooks, options, self._do_bench), self.rules
-        return fingerprint(parts if rules == Rules() else (*parts, rules.rtol, rules.atol, rules.compare, rules.ignore))
+        return fingerprint(
+            parts if rules == CompareOptions() else (*parts, rules.rtol, rules.atol, rules.compare, rules.ignore)
+        )
 
     def _launch(self, grid: Any, warmup: bool, /, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -13,16 +13,16 @@ import triton
 from shapetune.client import errors
 from shapetune.client.calls.arguments import Arguments, is_float, leaves
 from shapetune.client.calls.bench import LocalBench, Tuned
-from shapetune.client.calls.buffers import Access
+from shapetune.client.calls.buffers import Writes
 from shapetune.client.calls.timers import Timer, timer_for
-from shapetune.client.calls.trials import CallTrials, Candidates
+from shapetune.client.calls.trials import CallTrials, LocalCandidates
 from shapetune.client.functions.fingerprint import fingerprint
 from shapetune.client.functions.keys import key_text
 from shapetune.devices.cuda_errors import as_memory_error
 from shapetune.devices.protocol import Prepare
 from shapetune.triton.effects import effects_of
 from shapetune.tuning.plan import Plan
-from shapetune.verify.first_call import Verdict
+from shapetune.verify.first_call import Finding
 from shapetune.verify.inputs import NEAR_ONE, Values
 from shapetune.verify.voting import Origin
 
@@ -53,13 +53,13 @@ class ConfigField:
         try:
             return self._race(candidates, call, deadline, rejected)
         except (MemoryError, RuntimeError) as error:
-            if not isinstance(as_memory_error(error), MemoryError) or candidates.access.in_place:
+            if not isinstance(as_memory_error(error), MemoryError) or candidates.writes.in_place:
                 raise
         return self._race(self._candidates(call, in_place=True), call, deadline, rejected)
 
-    def check(self, call: Arguments, ranked: Sequence[str]) -> Verdict:
+    def check(self, call: Arguments, ranked: Sequence[str]) -> Finding:
         if self._writes_unseen(call):  # which a run too many might change
-            return Verdict(ranked[0], is_checked=False)
+            return Finding(ranked[0], is_checked=False)
         return self._candidates(call).check(call, ranked)
 
     def needs_the_foreground(self, call: Arguments) -> bool:
@@ -74,11 +74,13 @@ class ConfigField:
         names = set(call.by_name) if has_hooks or self._writes_unseen(call) else names & call.by_name.keys()
         return [label for name in names for label, _ in leaves(call.by_name[name], name) if label in call.arrays]
 
-    def _race(self, candidates: Candidates, call: Arguments, deadline: float, rejected: Mapping[str, str]) -> Tuned:
+    def _race(
+        self, candidates: LocalCandidates, call: Arguments, deadline: float, rejected: Mapping[str, str]
+    ) -> Tuned:
         with closing(CallTrials(self.name, candidates, call, _ADVICE)) as trials:
             # An output buffer may still hold the right answer from an earlier call, which would hide a config that
             # writes too little. Scaling every float down changes the answer and keeps the inputs valid.
-            if trials.begin() and not candidates.access.in_place:
+            if trials.begin() and not candidates.writes.in_place:
                 large = (block for block in call.large if all(map(is_float, block.members)))
                 zeros = {label: 0 for block in large for label in call.labels(block)}  # there is no room to scale these
                 trials.add(partial(self._scaled, call, Values().seed), " (on scaled inputs)", zeros, private=True)
@@ -89,16 +91,16 @@ class ConfigField:
             return replace(tuned, result=tuned.result.model_copy(update={"checked": "partial"}))
         return tuned
 
-    def _candidates(self, call: Arguments, in_place: bool = False) -> Candidates:
+    def _candidates(self, call: Arguments, in_place: bool = False) -> LocalCandidates:
         effects = self._effects
         # tl.dot rounds float32 to TF32 for some tile sizes and not for others.
         at_best = "float16" if effects.multiplies_matrices else "float64"
-        return Candidates(
+        return LocalCandidates(
             {name: partial(self._run, name) for name in self.tunables},
             {name: Origin("the kernel", name) for name in self.tunables},
             None,
             replace(self._kernel.rules, at_best=at_best, beyond_views=True),
-            Access(self.written(call), in_place or self.needs_the_foreground(call), may_widen=False),
+            Writes(self.written(call), in_place or self.needs_the_foreground(call), may_widen=False),
             effects.draws_random,
         )
 
@@ -118,7 +120,7 @@ class ConfigField:
         floats = {name: NEAR_ONE for name, value in call.by_name.items() if type(value) is float and name not in fixed}
         return call.scaled(seed).replacing(floats)
 
-    def _compile(self, candidates: Candidates, call: Arguments) -> None:
+    def _compile(self, candidates: LocalCandidates, call: Arguments) -> None:
         """On all cores. A config that fails here fails again, with its error, when it is run."""
         if triton.knobs.runtime.interpret:
             return

@@ -15,7 +15,7 @@ _NUMBER = re.compile(r"\d+")
 
 
 @dataclass
-class Verdict:
+class Finding:
     """`chosen` is the first candidate that serves the call. Those before it were `wrong`, or `raised`."""
 
     chosen: str | None = None
@@ -35,21 +35,21 @@ def check_call(
     origins: Mapping[str, Origin],
     reference: Any | None,
     may_be_random: bool = False,
-) -> Verdict:
+) -> Finding:
     """`functions` has the ranked candidates, and any others that may vote if there is no reference."""
     # Another function is less likely to share a fault than another variant of this one.
     peers = [name for name in dict.fromkeys([*ranked, *functions]) if name != ranked[0]]
     peers.sort(key=lambda name: origins[name].family == origins[ranked[0]].family)
     oracles = [reference] if reference is not None else [functions[name] for name in peers]
     if not any(_follows(trial, oracle, is_peer=reference is None) for oracle in oracles):
-        return Verdict(ranked[0], is_checked=False)
-    verdict = _first_that_agrees(trial, ranked, functions)
-    if verdict.wrong and reference is None:  # the peer may be the one that is wrong
+        return Finding(ranked[0], is_checked=False)
+    finding = _first_that_agrees(trial, ranked, functions)
+    if finding.wrong and reference is None:  # the peer may be the one that is wrong
         ballot = vote(trial, functions, origins, may_be_random=may_be_random)
         if ballot.split:
             raise Disagreement(next(iter(ballot.split.values())))
-        verdict = _first_that_agrees(trial, ranked, functions)
-    return verdict
+        finding = _first_that_agrees(trial, ranked, functions)
+    return finding
 
 
 def _follows(trial: Trial[Any], oracle: Any, is_peer: bool) -> bool:
@@ -62,25 +62,25 @@ def _follows(trial: Trial[Any], oracle: Any, is_peer: bool) -> bool:
     return True
 
 
-def _first_that_agrees(trial: Trial[Any], ranked: Sequence[str], functions: Mapping[str, Any]) -> Verdict:
-    verdict = Verdict()
+def _first_that_agrees(trial: Trial[Any], ranked: Sequence[str], functions: Mapping[str, Any]) -> Finding:
+    finding = Finding()
     for name in ranked:
         try:
             if functions[name] is not trial.oracle:
                 trial.check(functions[name])
         except Rejection as rejection:
-            verdict.wrong[name] = rejection.detail
+            finding.wrong[name] = rejection.detail
         except MemoryError:
             raise
         except Exception as error:
-            verdict.raised[name] = error
+            finding.raised[name] = error
         else:
-            verdict.chosen = name
+            finding.chosen = name
             break
-    return verdict
+    return finding
 
 
-class Budget:
+class CheckBudget:
     """Which of one candidate's calls at one key get checked. A signature is text, in which each number is a size or
     an integer. `credit` grows with the time that unchecked calls spend in the kernel."""
 

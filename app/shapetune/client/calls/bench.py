@@ -12,7 +12,7 @@ from shapetune import messages
 from shapetune.client import errors
 from shapetune.client.calls.arguments import Arguments
 from shapetune.client.calls.timers import Timer
-from shapetune.client.calls.trials import CallTrials, Candidates
+from shapetune.client.calls.trials import CallTrials, LocalCandidates
 from shapetune.tuning.outcome import Rejection, Sample, Status, why_all_failed
 from shapetune.tuning.plan import Plan
 from shapetune.tuning.tune import tune
@@ -35,7 +35,7 @@ class LocalBench:
 
     def __init__(
         self,
-        candidates: Candidates,
+        candidates: LocalCandidates,
         trials: CallTrials,
         timer: Timer,
         deadline: float,
@@ -63,7 +63,7 @@ class LocalBench:
             ranking=[messages.Winner.of(outcome, tunable=outcome.name, params={}) for outcome in ranked],
             candidates=[messages.CandidateResult.of(outcome) for outcome in result.outcomes.values()],
         )
-        return Tuned(published, self._candidates.access.take_shortage() or self._timer.disturbance())
+        return Tuned(published, self._candidates.writes.take_shortage() or self._timer.disturbance())
 
     def prepare(self, names: Sequence[str]) -> None:
         pass

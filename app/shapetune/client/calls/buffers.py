@@ -11,7 +11,7 @@ import numpy as np
 from shapetune.client import arrays
 from shapetune.client.calls.arguments import Arguments, Block, is_float, leaves
 from shapetune.client.calls.copies import Copy
-from shapetune.client.calls.values import RESULT, Converter, Rules, real_dtype
+from shapetune.client.calls.values import RESULT, CompareOptions, Converter, real_dtype
 from shapetune.devices.cuda_errors import as_memory_error
 from shapetune.devices.python_kernel import accepted_keywords
 from shapetune.tuning.outcome import Rejection, Status
@@ -29,7 +29,7 @@ _MOST_RECYCLED_BYTES = 2**25  # above this, malloc takes fresh pages from the sy
 
 
 @dataclass
-class Access:
+class Writes:
     """What is known of the arguments that functions write, by label.
 
     With `written`, no other is. Without it, small arrays are all copied, and a function first runs on stand-ins
@@ -60,11 +60,11 @@ class OutOfMemory(Exception):
 class CallBuffers:
     """Close it after use."""
 
-    def __init__(self, call: Arguments, rules: Rules, access: Access, fills: Fills = NO_FILLS) -> None:
+    def __init__(self, call: Arguments, rules: CompareOptions, writes: Writes, fills: Fills = NO_FILLS) -> None:
         self.call = call
         self.visible: set[str] = set()  # what runs have produced that can be compared
         self.has_opaque_results = False
-        self._rules, self._access, self._fills = rules, access, fills
+        self._rules, self._writes, self._fills = rules, writes, fills
         self._converter = Converter(call, rules)
         self.largest_input = self._converter.largest_input
         self._copies: dict[Block, Copy] = {}
@@ -74,7 +74,7 @@ class CallBuffers:
 
     def close(self) -> None:
         """It may be used again."""
-        for each in self._copies.values() if self._access.in_place else ():
+        for each in self._copies.values() if self._writes.in_place else ():
             each.scan()
             each.restore()
         self._copies, self._arguments, self._is_unscanned = {}, None, False
@@ -91,25 +91,25 @@ class CallBuffers:
         except (Rejection, MemoryError, OutOfMemory):
             raise
         except Exception:
-            if self._access.written is not None or len(self._copies) == len(self.call.blocks) or change:
+            if self._writes.written is not None or len(self._copies) == len(self.call.blocks) or change:
                 raise
         # On this data it may write to an array that it was given read-only.
-        self._access.probed[function] = self.call.arrays.keys()
+        self._writes.probed[function] = self.call.arrays.keys()
         return self._run(function, self.call.blocks, None)
 
     run_again = run
 
     def run_widened(self, function: Run) -> Outputs:
         call = self.call
-        if not self._access.may_widen or call.nbytes > _MOST_WIDENED_BYTES:
+        if not self._writes.may_widen or call.nbytes > _MOST_WIDENED_BYTES:
             return {}
         wide = call.around({id(a): _library(a).in_float64(a) for a in call.arrays.values() if is_float(a)})
-        return CallBuffers(wide, self._rules, Access(wide.arrays.keys()), self._fills).run(function)
+        return CallBuffers(wide, self._rules, Writes(wide.arrays.keys()), self._fills).run(function)
 
     def keep(self, output: Output) -> Output:
         value = output.value
         if library := arrays.library_of(value):
-            value = library.backup(value) if self._access.in_place else library.copy(value)
+            value = library.backup(value) if self._writes.in_place else library.copy(value)
             return replace(output, value=value, numbers=None if output.numbers is None else library.components(value))
         if output.rule.compare:
             inside = (leaf for _, leaf in leaves(value, "") if arrays.library_of(leaf))
@@ -118,7 +118,7 @@ class CallBuffers:
 
     def agree(self, compare: Callable[..., Any], got: Output, expected: Output) -> bool:
         inputs = accepted_keywords(compare, self.call.by_name)
-        for each in self._copies.values() if self._access.in_place else ():
+        for each in self._copies.values() if self._writes.in_place else ():
             inputs |= {n: each.view(a, each.original) for n, a in inputs.items() if n in self.call.labels(each.block)}
         return verdict_of(compare, got.value, expected.value, inputs)
 
@@ -140,7 +140,7 @@ class CallBuffers:
             except Exception as error:
                 if not isinstance(as_memory_error(error), MemoryError):
                     raise
-                self._access.shortage = "a candidate ran out of memory"
+                self._writes.shortage = "a candidate ran out of memory"
                 raise OutOfMemory(str(error)) from None
             finally:
                 changed = [each for each in self._copies.values() if each.scan() or each.original is None]
@@ -153,8 +153,8 @@ class CallBuffers:
             raise Rejection(Status.WRONG_RESULT, f"it wrote {side} of {self.call.labels(each.block)[0]}")
         if not change:
             labels = (label for each in changed for label in self.call.labels(each.block))
-            self._access.seen = (self._access.seen or set()).union(labels)
-        return self._results(returned, arguments) | self._writes(changed, returned is None)
+            self._writes.seen = (self._writes.seen or set()).union(labels)
+        return self._results(returned, arguments) | self._written_arrays(changed, returned is None)
 
     def _results(self, returned: Any, arguments: Arguments) -> Outputs:
         """What it returned, and what the lists and tables among its arguments now hold."""
@@ -163,7 +163,7 @@ class CallBuffers:
         contents = arguments.contents()
         if arguments.has_other_state and not _are_same(contents, self.call.contents()):
             self.visible.update(contents)
-            self._access.seen = (self._access.seen or set()).union(contents)
+            self._writes.seen = (self._writes.seen or set()).union(contents)
         for label, value in results.items():
             if compare or arrays.library_of(value) or not is_opaque(value):
                 self.visible.add(label)
@@ -174,7 +174,7 @@ class CallBuffers:
         outputs = {label: self._converter.output(label, value, compare) for label, value in results.items()}
         return outputs | {label: self._converter.output(label, value, None) for label, value in contents.items()}
 
-    def _writes(self, changed: list[Copy], compares_them: bool) -> Outputs:
+    def _written_arrays(self, changed: list[Copy], compares_them: bool) -> Outputs:
         """One function given as `compare` is for the result, if there is one."""
         rules, outputs = self._rules, {}
         for each in changed:
@@ -197,7 +197,7 @@ class CallBuffers:
         for block in written:
             if block not in self._copies:
                 fill = self._fills.get(self.call.labels(block)[0])
-                self._copies[block] = Copy.in_place(block) if self._access.in_place else Copy.private(block, fill)
+                self._copies[block] = Copy.in_place(block) if self._writes.in_place else Copy.private(block, fill)
                 self._arguments = None
         for each in self._copies.values():
             each.restore()
@@ -207,17 +207,17 @@ class CallBuffers:
 
     def _around(self, copies: Iterable[Copy]) -> Arguments:
         views = {id(array): each.view(array, each.working) for each in copies for array in each.block.members}
-        for array in self.call.arrays.values() if self._access.written is None else ():
+        for array in self.call.arrays.values() if self._writes.written is None else ():
             views.setdefault(id(array), _library(array).read_only(array))
         return self.call.around(views)
 
     def _written_by(self, function: Run) -> list[Block]:
-        call, access, written = self.call, self._access, self._access.written
+        call, writes, written = self.call, self._writes, self._writes.written
         if written is None:
-            if call.large and function not in access.probed:
-                access.probed[function] = _probe(call, function)
+            if call.large and function not in writes.probed:
+                writes.probed[function] = _probe(call, function)
             small = (label for block in call.blocks if block not in call.large for label in call.labels(block))
-            written = {*small, *access.probed.get(function, ())}
+            written = {*small, *writes.probed.get(function, ())}
         return [block for block in call.blocks if any(label in written for label in call.labels(block))]
 
     def _poison_the_allocator(self) -> None:

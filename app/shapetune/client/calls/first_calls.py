@@ -17,7 +17,7 @@ from shapetune.client import arrays, errors, forking, operations
 from shapetune.client.calls import random_state
 from shapetune.client.link import Link
 from shapetune.client.shelf import Shelf
-from shapetune.verify.first_call import Budget, Disagreement, Verdict
+from shapetune.verify.first_call import CheckBudget, Disagreement, Finding
 
 Checking = Literal["first", "never"]
 _REPORT_DELAY = 5.0
@@ -38,7 +38,7 @@ class Choice:
 
     name: str | None
     is_settled: bool = True
-    budget: Budget | None = None
+    budget: CheckBudget | None = None
     has_run: bool = False  # on copies of these very arguments
     seconds: float = 0.0  # that one run takes
     error: Exception | None = None  # what the best of those that were passed over raised
@@ -56,7 +56,7 @@ class Choice:
         return call
 
 
-class FirstCalls:
+class KeyChecks:
     """Of one key. If its winner `is_locked`, the service hears only of a rejection."""
 
     def __init__(
@@ -74,7 +74,7 @@ class FirstCalls:
         # What an operator has had the service forget is forgotten here too.
         self.rejected = {each.candidate: each for each in [*locked.rejections, *(shared or cached).rejections]}
         self._known = [locked, cached, shared or messages.Checks()]
-        self._budgets: dict[str, Budget] = {}
+        self._budgets: dict[str, CheckBudget] = {}
 
     def note_tuned(self, name: str, signature: str) -> None:
         """A tune in this process has checked it on the caller's own data."""
@@ -84,7 +84,7 @@ class FirstCalls:
         self,
         ranking: Mapping[str, float],
         signature: str,
-        check: Callable[[Sequence[str]], Verdict],
+        check: Callable[[Sequence[str]], Finding],
         shape: Mapping[str, Any] | None = None,
         force: bool = False,
     ) -> Choice:
@@ -103,7 +103,7 @@ class FirstCalls:
         started = time.perf_counter()
         try:
             with random_state.preserved():
-                verdict = check(ranked)
+                finding = check(ranked)
         except Disagreement as error:
             problem = f"the candidates disagree at {signature}, with no majority, so a reference is needed: {error}"
             raise errors.TuneFailed(f"{self._subject.set}: {problem}") from None
@@ -111,11 +111,11 @@ class FirstCalls:
             log.warning("%s: no memory to check the call %s yet: %s", self._subject.set, signature, error)
             budget.credit, budget.cost = 0.0, max(budget.cost, time.perf_counter() - started)
             return later
-        for name, detail in verdict.wrong.items():
+        for name, detail in finding.wrong.items():
             self.reject(name, signature, detail, shape)
-        if verdict.chosen:
-            self._pass(verdict.chosen, signature, started, share=verdict.is_checked)
-        return Choice(verdict.chosen, has_run=verdict.is_checked, error=next(iter(verdict.raised.values()), None))
+        if finding.chosen:
+            self._pass(finding.chosen, signature, started, share=finding.is_checked)
+        return Choice(finding.chosen, has_run=finding.is_checked, error=next(iter(finding.raised.values()), None))
 
     def reject(self, name: str, signature: str, detail: str, shape: Mapping[str, Any] | None) -> None:
         detail = detail.replace("\0", "")[: messages.MAX_SIGNATURE]
@@ -137,9 +137,9 @@ class FirstCalls:
                 _unsent.add(self._link, self._subject, report)
         budget.note(signature, None if started is None else time.perf_counter() - started)
 
-    def _budget(self, name: str) -> Budget:
+    def _budget(self, name: str) -> CheckBudget:
         if name not in self._budgets:
-            self._budgets[name] = Budget(each for checks in self._known for each in checks.passed.get(name, ()))
+            self._budgets[name] = CheckBudget(each for checks in self._known for each in checks.passed.get(name, ()))
         return self._budgets[name]
 
     def _save(self) -> None:

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from shapetune import messages
 from shapetune.client import errors, operations, turns
 from shapetune.client.calls.bench import Tuned
-from shapetune.client.calls.first_calls import FirstCalls
+from shapetune.client.calls.first_calls import KeyChecks
 from shapetune.client.link import Link
 from shapetune.client.shelf import Shelf
 
@@ -31,9 +31,9 @@ class Fleet:
         self._link, self._shelf = link, shelf
         self._is_read_only = False
 
-    def first_calls(self, subject: messages.Subject) -> FirstCalls:
+    def first_calls(self, subject: messages.Subject) -> KeyChecks:
         is_locked = self._shelf.locked(_record_name(subject)) is not None
-        return FirstCalls(subject, subject.device, self._shelf, self._link, is_locked)
+        return KeyChecks(subject, subject.device, self._shelf, self._link, is_locked)
 
     def find(self, subject: messages.Subject, usable: Usable) -> messages.Published | None:
         """This never tunes, and waits for nobody's tune."""

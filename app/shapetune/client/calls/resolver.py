@@ -12,7 +12,7 @@ from shapetune.client import arrays, errors
 from shapetune.client.calls import random_state
 from shapetune.client.calls.arguments import Arguments
 from shapetune.client.calls.bench import Tuned
-from shapetune.client.calls.first_calls import Choice, FirstCalls
+from shapetune.client.calls.first_calls import Choice, KeyChecks
 from shapetune.client.calls.fleet import Fleet
 from shapetune.client.calls.signature import signature_text
 from shapetune.client.flights import Flights, OnMiss, valid_on_miss
@@ -21,7 +21,7 @@ from shapetune.client.shelf import Shelf
 from shapetune.devices import driver
 from shapetune.devices.identity import hardware_at
 from shapetune.tuning.outcome import Status
-from shapetune.verify.first_call import Verdict
+from shapetune.verify.first_call import Finding
 
 _MOST_KEYS = 50_000
 
@@ -45,7 +45,7 @@ class Field(Protocol):
         self, call: Arguments, deadline: float, rejected: Mapping[str, str], on_the_call: bool = False
     ) -> Tuned: ...
 
-    def check(self, call: Arguments, ranked: Sequence[str]) -> Verdict: ...
+    def check(self, call: Arguments, ranked: Sequence[str]) -> Finding: ...
 
     def needs_the_foreground(self, call: Arguments) -> bool: ...
 
@@ -56,7 +56,7 @@ class _Key:
 
     subject: messages.Subject
     ordinal: int | None
-    first_calls: FirstCalls
+    first_calls: KeyChecks
     result: messages.Published | None = None
 
 
@@ -110,7 +110,7 @@ class Resolver:
         if (key := self._keys.get(address)) is None:
             device = hardware_at(ordinal).id
             subject = messages.Subject(set=field.name, version=field.version, device=device, key=field.key)
-            first_calls = self._fleet.first_calls(subject) if field.is_shared else FirstCalls(subject, device)
+            first_calls = self._fleet.first_calls(subject) if field.is_shared else KeyChecks(subject, device)
             if len(self._keys) >= _MOST_KEYS:
                 self._keys.clear()
             key = self._keys.setdefault(address, _Key(subject, ordinal, first_calls))

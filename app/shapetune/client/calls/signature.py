@@ -12,7 +12,7 @@ from shapetune import messages
 from shapetune.client import arrays
 from shapetune.client.calls.arguments import leaves
 
-Reader = Callable[..., Hashable]
+SignatureReader = Callable[..., Hashable]
 _PLAIN = (int, bool, str, type(None))
 _MOST_ITEMS = 64  # of a list of numbers, past which it is data
 
@@ -34,7 +34,7 @@ def reader_for(
     kwargs: dict[str, Any],
     first: Callable[..., Any] | None = None,
     exact: Collection[int | str] = (),
-) -> Reader:
+) -> SignatureReader:
     """A function of such a call that gives a key for a dictionary: the signature, and what `first` returns.
     The arguments whose places or names are in `exact` count by their values. It is written out for these types and
     keywords, since a loop would double the time of a warm call. Another form of call raises, or gives another key."""
@@ -43,7 +43,7 @@ def reader_for(
 
 
 @lru_cache(maxsize=1024)
-def _reader_factory(form: tuple[tuple[int | str, str], ...], has_first: bool) -> Callable[..., Reader]:
+def _reader_factory(form: tuple[tuple[int | str, str], ...], has_first: bool) -> Callable[..., SignatureReader]:
     keywords = [place for place, _ in form if isinstance(place, str)]
     # Keywords need not be identifiers, so they go into the source only as quoted text.
     names = [f"a{place}" if isinstance(place, int) else f"k[{place!r}]" for place, _ in form]
@@ -52,7 +52,7 @@ def _reader_factory(form: tuple[tuple[int | str, str], ...], has_first: bool) ->
     parts += ["len(k)"] if keywords else []
     parts += [f"first({parameters})"] if has_first else []
     source = f"lambda first: lambda {parameters}: (form, {', '.join(parts)})"
-    factory: Callable[..., Reader] = eval(source, {"form": object(), "describe": _describe})
+    factory: Callable[..., SignatureReader] = eval(source, {"form": object(), "describe": _describe})
     return factory
 
 

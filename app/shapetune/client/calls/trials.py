@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from shapetune import messages
 from shapetune.client import errors
 from shapetune.client.calls.arguments import Arguments
-from shapetune.client.calls.buffers import NO_FILLS, Access, CallBuffers, Fills, Run
-from shapetune.client.calls.values import Rules
+from shapetune.client.calls.buffers import NO_FILLS, CallBuffers, Fills, Run, Writes
+from shapetune.client.calls.values import CompareOptions
 from shapetune.tuning.outcome import Rejection, Status
-from shapetune.verify.first_call import Verdict, check_call
+from shapetune.verify.first_call import Finding, check_call
 from shapetune.verify.inputs import Pattern, Values
 from shapetune.verify.trial import REPEAT_SECONDS, REPEATS, Summary, Trial, hard_trial
 from shapetune.verify.voting import Origin, vote
@@ -19,20 +19,20 @@ _KEPT_BYTES = 2**20  # trials of a larger call are held one at a time, and made 
 
 
 @dataclass(frozen=True)
-class Candidates:
+class LocalCandidates:
     """Functions of a call's arguments that should all do the same. Those that `may_be_random` may differ even so."""
 
     runs: Mapping[str, Run]
     origins: Mapping[str, Origin]
     reference: Run | None
-    rules: Rules
-    access: Access
+    rules: CompareOptions
+    writes: Writes
     may_be_random: bool = False
 
     def buffers(self, call: Arguments, fills: Fills = NO_FILLS) -> CallBuffers:
-        return CallBuffers(call, self.rules, self.access, fills)
+        return CallBuffers(call, self.rules, self.writes, fills)
 
-    def check(self, call: Arguments, ranked: Sequence[str], fills: Fills = NO_FILLS) -> Verdict:
+    def check(self, call: Arguments, ranked: Sequence[str], fills: Fills = NO_FILLS) -> Finding:
         """The first-call check."""
         with closing(self.buffers(call, fills)) as buffers:
             trial = Trial(buffers, private=True)
@@ -53,7 +53,7 @@ class CallTrials:
     """The first is on the call's own arguments, and candidates are timed on it. `advice` says what to do about
     candidates that have no majority. Close it after use."""
 
-    def __init__(self, subject: str, candidates: Candidates, call: Arguments, advice: str) -> None:
+    def __init__(self, subject: str, candidates: LocalCandidates, call: Arguments, advice: str) -> None:
         self.dissent: dict[str, str] = {}
         self.own = candidates.buffers(call)
         self._subject, self._candidates, self._advice = subject, candidates, advice

@@ -22,7 +22,7 @@ _CHUNKS = {True: 1 << 16, False: 1 << 24}  # elements at a time: few enough for 
 
 
 @dataclass(frozen=True)
-class Rules:
+class CompareOptions:
     """How a call's outputs are compared. `at_best` is the finest rounding to expect, and `stated` has whole rules."""
 
     rtol: float | None = None
@@ -49,7 +49,7 @@ def valid_compare(compare: Compare | None, names: Collection[str]) -> Compare | 
 class Converter:
     """Makes outputs of values, with the rounding that this call's inputs lead one to expect."""
 
-    def __init__(self, call: Arguments, rules: Rules) -> None:
+    def __init__(self, call: Arguments, rules: CompareOptions) -> None:
         found = list(call.arrays.values())
         self.largest_input = max(map(arrays.size_of, found), default=1)
         self._rules = rules

@@ -13,13 +13,13 @@ from shapetune.client.calls.arguments import Arguments, is_float
 from shapetune.client.calls.bench import LocalBench, Tuned
 from shapetune.client.calls.copies import Copy
 from shapetune.client.calls.timers import timer_for
-from shapetune.client.calls.trials import CallTrials, Candidates, Unfit
-from shapetune.client.calls.values import Rules, real_dtype
+from shapetune.client.calls.trials import CallTrials, LocalCandidates, Unfit
+from shapetune.client.calls.values import CompareOptions, real_dtype
 from shapetune.client.functions.fingerprint import origin_of
 from shapetune.client.functions.keys import key_text
 from shapetune.client.functions.tunable_set import TunableSet
 from shapetune.tuning.bounds import round_limit
-from shapetune.verify.first_call import Verdict
+from shapetune.verify.first_call import Finding
 from shapetune.verify.inputs import MOST_ARRAYS, NEAR_ONE, Pattern, Values, finite_patterns, large_magnitude
 
 _ADVICE = "if those are not valid, give the set `inputs`"
@@ -49,9 +49,9 @@ class FunctionField:
             limit = round_limit(self._set.bounds(self._key, *timed.args, **timed.kwargs), 0)
             return replace(bench.race(subject, self._set.plan(self._key), limit), is_on_the_call=timed is call)
 
-    def check(self, call: Arguments, ranked: Sequence[str]) -> Verdict:
+    def check(self, call: Arguments, ranked: Sequence[str]) -> Finding:
         if self._set.inputs and not call.can_be_copied():
-            return Verdict(ranked[0], is_checked=False)
+            return Finding(ranked[0], is_checked=False)
         return self._candidates.check(call, ranked)
 
     def next_untuned(self, declined: Collection[str]) -> str | None:
@@ -62,19 +62,19 @@ class FunctionField:
     @contextmanager
     def undoing(self, call: Arguments, needed: bool) -> Iterator[Callable[[], bool]]:
         """Around a run on the caller's own arguments. Gives a function that puts them back if it can, and says so."""
-        access = self._set.access
-        is_known = access.seen is not None
+        writes = self._set.writes
+        is_known = writes.seen is not None
         if (
             not needed
-            or access.is_read_only
+            or writes.is_read_only
             or call.has_other_state
             or arrays.is_capturing()
             or (call.large and not is_known)
         ):
-            yield lambda: access.is_read_only
+            yield lambda: writes.is_read_only
             return
         blocks = (
-            b for b in call.blocks if not is_known or any(label in (access.seen or ()) for label in call.labels(b))
+            b for b in call.blocks if not is_known or any(label in (writes.seen or ()) for label in call.labels(b))
         )
         copies = [Copy.in_place(block) for block in blocks]
 
@@ -90,7 +90,7 @@ class FunctionField:
 
         yield undo
         if not is_known and not was_undone:
-            access.seen = {label for copy in copies if copy.scan() for label in call.labels(copy.block)}
+            writes.seen = {label for copy in copies if copy.scan() for label in call.labels(copy.block)}
 
     def needs_the_foreground(self, call: Arguments) -> bool:
         """In the background, its draws would come out of the caller's own sequence of random numbers."""
@@ -101,19 +101,19 @@ class FunctionField:
             return has_drawn()
 
     @cached_property
-    def _candidates(self) -> Candidates:
+    def _candidates(self) -> LocalCandidates:
         tunable_set = self._set
         names = tunable_set.plan(self._key).names
         reference = tunable_set.reference and tunable_set.run_of(tunable_set.reference)
         # Other ranks would wait for ever in a collective that is given another dtype.
         distributed = sys.modules.get("torch.distributed")
-        tunable_set.access.may_widen = not (distributed and distributed.is_available() and distributed.is_initialized())
-        return Candidates(
+        tunable_set.writes.may_widen = not (distributed and distributed.is_available() and distributed.is_initialized())
+        return LocalCandidates(
             {name: tunable_set.run_of(tunable_set.tunables[name].function) for name in names},
             {name: origin_of(tunable_set.tunables[name].function) for name in names},
             reference,
-            Rules(tunable_set.rtol, tunable_set.atol, tunable_set.compare),
-            tunable_set.access,
+            CompareOptions(tunable_set.rtol, tunable_set.atol, tunable_set.compare),
+            tunable_set.writes,
         )
 
     def _generated(self, call: Arguments) -> Arguments:

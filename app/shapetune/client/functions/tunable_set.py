@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from shapetune.client import errors
-from shapetune.client.calls.buffers import Access, Run
+from shapetune.client.calls.buffers import Run, Writes
 from shapetune.client.calls.values import RESULT, Compare, valid_compare
 from shapetune.client.functions.fingerprint import fingerprint
 from shapetune.tuning.bounds import AutotuneBound
@@ -56,7 +56,7 @@ class TunableSet:
         self.bounds = _lenient(bounds) if callable(bounds) else lambda *args, **kwargs: bounds
         self.inputs = inputs and _lenient(inputs)
         self.rtol, self.atol, self.compare = rtol, atol, valid_compare(compare, [RESULT, *self.argument_names])
-        self.access = Access()
+        self.writes = Writes()
         self._runs: dict[int, Run] = {}
 
     @cached_property
@@ -90,7 +90,7 @@ class TunableSet:
         return plan
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"access": Access(), "_runs": {}}
+        return vars(self) | {"writes": Writes(), "_runs": {}}
 
 
 def _named(tunables: Iterable[Function | Tunable[Function]]) -> dict[str, Tunable[Function]]:

@@ -10,7 +10,7 @@ from shapetune.client import errors
 from shapetune.client.calls.arguments import Arguments
 from shapetune.client.calls.first_calls import Checking, is_checking
 from shapetune.client.calls.resolver import Resolver
-from shapetune.client.calls.signature import Reader, reader_for
+from shapetune.client.calls.signature import SignatureReader, reader_for
 from shapetune.client.flights import OnMiss
 from shapetune.client.functions.field import FunctionField
 from shapetune.client.functions.tunable_set import Function, TunableSet
@@ -26,7 +26,7 @@ class _Warm:
 
     __slots__ = ("functions", "read")
 
-    def __init__(self, read: Reader) -> None:
+    def __init__(self, read: SignatureReader) -> None:
         self.read = read
         self.functions: dict[Hashable, Function] = {}
 
@@ -65,7 +65,7 @@ class Tuner:
             return function(*args, **kwargs) if kwargs else function(*args)
         except Exception:
             # Another function must not start on what this one may have half written.
-            if not tunable_set.access.is_read_only:
+            if not tunable_set.writes.is_read_only:
                 raise
         return self._choose_and_call(tunable_set, args, kwargs, remember=None)
 
@@ -93,7 +93,7 @@ class Tuner:
             known = warm.functions.get(signature)
         except TypeError:  # a key with no hash
             return self._choose_and_call(tunable_set, args, kwargs, lambda function: None)
-        if known and tunable_set.access.is_read_only:
+        if known and tunable_set.writes.is_read_only:
             with suppress(Exception):
                 return known(*args, **kwargs)
             return self._choose_and_call(tunable_set, args, kwargs, remember=None)

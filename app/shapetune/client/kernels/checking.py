@@ -7,14 +7,14 @@ from typing import Any
 
 from shapetune.client.arrays import NumPyArrays, library_of
 from shapetune.client.calls.arguments import Arguments
-from shapetune.client.calls.buffers import Access, OutOfMemory, Run
+from shapetune.client.calls.buffers import OutOfMemory, Run, Writes
 from shapetune.client.calls.signature import array_words, signature_text
-from shapetune.client.calls.trials import Candidates
-from shapetune.client.calls.values import Rules
+from shapetune.client.calls.trials import LocalCandidates
+from shapetune.client.calls.values import CompareOptions
 from shapetune.client.kernels.launcher import Launcher
 from shapetune.devices.protocol import ALIGNMENTS
 from shapetune.spec.problem import Problem
-from shapetune.verify.first_call import Verdict
+from shapetune.verify.first_call import Finding
 from shapetune.verify.guards import NAN_BYTE
 from shapetune.verify.tolerance import Rule
 from shapetune.verify.voting import Origin
@@ -35,7 +35,7 @@ class KernelCall:
 
     def check(
         self, problem: Problem, name: str, launchers: Mapping[str, Launcher], reference: Launcher | None
-    ) -> Verdict:
+    ) -> Finding:
         """Of the candidate `name`. With no reference, the other `launchers` vote."""
         library, outputs = self._library, [array for array in problem.layout.arrays if array.is_output]
         alignment = ALIGNMENTS[problem.device.kind]
@@ -49,20 +49,20 @@ class KernelCall:
             launch = launcher.taking(library, self._ordinal, positions)
             return lambda on: _nothing(launch(tuple(on.kwargs.values())))
 
-        candidates = Candidates(
+        candidates = LocalCandidates(
             {name: run_of(launcher) for name, launcher in launchers.items()},
             {name: Origin(problem.kernel_set.candidates[name].kernel.name, name) for name in launchers},
             run_of(reference) if reference else None,
-            Rules(stated={array.name: self._on_the_host(rule_of(array)) for array in outputs}),
-            Access([array.name for array in outputs], may_widen=bool(reference and reference.is_python)),
+            CompareOptions(stated={array.name: self._on_the_host(rule_of(array)) for array in outputs}),
+            Writes([array.name for array in outputs], may_widen=bool(reference and reference.is_python)),
         )
-        verdict = candidates.check(call, [name], dict.fromkeys(fresh, NAN_BYTE))
+        finding = candidates.check(call, [name], dict.fromkeys(fresh, NAN_BYTE))
         # A set's candidate says in `requires` what it declines, so one that raises is at fault.
-        if isinstance(error := verdict.raised.pop(name, None), OutOfMemory):
+        if isinstance(error := finding.raised.pop(name, None), OutOfMemory):
             raise MemoryError(str(error))
         if error:
-            verdict.wrong[name] = f"it raised {type(error).__name__}"
-        return verdict
+            finding.wrong[name] = f"it raised {type(error).__name__}"
+        return finding
 
     def _on_the_host(self, rule: Rule) -> Rule:
         """A set's `compare` takes NumPy arrays, whatever the caller's are."""

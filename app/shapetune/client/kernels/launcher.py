@@ -24,7 +24,7 @@ class Launcher:
     def __init__(self, problem: Problem, binary: Binary | None, call: Call, alignment: int) -> None:
         """With no binary there is nothing to compute, as for outputs that are empty. The code is loaded now, so
         that what cannot run here shows before any array is touched. A GPU's code is loaded on the current one."""
-        self.for_captures: Callable[[], Launcher | None] | None = None  # finds what a CUDA graph should run instead
+        self.for_captures: Launcher | None = None  # what a CUDA graph should run instead
         self._name = problem.kernel_set.name
         layout = problem.layout
         self._arrays = {array.name: array for array in (*layout.arrays, *call.scratch)}
@@ -69,8 +69,7 @@ class Launcher:
 
         @cache
         def in_a_capture() -> direct.Launch | None:
-            other = self.for_captures() if self.for_captures else None
-            return other.taking(library, ordinal, positions) if other else None
+            return self.for_captures.taking(library, ordinal, positions) if self.for_captures else None
 
         def launch(values: tuple[Any, ...]) -> Any:
             library.ensure_no_gradient(values)

@@ -18,7 +18,7 @@ from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
 from shapetune.spec.recipe import Binary, Call
 from shapetune.spec.resolve import resolve
-from shapetune.verify.first_call import Verdict
+from shapetune.verify.first_call import Finding
 
 Entry = messages.Winner | messages.Provisional
 log = logging.getLogger("shapetune")
@@ -64,11 +64,23 @@ class Selector:
             if not launcher and not own_build:
                 return self.select(supplier, problem.with_own_build(), call, own_build=True)
             if launcher and (choice := self._checked(supplier, problem, call, entry, launcher, ranking)).name:
-                launcher.for_captures = partial(_best_compiled, supplier, problem, ranking)
+                if launcher.is_python and problem.device.kind == "cuda":
+                    launcher.for_captures = self._best_compiled(supplier, problem, call, ranking)
                 return Selected(launcher, choice)
         if self.rejections != rejections:
             return self.select(supplier, problem, call, own_build)
         raise errors.ShapetuneError(f"no checked candidate of {problem.kernel_set.name} can run here: {trouble}")
+
+    def _best_compiled(
+        self, supplier: Supplier, problem: Problem, call: KernelCall, ranking: Sequence[Entry]
+    ) -> Launcher | None:
+        """For CUDA graphs, which cannot capture Python that waits for the GPU or calls cuBLAS. It is found now,
+        since nothing can be checked during a capture."""
+        for entry in (entry for entry in ranking if entry.build):
+            launcher = _launchers(supplier, problem, [entry]).get(entry.name)
+            if launcher and self._checked(supplier, problem, call, entry, launcher, ranking).name:
+                return launcher
+        return None
 
     def _checked(
         self,
@@ -82,7 +94,7 @@ class Selector:
         if not self._checks:
             return Choice(entry.name)
 
-        def check(names: Sequence[str]) -> Verdict:
+        def check(names: Sequence[str]) -> Finding:
             reference = _reference(problem)
             if not reference and entry.build and entry.build.reference:
                 with suppress(errors.ShapetuneError, OSError):
@@ -164,12 +176,6 @@ def _launchers(supplier: Supplier, problem: Problem, entries: Sequence[Entry]) -
             if launcher := _launcher(supplier, problem, problem.kernel_set.candidates[entry.name], entry.build):
                 found[entry.name] = launcher
     return found
-
-
-def _best_compiled(supplier: Supplier, problem: Problem, ranking: list[messages.Winner]) -> Launcher | None:
-    """Compiled code can always be captured in a CUDA graph. Python may wait for the GPU, or call cuBLAS."""
-    found = (_launchers(supplier, problem, [entry]).get(entry.name) for entry in ranking if entry.build)
-    return next(filter(None, found), None)
 
 
 def _reference(problem: Problem) -> Launcher | None:

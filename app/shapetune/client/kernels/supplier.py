@@ -5,7 +5,7 @@ from typing import Any
 
 from shapetune import messages
 from shapetune.client import errors, operations, turns
-from shapetune.client.calls.first_calls import FirstCalls
+from shapetune.client.calls.first_calls import KeyChecks
 from shapetune.client.link import Link
 from shapetune.client.shelf import Shelf
 from shapetune.devices.identity import Hardware
@@ -32,7 +32,7 @@ class Supplier:
     ) -> None:
         self._link, self._shelf, self._hardware, self._tune_here = link, shelf, hardware, tune_here
         self._rankings: dict[str, list[messages.Winner]] = {}
-        self._first_calls: dict[str, FirstCalls] = {}
+        self._first_calls: dict[str, KeyChecks] = {}
         record = self._definition(name, version)
         self.kernel_set = KernelSet.stored(record["document"])
         if self.kernel_set.version != (version or record["version"]):
@@ -91,7 +91,7 @@ class Supplier:
             return serving
         raise errors.NotTuned(f"every checked candidate of {self.kernel_set.name} was wrong at a first call")
 
-    def first_calls(self, problem: Problem) -> FirstCalls:
+    def first_calls(self, problem: Problem) -> KeyChecks:
         if (known := self._first_calls.get(problem.key)) is None:
             kernel_set, is_locked = self.kernel_set, self._shelf.locked(self._record_name(problem)) is not None
             subject = messages.Subject(
@@ -99,7 +99,7 @@ class Supplier:
             )
             if len(self._first_calls) >= _MOST_RANKINGS:
                 self._first_calls.clear()
-            new = FirstCalls(subject, self._hardware.id, self._shelf, self._link, is_locked)
+            new = KeyChecks(subject, self._hardware.id, self._shelf, self._link, is_locked)
             known = self._first_calls.setdefault(problem.key, new)
         return known
 
