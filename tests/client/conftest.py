@@ -16,3 +16,9 @@ def scripted_pauses(monkeypatch):
 
     clocks = {name: with_pauses(getattr(time, name)) for name in ("perf_counter", "thread_time")}
     monkeypatch.setattr(cpu_timer, "time", SimpleNamespace(**clocks))
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """For kernels that mark their output, to show that it was they that ran."""
+    monkeypatch.setenv("SHAPETUNE_CHECK", "never")

@@ -98,6 +98,7 @@ def test_an_output_that_overlaps_an_input_and_a_narrow_scalar_are_right_when_war
         assert result.tolist() == [127 - i + start / 4 for i in range(128)]
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_graph_gets_the_best_compiled_candidate_when_python_wins(client, cupy):
     tunables = [python("def f(x): return 2 * x", "library"), marked("slow", -2, 40000), marked("fast", -1, 20000)]
     name = client.register(make_set(*tunables, timeout=30)).name
@@ -124,6 +125,7 @@ def test_a_graph_keeps_its_scratch_its_copies_and_pythons_temporaries(client, cu
         assert [result.tolist() for result in results] == [[2 * value] * size for size in (64, 64, 5)]
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_cubin_that_does_not_load_gives_way_to_the_next_candidate(double, client, cupy, caplog):
     name = client.register(make_set(marked("fast", -1), marked("slow", -2, 1000))).name
     x = cupy.full(4, 7, "float32")

@@ -61,12 +61,6 @@ class Counting(httpx.HTTPTransport):
         return super().handle_request(request)
 
 
-@pytest.fixture
-def unchecked(monkeypatch):
-    """For kernels that mark their output, to show that it was they that ran."""
-    monkeypatch.setenv("SHAPETUNE_CHECK", "never")
-
-
 def registered(client, *tunables, **fields):
     return client.register(make_set(*tunables, **fields)).name
 
