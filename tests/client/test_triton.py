@@ -2,6 +2,8 @@
 
 import gc
 import os
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -9,6 +11,7 @@ import pytest
 import shapetune as st
 from tests.gpu import gpus
 from tests.service_process import TOKEN
+from tests.sets import ROOT
 
 DEVICE = "cuda" if gpus() else "cpu"
 if not gpus():
@@ -312,3 +315,23 @@ def test_what_a_kernel_writes_is_read_from_its_source():
     effects = st.triton.effects.effects_of(writes_through_a_helper)
     assert effects.written - {"n", "FUNCTION"} == {"b", "c", "d"}
     assert not (effects.makes_pointers or effects.draws_random or effects.multiplies_matrices)
+
+
+PEAK = """
+import resource, torch, shapetune.triton
+from tests.client.test_triton import blocks, double, grid_for
+kernel = shapetune.triton.autotune(blocks(64, 128, 256), key=["n"])(double)
+kernel[grid_for(255)](torch.ones(255), torch.ones(255), 255)
+x, cache = torch.ones(2**25), torch.ones(2**25)
+before = resource.getrusage(0).ru_maxrss
+kernel[grid_for(256)](x, cache, 256)
+print((resource.getrusage(0).ru_maxrss - before) * 1024 / cache.nbytes, int(cache.sum(dtype=torch.int64)) - len(cache))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(DEVICE != "cpu", reason="it measures the host's memory")
+def test_two_copies_of_a_cache_that_is_written_and_none_of_what_is_read():
+    copies, growth = map(float, subprocess.check_output([sys.executable, "-c", PEAK], cwd=ROOT).split())
+    assert copies < 2.2
+    assert growth == 256

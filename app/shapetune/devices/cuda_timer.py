@@ -8,7 +8,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from ctypes import Structure, c_uint32, c_uint64, c_void_p, sizeof
 from dataclasses import dataclass
 from functools import cache, partial
@@ -18,9 +18,7 @@ from statistics import fmean, median
 
 from shapetune.devices import driver
 from shapetune.devices.identity import cuda_hardware
-
-# Sets the arguments back, and gives the call to time.
-Prepare = Callable[[], AbstractContextManager[Callable[[], object]]]
+from shapetune.devices.protocol import Prepare
 
 _HOLD_CYCLES = 4_000_000  # about 2 ms
 _RETAKES = 2

@@ -17,7 +17,9 @@ def count_gpus() -> int:
     if not has_driver():
         return 0
     if not find_spec("cupy"):
-        raise RuntimeError("this host has a GPU, but CuPy is missing: install shapetune's cuda extra to tune on it")
+        raise RuntimeError(
+            "this host has a GPU, but CuPy is missing: install shapetune's cuda12 or cuda13 extra to tune on it"
+        )
     probe = subprocess.run([sys.executable, "-P", "-c", _COUNT_GPUS], capture_output=True, text=True)
     if probe.returncode:
         raise RuntimeError("the GPU driver does not answer: " + probe.stderr.strip().rpartition("\n")[2])

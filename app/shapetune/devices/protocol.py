@@ -14,9 +14,8 @@ from shapetune.tuning.outcome import Sample
 DeviceArray = Any  # NumPy's or CuPy's; always contiguous
 Pair = tuple[DeviceArray, DeviceArray]
 Kernel = Callable[[], None]
-Prepare = Callable[
-    [], AbstractContextManager[Callable[[], object]]
-]  # sets the arguments back, and gives the call to time
+# Sets the arguments back, and gives the call to time.
+Prepare = Callable[[], AbstractContextManager[Callable[[], object]]]
 SAMPLE_SIZE = 4096
 ALIGNMENTS = {"cpu": 64, "cuda": 256}  # of the arrays that kernels are checked on
 SHIFT_BYTES = 16

@@ -1,5 +1,6 @@
 """The trials of one tune in the caller's process, and the candidates that are put to them."""
 
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from shapetune.verify.trial import REPEAT_SECONDS, REPEATS, Summary, Trial, hard
 from shapetune.verify.voting import Origin, vote
 
 _KEPT_BYTES = 2**20  # trials of a larger call are held one at a time, and made again when they are needed
+_WORTH_COLLECTING = 2**27
 
 
 @dataclass(frozen=True)
@@ -183,4 +185,6 @@ class CallTrials:
             trial.expected = {}
             trial.buffers.close()
             trial.buffers = self.own  # so that the other arguments go too
+            if self.own.call.nbytes > _WORTH_COLLECTING and not self.own.call.gpu():
+                gc.collect()  # Triton's interpreter leaves a run's arguments in a cycle
         self._held = None

@@ -1,0 +1,154 @@
+"""What the SDK does with an array, as NumPy does it. The other libraries override what differs."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shapetune.client import errors
+from shapetune.devices import native
+from shapetune.devices.protocol import numpy_dtype
+
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
+
+
+class NumPyArrays:
+    xp: Any = np
+    signature: Any = attrgetter("__class__", "shape", "dtype")
+
+    def ordinal(self, array: Any) -> int | None:
+        """The number of the GPU that holds it."""
+        return None
+
+    def address(self, array: Any) -> int:
+        return native.address(array)
+
+    def is_contiguous(self, array: Any) -> bool:
+        return bool(array.flags.c_contiguous)
+
+    def contiguous_address(self, array: Any) -> int | None:
+        return self.address(array) if self.is_contiguous(array) else None
+
+    def dtype_name(self, array: Any) -> str:
+        return str(array.dtype)
+
+    def empty(self, shape: tuple[int, ...], dtype: str, ordinal: int | None) -> Any:
+        return self.xp.empty(shape, numpy_dtype(dtype))
+
+    def aligned(self, shape: tuple[int, ...], dtype: str, ordinal: int | None, alignment: int) -> tuple[Any, int]:
+        """An empty array, and its address. CuPy's and PyTorch's own are aligned as well as any kernel asks."""
+        array = self.empty(shape, dtype, ordinal)
+        address = self.address(array)
+        if address % alignment:
+            block = self.empty((array.nbytes + alignment,), "uint8", ordinal)
+            start = -self.address(block) % alignment
+            array = block[start : start + array.nbytes].view(array.dtype).reshape(shape)
+            address = self.address(array)
+        return array, address
+
+    def before_writing(self, array: Any, name: str) -> None:
+        if not getattr(array.flags, "writeable", True):
+            raise errors.InvalidRequest(f"{name} is an output, but the array is read-only")
+
+    def ensure_no_gradient(self, values: Sequence[Any]) -> None:
+        pass
+
+    def assign(self, target: Any, source: Any) -> None:
+        target[...] = source
+
+    def copy(self, array: Any) -> Any:
+        return array.copy()
+
+    def backup(self, array: Any) -> Any:
+        """A copy, which may be on the host if the device has no room. `beside` brings a part of it back."""
+        return self.copy(array)
+
+    def beside(self, part: Any, other: Any) -> Any:
+        return part
+
+    def zeros(self, nbytes: int, ordinal: int | None) -> Any:
+        """On the CPU they take no memory until they are written."""
+        return np.zeros(nbytes, np.uint8)
+
+    def fill(self, raw: Any, byte: int) -> None:
+        raw.fill(byte)
+
+    def upload(self, target: Any, values: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            self.assign(target, self.xp.asarray(values.astype(target.dtype, copy=False)))
+
+    def same_bytes(self, left: Any, right: Any) -> bool:
+        """Of flat, contiguous arrays of one size."""
+        if self.ordinal(left) is None:
+            return not _memcmp(self.address(left), self.address(right), left.nbytes)
+        return bool((left.view(self.xp.uint8) == right.view(self.xp.uint8)).all())
+
+    def strides(self, array: Any) -> tuple[int, ...]:
+        """In bytes."""
+        return tuple(array.strides)
+
+    def components(self, array: Any) -> Any:
+        """Flat and contiguous, with each complex number as two real ones."""
+        flat = self.xp.ascontiguousarray(array).reshape(-1)
+        return flat.view(f"f{flat.itemsize // 2}") if flat.dtype.kind == "c" else flat
+
+    def in_float64(self, array: Any) -> Any:
+        return array.astype(np.float64)
+
+    def read_only(self, array: Any) -> Any:
+        """The same memory, as well guarded against writes as the library can."""
+        view = array.view()
+        if self is NUMPY:
+            view.flags.writeable = False
+        return view
+
+    def write_count(self, array: Any) -> int:
+        """How often it has been written in place, where the library counts that."""
+        return 0
+
+    def for_kernels(self, array: Any) -> Any:
+        """The same contiguous memory as a NumPy or CuPy array."""
+        return array
+
+    def to_host(self, array: Any) -> np.ndarray:
+        return np.asarray(array)
+
+    def widened(self, array: Any) -> Any:
+        """Flat, and in a type that holds the difference of two elements."""
+        narrow = array.dtype.kind != "f" or array.itemsize < 4
+        wide = np.float32 if "float" in self.dtype_name(array) else np.result_type(array.dtype, np.float64)
+        return (array.astype(wide) if narrow else array).reshape(-1)
+
+    def extent(self, array: Any) -> tuple[int, int]:
+        """The addresses of its first byte and past its last."""
+        reaches = [(size - 1) * stride for size, stride in zip(array.shape, self.strides(array), strict=True)]
+        start = self.address(array)
+        return start + sum(r for r in reaches if r < 0), start + sum(r for r in reaches if r > 0) + array.itemsize
+
+    def storage(self, array: Any) -> tuple[int, int]:
+        """The extent of all that a function may reach from it."""
+        return self.extent(array)
+
+    def raw(self, array: Any, start: int, stop: int) -> Any:
+        """Those addresses as an array of bytes, for as long as `array` lives."""
+        return np.frombuffer(memoryview((ctypes.c_char * (stop - start)).from_address(start)), np.uint8)
+
+    def relocated(self, array: Any, block: Any, offset: int) -> Any:
+        """An array of the same layout, whose first element is at `offset` in `block`."""
+        return np.ndarray(array.shape, array.dtype, block, offset, array.strides)
+
+
+class Accessors(NamedTuple):
+    """The quickest ways into one library's arrays on one GPU, looked up once."""
+
+    # Takes a call's values, the positions of its arrays, and an alignment. Gives the current stream and then the
+    # arrays' addresses, or None if the call cannot use them as they are.
+    describe: Callable[[Sequence[Any], Sequence[int], int], list[Any] | None]
+    address: Callable[[Any], int]
+    allocator: Callable[[tuple[int, ...], str], Callable[[], Any]]  # for a shape and a dtype
+
+
+NUMPY = NumPyArrays()
