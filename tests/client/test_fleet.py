@@ -54,7 +54,9 @@ def start_rank(service, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("host", [None, "one"], ids=["through the service", "on one host with no service"])
 def test_eight_processes_and_twenty_keys_make_twenty_tunes(start_rank, tmp_path, host):
-    answers = [json.loads(rank.communicate()[0]) for rank in [start_rank(20, host) for _ in range(8)]]
+    # The log is to show who tuned, and each rank's first-call check would run the reference too.
+    ranks = [start_rank(20, host, SHAPETUNE_CHECK="never") for _ in range(8)]
+    answers = [json.loads(rank.communicate()[0]) for rank in ranks]
     assert len(answers[0]) == 20
     assert all(answer == answers[0] for answer in answers)
     assert len(set((tmp_path / "log").read_text().splitlines())) == 20

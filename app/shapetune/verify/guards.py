@@ -15,6 +15,7 @@ from shapetune.spec.recipe import Array
 
 GUARD_BYTES = 4096
 NAN_BYTE = 0xFF
+_HOLE_BYTES = 2**26  # a wrong row's index would jump a single page, and address space costs nothing
 
 
 class Placement(Enum):
@@ -56,14 +57,14 @@ class Region:
 
     @cached_property
     def _between_holes(self) -> np.ndarray:
-        """Host memory with a page on each side that cannot be read."""
-        page = mmap.PAGESIZE
-        mapping = mmap.mmap(-1, (self.array.nbytes // page + 4) * page, flags=mmap.MAP_PRIVATE)
+        """Host memory with pages on each side that cannot be read."""
+        page, size = mmap.PAGESIZE, _HOLE_BYTES
+        mapping = mmap.mmap(-1, (self.array.nbytes // page + 2) * page + 2 * size, flags=mmap.MAP_PRIVATE)
         whole = np.frombuffer(mapping, np.uint8)
-        for hole in (whole[:page], whole[-page:]):
-            if ctypes.CDLL(None, use_errno=True).mprotect(ctypes.c_void_p(hole.ctypes.data), ctypes.c_size_t(page), 0):
+        for hole in (whole[:size], whole[-size:]):
+            if ctypes.CDLL(None, use_errno=True).mprotect(ctypes.c_void_p(hole.ctypes.data), ctypes.c_size_t(size), 0):
                 raise OSError(ctypes.get_errno(), "mprotect failed")
-        return whole[page:-page]
+        return whole[size:-size]
 
 
 class Regions:
