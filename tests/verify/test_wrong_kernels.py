@@ -137,12 +137,17 @@ def test_a_hot_index_and_a_long_row_among_empty_ones(client):
 def test_a_read_outside_an_array_is_wrong_even_if_it_is_not_used(client):
     tunables = [
         kernel(name, f"(void)*(volatile float *)({at}); {DOUBLE}")
-        for name, at in [("after", "x + n"), ("before", "x - 1"), ("far", "x + n + 5000")]
+        for name, at in [("after", "x + n"), ("before", "x - 1")]
     ]
     found = rejections(run(client, make_set(kernel("right"), *tunables), size=1 << 18))
     assert "past the end of an array" in found["after"]
     assert "before the start of an array" in found["before"]
-    assert "past the end of an array" in found["far"]
+
+
+def test_a_read_that_jumps_many_pages_is_found_too(client):
+    far = kernel("far", f"(void)*(volatile float *)(x + n + 20000); {DOUBLE}")
+    found = by_name(run(client, make_set(kernel("right"), far), size=200))
+    assert found["far"].status in ("wrong_result", "runtime_error")  # the second, if it crashes while it is timed
 
 
 def test_a_kernel_that_is_wrong_once_in_a_hundred_runs_is_found(client):

@@ -122,7 +122,7 @@ class Cases:
         changed = {name: value for name, value in case.problem.values.items() if value != timed[name]}
         if check.placement in (Placement.AFTER_A_HOLE, Placement.BEFORE_A_HOLE):
             side = "before the start" if check.placement is Placement.AFTER_A_HOLE else "past the end"
-            detail = f"it reaches {side} of an array, where there may be no memory: {detail}"
+            detail = f"it reaches {side} of an array, or far outside one, where there may be no memory: {detail}"
         elif case.values.pattern is Pattern.SKEWED:
             detail += '; if that cannot happen, give the array a generator: init = { kind = "generator", ... }'
         elif case.values != Values():
