@@ -108,7 +108,9 @@ def python_only():
     )
     with mock.patch.object(driver, "unchecked", lambda name: nothing["nothing"]):
         allocate = library.accessors(0).allocator((SIZE,), "float32")
-        compare("torch, on the CPU", Bound(None, "wait", None), x, z, allocate, launch, clock=time.thread_time)
+        compare(
+            "torch, on the CPU", Bound(None, "wait", None, checks=False), x, z, allocate, launch, clock=time.thread_time
+        )
 
 
 def main():
