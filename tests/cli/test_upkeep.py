@@ -43,6 +43,18 @@ def test_token_create_prints_the_token_alone(shapetune, start_service, tmp_path)
     assert shapetune("token", "revoke", "nobody", data).returncode == 2
 
 
+def test_an_import_brings_tokens_only_when_asked(shapetune, tmp_path):
+    with st.Store(data=tmp_path / "theirs", create=True) as theirs:
+        identifier, _ = theirs.create_token("publish")
+        theirs.export(tmp_path / "theirs.db")
+    for options, expected in [([], []), (["--tokens"], [identifier])]:
+        done = shapetune("import", str(tmp_path / "theirs.db"), f"--data={tmp_path / 'ours'}", *options)
+        assert (done.returncode, "--tokens" in done.stderr) == (0, not options)
+        with st.Store(data=tmp_path / "ours") as ours:
+            assert [token["id"] for token in ours.tokens()] == expected
+    assert shapetune("import", "--list", "--tokens").returncode == 2
+
+
 @pytest.mark.slow
 def test_a_store_moves_to_another_database_and_back_without_loss(shapetune, start_service, database_url, tmp_path):
     service, origin = start_service(), f"sqlite:///{tmp_path}/own/data/shapetune.db"
@@ -68,13 +80,13 @@ def test_a_store_moves_to_another_database_and_back_without_loss(shapetune, star
         ["export", "b.db", database_url],
         ["import", "b.db", f"sqlite:///{tmp_path}/back.db"],
     ):
-        done = shapetune(*arguments[:2], f"--database={arguments[2]}")
+        done = shapetune(*arguments[:2], f"--database={arguments[2]}", *["--tokens"] * (arguments[0] == "import"))
         assert done.returncode == 0, done.stderr
     assert contents(origin) == contents(database_url) == contents(f"sqlite:///{tmp_path}/back.db")
     assert (tmp_path / "a.db").stat().st_mode & 0o077 == 0
 
     running = start_service(folder="running")
-    assert shapetune("import", "live.db", f"--data={running.data}").returncode == 0
+    assert shapetune("import", "live.db", "--tokens", f"--data={running.data}").returncode == 0
     with st.Client(running.url, token) as client:
         assert client.winner(name, "N=100") == winner
         assert (client.kernel(name, on_miss="fail")(np.ones(100, "float32")) == 2).all()

@@ -54,7 +54,7 @@ def test_a_store_is_migrated_with_every_row(export, database_url):
 def test_an_export_is_imported_with_every_row(export, database_url):
     old, engine = sa.create_engine(f"sqlite:///{export}", poolclass=sa.NullPool), database.open_database(database_url)
     before = lasting_rows(old, old)
-    transfer.import_store(engine, export)
+    transfer.import_store(engine, export, tokens=True)
     for job in before["jobs"]:
         job |= {"ticket": None, "ticketed_at": None, "progress": None} if job["status"] == "queued" else {}
     assert lasting_rows(engine, old) == before

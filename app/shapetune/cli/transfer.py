@@ -35,6 +35,8 @@ def _imports_a_store(options: argparse.Namespace) -> bool:
         raise Failure(str(error), BAD_INPUT) from None
     if is_whole and (option := _first_for_one_set(options)):
         raise Failure(f"{options.file} is a whole store, so it does not go with {option}", BAD_INPUT)
+    if options.tokens and not is_whole:
+        raise Failure("--tokens is for the export of a whole store", BAD_INPUT)
     return is_whole
 
 

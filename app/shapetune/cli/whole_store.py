@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 
 from shapetune.cli.report import show_table
 from shapetune.cli.service_settings import settings_of, store_of
@@ -12,7 +13,9 @@ def run(options: argparse.Namespace) -> None:
         if options.command == "export":
             tables = {table: {"exported": count} for table, count in store.export(options.file).items()}
         else:
-            tallies = store.import_file(options.file)
+            tallies = store.import_file(options.file, tokens=options.tokens)
+            if not options.tokens:
+                print("Tokens were left out. To let them work here, import again with --tokens.", file=sys.stderr)
             tables = {table: {"added": added, "there_already": kept} for table, (added, kept) in tallies.items()}
     if options.json:
         print(json.dumps({"format": "store", "file": options.file, "tables": tables}, indent=2))

@@ -62,13 +62,13 @@ def export_store(engine: sa.Engine, path: Path) -> dict[str, int]:
     return counts
 
 
-def import_store(engine: sa.Engine, path: Path) -> dict[str, tuple[int, int]]:
+def import_store(engine: sa.Engine, path: Path, tokens: bool = False) -> dict[str, tuple[int, int]]:
     """Add all of it, or nothing. Returns how many rows of each table were added, and how many were there already:
-    those stay as they are."""
+    those stay as they are. Its `tokens` would let their holders in here, so they come only when asked for."""
     tallies = {}
     with _opened(path) as source, engine.begin() as target:
         allow_pauses(target)
-        for model in _MODELS:
+        for model in (model for model in _MODELS if tokens or model is not Token):
             added = total = 0
             for rows in _rows(source, model):
                 added += _add_jobs(target, rows) if model is Job else len(_add(target, model, rows))

@@ -51,9 +51,10 @@ class Store:
         """Write all of it to a new file. Returns each table's rows."""
         return transfer.export_store(self.engine, Path(file))
 
-    def import_file(self, file: StrPath) -> dict[str, tuple[int, int]]:
-        """Add an export. Returns each table's rows that were added, and those that were there already."""
-        return transfer.import_store(self.engine, Path(file))
+    def import_file(self, file: StrPath, *, tokens: bool = False) -> dict[str, tuple[int, int]]:
+        """Add an export, and with `tokens` let its tokens work here. Returns each table's rows that were added, and
+        those that were there already."""
+        return transfer.import_store(self.engine, Path(file), tokens)
 
     def prune(self, older_than_days: float = 30, *, versions: bool = False, dry_run: bool = False) -> dict[str, int]:
         """Delete old jobs, sweeps, misses and passed checks, and with `versions` those that are replaced and idle."""
