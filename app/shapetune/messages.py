@@ -1,9 +1,12 @@
 """What travels over HTTP, for the API and the SDK alike. Replies may gain fields, so clients ignore extras."""
 
+import hashlib
+import json
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, computed_field
 
+from shapetune.error_codes import Code
 from shapetune.spec.properties import Kind
 from shapetune.tuning.exploration import Stop
 from shapetune.tuning.outcome import Outcome, Status
@@ -21,6 +24,7 @@ Cache = Literal["cold", "warm"]
 Word = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 KeyText = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
 Action = Literal["register", "stage", "rollback", "pin", "unpin", "invalidate", "retune", "reject"]
+SetKind = Literal["registered", "functions"]  # Triton kernels count as functions
 Scope = Literal["read", "tune", "publish"]
 
 
@@ -84,7 +88,7 @@ class DataRequest(TuneRequest):
 
 
 def too_much_data(size: int) -> str:
-    return f"data: the arrays take {size:,} bytes, and one tune may be sent {MAX_DATA_BYTES >> 30} GiB"
+    return f"the arrays take {size:,} bytes, and one tune may be sent {MAX_DATA_BYTES >> 30} GiB"
 
 
 Setting = bool | StrictInt | Annotated[float, Field(strict=True)] | Word | Input
@@ -159,12 +163,14 @@ class CandidateResult(_Reply):
 
 
 class Provisional(_Reply):
-    """What won at a nearby key, and whose `requires` holds for this shape. It has not been raced here."""
+    """What won before an upgrade or at a nearby key, and serves this shape. It has not been raced here."""
 
     name: str
     tunable: str
     params: dict[str, Any]
     from_key: str
+    from_device: str | None = Field(None, description="Set if it won with another toolchain.")
+    from_version: str | None = Field(None, description="Set if it won in the version before this one.")
     checked: bool = Field(False, description="Whether it has passed, at this shape, all that a winner must.")
     build: Build | None = Field(None, description="Null for a Python candidate, and until it is checked.")
 
@@ -239,12 +245,21 @@ class Job(_Reply):
     rejections: list[Rejected] = Field([], description="Those of its key, also from after the job ended.")
 
 
+class Publisher(_Reply):
+    """Who stored the result of a tune that ran in a client's process."""
+
+    who: str | None = Field(description="The token's name, and in brackets whom the client says it is.")
+    token: str | None = Field(description="Its id. Like `who`, null for a result from before 0.3.0.")
+    origin: str = Field(description="The host and process that tuned it, by its own account.")
+
+
 class Ranking(_Reply):
     set: str
     version: str
     device: str
     key: str
-    job: str
+    job: str | None = Field(description="Null for a result that a client published.")
+    publisher: Publisher | None = None
     cache: Cache
     checked: Checked = "reference"
     timed_at: dict[str, Any] = Field(description="The dimensions, dtypes and scalars of the timed shape.")
@@ -309,11 +324,13 @@ class SetVersion(_Reply):
     current: bool
     builtin: bool
     created_at: float
+    kind: SetKind = "registered"
 
 
 class TunedKey(_Reply):
     key: str
-    job: str
+    job: str | None = Field(description="Null for a result that a client published.")
+    publisher: Publisher | None = None
     cache: Cache
     timed_at: dict[str, Any]
     winner: Winner = Field(description="The first of the ranking, which may serve only some shapes of the key.")
@@ -350,6 +367,19 @@ class StoredSet(_Reply):
     name: str
     version: str
     document: dict[str, Any]
+    kind: SetKind = "registered"
+
+
+class Update(_Reply):
+    version: str
+    key: str | None = Field(description="Null for every key of the version.")
+
+
+class Updates(_Reply):
+    """The stored answers that have been replaced, pinned or dropped since a revision."""
+
+    revision: int = Field(description="The next `since`.")
+    updates: list[Update] | None = Field(description="Null if there were too many to list: any answer may be new.")
 
 
 class Device(_Reply):
@@ -379,6 +409,20 @@ class Subject(_Request):
     key: KeyText
 
 
+def function_version(name: str, declared: str) -> str:
+    """What the service calls this version of a client's functions. No registered set's version looks like it."""
+    return f"fn-{_digest([name, declared])[:21]}"
+
+
+def function_key(key: str) -> str:
+    """What the service calls this key of theirs: itself, unless it is empty or too long for an index."""
+    return key if 0 < len(key.encode(errors="replace")) <= 1000 else f"{key[:200]}...{_digest(key)[:32]}"
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
 class Published(_Reply):
     """The result of a tune in some client's process: names and numbers, never code."""
 
@@ -388,6 +432,7 @@ class Published(_Reply):
     checked: Checked
     ranking: list[Winner] = Field(min_length=1, max_length=10_000)
     candidates: list[CandidateResult] = Field([], max_length=10_000)
+    retune: bool = Field(False, description="An operator has asked for a new tune: the next lease is granted.")
 
     @property
     def winner(self) -> Winner:
@@ -409,6 +454,7 @@ class Lease(_Reply):
 
 class Publication(Subject):
     result: Published
+    holder: Word | None = Field(None, description="That of the lease under which it was tuned.")
 
 
 _Report = Annotated[str, Field(max_length=MAX_SIGNATURE, pattern=r"^[^\x00]*$")]
@@ -438,4 +484,6 @@ class Checks(_Reply):
 
 
 class Error(_Reply):
-    detail: str
+    detail: str = Field(description="For people. Its wording may change.")
+    code: str = Field(description=f"For programs: {', '.join(f'`{code}`' for code in Code)}. More may be added.")
+    field: str | None = Field(description="The path of what is wrong, such as `inputs.x.shape`.")

@@ -19,6 +19,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(local.DEFAULT_PORT, ge=0, le=65535)
+    root_path: str = Field("", pattern=r"^(/[\w.~-]+)*/?$")
     data: Path = Field(default_factory=local.default_data_folder, validate_default=True)
     database: str | None = None
     token: SecretStr | None = None
@@ -27,6 +28,7 @@ class Settings(BaseSettings):
     binary_cache_bytes: int = Field(2**31, gt=0)
     answer_cache_bytes: int = Field(56 * 2**20, gt=0)
     max_queued_jobs: int = Field(20_000, gt=0)
+    max_published_bytes: int = Field(2**28, gt=0)
     search_seed: int | None = Field(None, ge=0)
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"

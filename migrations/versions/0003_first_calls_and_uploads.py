@@ -10,11 +10,7 @@ down_revision = "0002"
 def upgrade() -> None:
     for table, more in {
         "passed_checks": [],
-        "rejections": [
-            sa.Column("registered", sa.Boolean(), nullable=False),
-            sa.Column("detail", sa.Text()),
-            sa.Column("job", sa.Text()),
-        ],
+        "rejections": [sa.Column("detail", sa.Text()), sa.Column("job", sa.Text())],
     }.items():
         op.create_table(
             table,

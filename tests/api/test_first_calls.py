@@ -7,7 +7,7 @@ from rich.console import Console
 import shapetune as st
 from shapetune import messages
 from shapetune.cli.report import show
-from shapetune.client import operations
+from shapetune.client import sharing
 from tests.api.test_access import new_token
 from tests.service_process import eventually
 from tests.sets import DOUBLE, by_name, dawdle, kernel, make_set, python, racing, run, start_job
@@ -26,11 +26,11 @@ def subject_of(job, **fields):
 
 def report(client, subject, candidate, passed=False, signature=SIGNATURE, **fields):
     check = messages.FirstCall(candidate=candidate, signature=signature, passed=passed, **fields)
-    return client.perform(operations.report_checks(subject, [check]))
+    return client.perform(sharing.report_checks(subject, [check]))
 
 
 def checks(client, subject):
-    return client.perform(operations.checks(subject))
+    return client.perform(sharing.checks(subject))
 
 
 def ranked(client, job):
@@ -119,14 +119,14 @@ def test_a_published_result_makes_way_once_its_whole_ranking_is_rejected(client)
         return st.Published(origin="here", checked="reference", ranking=ranking)
 
     subject = messages.Subject(set="my.functions", version="1", device="cpu-test", key="(90, 'a/b')")
-    client.perform(operations.publish(subject, result("a", "b")))
+    client.perform(sharing.publish(subject, result("a", "b")))
     report(client, subject, "a")
-    assert client.perform(operations.publish(subject, result("c"))) == result("a", "b")
+    assert client.perform(sharing.publish(subject, result("c"))) == result("b")
     report(client, subject, "b")
-    client.perform(operations.publish(subject, result("a", "b")))  # from some client's cache
-    assert client.perform(operations.lease(subject, "me")).granted
-    assert client.perform(operations.publish(subject, result("c"))) == client.perform(operations.published(subject))
-    assert client.invalidate(subject.set, all=True).detail == "rejections forgotten: 2"
+    client.perform(sharing.publish(subject, result("a", "b")))  # from some client's cache
+    assert client.perform(sharing.lease(subject, "me")).granted
+    assert client.perform(sharing.publish(subject, result("c"))) == client.perform(sharing.published(subject))
+    assert client.invalidate(subject.set, all=True).detail == "winners dropped: 1; rejections forgotten: 2"
     assert checks(client, subject).rejections == []
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import shapetune as st
 from shapetune import messages
-from shapetune.client import operations
+from shapetune.client import sharing
 from tests.client.test_functions import CALLS, added, by_length, twice
 from tests.client.test_kernel import Counting, random
 from tests.service_process import TOKEN, clean_environment, eventually
@@ -82,7 +82,7 @@ def test_a_published_result_replaces_neither_a_workers_nor_an_earlier_one(client
         st.Published(origin=name, checked="reference", ranking=[job.winner.model_copy(update={"name": name})])
         for name in ("first", "second")
     )
-    assert [client.perform(operations.publish(subject, result)) for result in (first, second)] == [first, first]
+    assert [client.perform(sharing.publish(subject, result)) for result in (first, second)] == [first, first]
     assert client.winner(job.set, job.key, device="cpu") == job.winner
 
 
@@ -91,7 +91,7 @@ def test_a_published_name_that_is_no_candidate_is_ignored(client):
     hardware = next(device.hardware for device in client.devices() if device.kind == "cpu")
     subject = messages.Subject(set=tunable_set.name, version=tunable_set.version, device=hardware, key="3")
     stranger = st.Winner(name="os.system", tunable="x", params={}, time_us=0)
-    client.perform(operations.publish(subject, st.Published(origin="x", checked="none", ranking=[stranger])))
+    client.perform(sharing.publish(subject, st.Published(origin="x", checked="none", ranking=[stranger])))
     tuner = st.Tuner(client)
     tuner.execute(tunable_set, random(3))
     assert tuner.result(tunable_set, 3).winner.name == "twice"

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 import shapetune as st
 from shapetune import messages
-from shapetune.store import checks, database, devices, jobs, pruning, sets, shared, transfer, uploads, winners
+from shapetune.store import checks, database, devices, jobs, pruning, published, sets, transfer, uploads, winners
+from shapetune.store.changes import Actor
 from shapetune.store.models import Upload
 from shapetune.tuning.outcome import Outcome, Status
 from shapetune.worker.verdict import Verdict
@@ -17,8 +18,10 @@ from tests.sets import CPU, kernel, make_set, problem_of
 DOCUMENT = make_set(kernel("a"), kernel("b"))
 PROBLEM = problem_of(DOCUMENT, x=[100])
 ADDRESS = winners.Address(PROBLEM.kernel_set.version, "cpu-test.1", PROBLEM.key)
-TARGET = checks.Target(DOCUMENT["name"], ADDRESS.version, ADDRESS.device, "cpu-test", ADDRESS.key, registered=True)
-FUNCTIONS = checks.Target("functions", "1", "cpu-test", "cpu-test", "鍵" * 4000, registered=False)
+TARGET = checks.Target(DOCUMENT["name"], ADDRESS.version, ADDRESS.device, "cpu-test", ADDRESS.key)
+SUBJECT = messages.Subject(set="functions", version="1", device="cpu-test", key="鍵" * 4000)
+PUBLISHED = published.address_of(SUBJECT)
+FUNCTIONS = checks.Target("functions", PUBLISHED.version, "cpu-test", "cpu-test", PUBLISHED.key)
 RANKING = [st.Winner(name=name, tunable=name, params={}, time_us=1) for name in "ab"]
 
 
@@ -103,7 +106,6 @@ def test_a_tune_that_ends_during_a_rejection_does_not_store_the_candidate(engine
 
 def test_an_import_brings_the_checks_and_withdraws_what_they_reject(engine, tmp_path):
     source = opened(f"sqlite:///{tmp_path}/source.db")
-    subject = messages.Subject(set="functions", version="1", device="cpu-test", key=FUNCTIONS.key)
     with source.begin() as connection:
         for target in (TARGET, FUNCTIONS):
             checks.add_passes(connection, target, [call("b")], "token")
@@ -113,32 +115,33 @@ def test_an_import_brings_the_checks_and_withdraws_what_they_reject(engine, tmp_
         winners.merge(connection, ADDRESS, "job", PROBLEM, RANKING, (), False)
         winners.pin(connection, ADDRESS, "a")
         result = st.Published(origin="here", checked="reference", ranking=RANKING[:1])
-        shared.publish(connection, messages.Publication(**dict(subject), result=result))
+        published.publish(connection, messages.Publication(**dict(SUBJECT), result=result), Actor("id", "me"), 10**6)
     transfer.export_store(source, tmp_path / "export.db")
     transfer.import_store(engine, tmp_path / "export.db")
     with engine.connect() as connection:
         assert [checks.read(connection, target) for target in (TARGET, FUNCTIONS)] == before
-        assert shared.read(connection, subject) is None
+        assert published.read(connection, PUBLISHED) is None
     assert ranked(engine) == ["b"]
     source.dispose()
 
 
 def test_pruning_keeps_the_rejections_that_still_matter(engine):
-    published = FUNCTIONS._replace(key="published")
+    untuned = SUBJECT.model_copy(update={"set": "untuned"})
+    targets = (TARGET, FUNCTIONS._replace(name="untuned", version=published.address_of(untuned).version), FUNCTIONS)
     with engine.begin() as connection:
-        for target in (TARGET, FUNCTIONS, published):
+        published.introduce(connection, untuned)
+        for target in targets:
             checks.add_passes(connection, target, [call("b")], "token")
             checks.add_rejection(connection, target, call("a"), "token", None)
         result = st.Published(origin="here", checked="reference", ranking=RANKING)
-        subject = {"set": "functions", "version": "1", "device": "cpu-test", "key": "published"}
-        shared.publish(connection, messages.Publication(**subject, result=result))
+        published.publish(connection, messages.Publication(**dict(SUBJECT), result=result), Actor("id", "me"), 10**6)
 
     def rejections():
         with engine.connect() as connection:
-            return [len(checks.rejections(connection, target)) for target in (TARGET, FUNCTIONS, published)]
+            return [len(checks.rejections(connection, target)) for target in targets]
 
     assert pruning.prune(engine, time.time() - 60, versions=True, dry_run=False)["checks"] == 0
-    assert pruning.prune(engine, time.time(), versions=True, dry_run=False)["checks"] == 4
+    assert pruning.prune(engine, time.time(), versions=True, dry_run=False)["checks"] == 3
     assert rejections() == [1, 0, 1]
     with engine.begin() as connection:
         sets.register(connection, problem_of(DOCUMENT | {"tunables": [kernel("c")]}, x=[100]).kernel_set)

@@ -20,6 +20,7 @@ from shapetune.api import (
     routes,
     sharing,
     sweep_routes,
+    winner_routes,
 )
 from shapetune.api.dashboard import routes as dashboard_routes
 from shapetune.api.gate import Gate
@@ -45,8 +46,8 @@ def make_app(parts: Parts) -> Gate:
         redoc_url=None,
     )
     errors.install(app)
-    v1 = (routes, sweep_routes, listing_routes, interchange_routes, sharing, check_routes, control_routes)
-    for module in (*v1, monitoring_routes, dashboard_routes):
+    reading = (routes, winner_routes, sweep_routes, listing_routes, interchange_routes)
+    for module in (*reading, sharing, check_routes, control_routes, monitoring_routes, dashboard_routes):
         app.include_router(module.make_router(parts))
 
     describe = app.openapi

@@ -6,22 +6,21 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import sqlalchemy as sa
-from fastapi import HTTPException
 
 from shapetune import messages
-from shapetune.api.catalogue import Catalogue
+from shapetune.api.catalogue import Catalogue, canonical_key
 from shapetune.api.dispatch import Dispatch
-from shapetune.api.lookups import address_of, canonical_key
+from shapetune.api.lookups import address_of
+from shapetune.error_codes import Code, RequestError
 from shapetune.logs import fields
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
 from shapetune.spec.properties import Properties
 from shapetune.spec.shapes import shape_of_key
-from shapetune.store import changes, checks, jobs, shared, winners
+from shapetune.store import changes, checks, jobs, published, winners
 from shapetune.store.changes import Actor
 from shapetune.store.checks import Target
-from shapetune.store.database import outdate_answers
 from shapetune.tuning.key import parse_key
 
 log = logging.getLogger(__name__)
@@ -53,10 +52,10 @@ class FirstCalls:
                 problem = _reported_shape(kernel_set, device, target.key, check) if kernel_set and device else None
                 job = self._tune_again(connection, problem, device, actor) if problem and device else None
                 self._record(connection, target, check, actor, job)
-            if fresh and target.registered:
+            if fresh and not kernel_set:
+                published.introduce(connection, report)
+            if fresh:
                 _withdraw(connection, target, fresh.values(), actor)
-            elif fresh:
-                shared.drop_if_rejected(connection, report)
             rejections = checks.rejections(connection, target)
         for check in fresh.values():
             about = {"set": target.name, "key": target.key, "device": target.hardware, "token_id": actor.token}
@@ -71,12 +70,14 @@ class FirstCalls:
         """Whatever is not a stored version of a set is a set of functions. A set may also be run, from a lock file,
         on hardware that no worker has."""
         kernel_set, device = self._catalogue.stored_version(connection, subject.set, subject.version), None
-        if kernel_set and subject.device:
-            with suppress(HTTPException):
+        if kernel_set is None:
+            version, hardware, key = published.address_of(subject)
+            return Target(subject.set, version, hardware, hardware, key), None, None
+        if subject.device:
+            with suppress(RequestError):
                 device = self._catalogue.device(connection, subject.device, kernel_set)
         where = (device.id, device.hardware) if device else (subject.device, subject.device)
-        key = canonical_key(subject.key) if kernel_set else subject.key
-        return Target(subject.set, subject.version, *where, key, kernel_set is not None), kernel_set, device
+        return Target(subject.set, subject.version, *where, canonical_key(subject.key)), kernel_set, device
 
     def _record(
         self, connection: sa.Connection, target: Target, check: messages.FirstCall, actor: Actor, job: str | None
@@ -84,7 +85,7 @@ class FirstCalls:
         try:
             checks.add_rejection(connection, target, check, actor.token, job)
         except checks.TooManyRejections as error:
-            raise HTTPException(429, f"checks: {error}") from None
+            raise RequestError(Code.TOO_MANY, "checks", f"{error}") from None
         about = {"version": target.version, "device": target.hardware, "key": target.key}
         changes.record(connection, actor, "reject", target.name, **about, detail=_why(check))
 
@@ -96,7 +97,7 @@ class FirstCalls:
         try:
             self._dispatch.ensure_tunable(problem, device)
             self._dispatch.ensure_room(connection, terms, 1)
-        except (HTTPException, SpecError):
+        except RequestError:
             return None
         # Requests join a job in the usual slot. One that is there already may be for another shape of the key.
         for slot in (jobs.slot_of(address, problem), jobs.slot_of_shape(address, problem)):
@@ -121,7 +122,6 @@ def _withdraw(connection: sa.Connection, target: Target, failed: Iterable[messag
     by_name = {check.candidate: check for check in failed}
     for address, pinned in winners.withdraw(connection, target.version, target.hardware, target.key, by_name):
         changes.record(connection, actor, "unpin", target.name, **address._asdict(), detail=_why(by_name[pinned]))
-    outdate_answers(connection)
 
 
 def _why(check: messages.FirstCall) -> str:

@@ -3,15 +3,14 @@
 from typing import Any
 
 import sqlalchemy as sa
-from fastapi import HTTPException
 
 from shapetune import messages
 from shapetune.api.catalogue import Catalogue
-from shapetune.api.lookups import canonical_key
+from shapetune.error_codes import Code, RequestError
 from shapetune.kernels import builtin_sets
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.store import changes, checks, jobs, sets, winners
+from shapetune.store import changes, checks, jobs, published, sets, winners
 from shapetune.store.changes import Actor
 
 
@@ -65,27 +64,24 @@ class Control:
         with self._engine.begin() as connection:
             address, stored = self._stored(connection, name, key, where)
             if not stored.ranking[0].pinned:
-                raise HTTPException(404, f"key: {name} has no pin at {address.key}")
+                raise RequestError(Code.NOT_FOUND, "key", f"{name} has no pin at {address.key}")
             winners.pin(connection, address, None)
             return changes.record(connection, actor, "unpin", name, **address._asdict(), detail=stored.ranking[0].name)
 
     def invalidate(self, actor: Actor, name: str, key: str | None, where: messages.Where) -> messages.Change:
         """With no key, every key. Remembered failures and rejections go too, and pinned winners stay."""
         with self._engine.begin() as connection:
-            try:
-                version, device = self._catalogue.place(connection, name, where)
-            except HTTPException:
-                if change := _invalidate_functions(connection, actor, name, key, where):
-                    return change
-                raise
-            scope = {"version": version, "device": device} | ({"key": canonical_key(key)} if key else {})
+            place = self._catalogue.place(connection, name, where)
+            device, key = place.device, key and place.key(key)
+            scope = {"version": place.version, "device": device} | ({"key": key} if key else {})
             rejections = checks.forget(connection, scope)
-            dropped, pinned = winners.invalidate(connection, scope)
+            drop = published.invalidate if place.kind == "functions" else winners.invalidate
+            dropped, pinned = drop(connection, place.version, device, key)
             failures = jobs.forget_failures(connection, scope)
             if key and pinned:
-                raise SpecError("key", f"the winner at {scope['key']} is pinned; unpin it first")
+                raise SpecError("key", f"the winner at {key} is pinned; unpin it first")
             if key and not (dropped or failures or rejections):
-                raise HTTPException(404, f"key: {name} has no result for {scope['key'][:200]} on {device}")
+                raise RequestError(Code.NOT_TUNED, "key", f"{name} has no result for {key[:200]} on {device}")
             detail = f"winners dropped: {dropped}" + f"; pinned and kept: {pinned}" * bool(pinned)
             detail += f"; rejections forgotten: {rejections}" * bool(rejections)
             return changes.record(connection, actor, "invalidate", name, **scope, detail=detail)
@@ -93,19 +89,9 @@ class Control:
     def _stored(
         self, connection: sa.Connection, name: str, key: str, where: messages.Where
     ) -> tuple[winners.Address, winners.Stored]:
-        address = winners.Address(*self._catalogue.place(connection, name, where), canonical_key(key))
+        address = self._catalogue.place(connection, name, where).address(key)
         if (stored := winners.read(connection, address, lock=True)) is None:
-            raise HTTPException(404, f"key: {name} has no winner for {address.key[:200]} on {address.device}")
+            raise RequestError(
+                Code.NOT_TUNED, "key", f"{name} has no winner for {address.key[:200]} on {address.device}"
+            )
         return address, stored
-
-
-def _invalidate_functions(
-    connection: sa.Connection, actor: Actor, name: str, key: str | None, where: messages.Where
-) -> messages.Change | None:
-    """Of a set of functions, only the rejections go. None if it has none."""
-    scope = {field: value for field, value in {**where._asdict(), "key": key}.items() if value}
-    if forgotten := checks.forget_of_functions(connection, {"name": name, **scope}):
-        return changes.record(
-            connection, actor, "invalidate", name, **scope, detail=f"rejections forgotten: {forgotten}"
-        )
-    return None

@@ -41,7 +41,7 @@ def make_router(parts: Parts) -> APIRouter:
         """Make a stored version current, with its winners: by default the one that the current one replaced."""
         return await change(http, control.roll_back, name, version)
 
-    @router.put("/winners/{set}/{key}/pin")
+    @router.put("/winners/{set}/{key:path}/pin")
     async def pin(
         http: Request,
         name: SetName,
@@ -52,12 +52,12 @@ def make_router(parts: Parts) -> APIRouter:
         """Serve this entry of the key's ranking first, whatever later tunes find, unless one finds it wrong."""
         return await change(http, control.pin, name, key, where, candidate)
 
-    @router.delete("/winners/{set}/{key}/pin")
+    @router.delete("/winners/{set}/{key:path}/pin")
     async def unpin(http: Request, name: SetName, key: Key, where: Where) -> messages.Change:
         """Serve the fastest again."""
         return await change(http, control.unpin, name, key, where)
 
-    @router.delete("/winners/{set}/{key}")
+    @router.delete("/winners/{set}/{key:path}")
     async def invalidate_key(http: Request, name: SetName, key: Key, where: Where) -> messages.Change:
         """Drop the key's ranking, its remembered failures and its rejections, so that the next request tunes it."""
         return await change(http, control.invalidate, name, key, where)

@@ -1,9 +1,9 @@
 """What tunes and sweeps share: the right to add jobs, and the way to the workers."""
 
 import sqlalchemy as sa
-from fastapi import HTTPException
 
 from shapetune import messages
+from shapetune.error_codes import Code, RequestError
 from shapetune.kernels import builtin_sets
 from shapetune.settings import Settings
 from shapetune.spec.errors import SpecError
@@ -23,7 +23,7 @@ class Dispatch:
 
     def ensure_accepted(self, kernel_set: KernelSet, device: messages.Device) -> None:
         if device.refusal and kernel_set.version not in self._builtin:
-            raise HTTPException(403, f"set: {device.refusal}")
+            raise RequestError(Code.CANNOT_CONFINE, "set", device.refusal)
 
     def ensure_tunable(self, problem: Problem, device: messages.Device) -> None:
         self.ensure_accepted(problem.kernel_set, device)
@@ -35,7 +35,7 @@ class Dispatch:
     def ensure_room(self, connection: sa.Connection, terms: jobs.Terms, more: int) -> None:
         if (waiting := jobs.waiting(connection, terms)) + more > self._most_waiting:
             detail = f"this token may have {self._most_waiting} unfinished jobs; it has {waiting}, and this adds {more}"
-            raise HTTPException(429, detail, {"Retry-After": "10"})
+            raise RequestError(Code.TOO_MANY, "", detail)
 
 
 def why_waiting(connection: sa.Connection, device: str) -> str | None:

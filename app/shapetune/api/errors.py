@@ -1,45 +1,57 @@
-"""Every error is JSON with one `detail` string."""
+"""Every error is JSON: `messages.Error`."""
 
 import sqlalchemy as sa
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from shapetune.spec.errors import SpecError, describe
+from shapetune import messages
+from shapetune.error_codes import STATUS, Code, RequestError
+from shapetune.spec.errors import SpecError, invalid
 from shapetune.store import outages
 
+_HEADERS = {
+    Code.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    Code.TOO_MANY: {"Retry-After": "10"},
+    Code.UNAVAILABLE: {"Retry-After": "1"},
+}
+_CODES = {STATUS[code]: code for code in (Code.NOT_FOUND, Code.WRONG_METHOD)}
 
-def error_response(status: int, detail: str, headers: dict[str, str] | None = None) -> JSONResponse:
-    return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, headers)
+
+def error_response(error: RequestError) -> Response:
+    detail, field = (text.encode(errors="replace").decode() for text in (str(error), error.field))
+    body = messages.Error(detail=detail, code=error.code, field=field or None)
+    return Response(body.model_dump_json(), error.status, _HEADERS.get(error.code), "application/json")
 
 
-def unavailable(error: sa.exc.SQLAlchemyError) -> JSONResponse:
+def unavailable(error: sa.exc.SQLAlchemyError) -> Response:
     outages.note(error)
-    return error_response(503, "the service's database is not answering; try again", {"Retry-After": "1"})
+    return error_response(RequestError(Code.UNAVAILABLE, "", "the service's database is not answering; try again"))
 
 
 def install(app: FastAPI) -> None:
-    @app.exception_handler(SpecError)
-    async def inconsistent(request: Request, error: SpecError) -> JSONResponse:
-        return error_response(422, str(error))
+    @app.exception_handler(RequestError)
+    async def refused(request: Request, error: RequestError) -> Response:
+        return error_response(error)
 
     @app.exception_handler(RequestValidationError)
-    async def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
+    async def malformed(request: Request, error: RequestValidationError) -> Response:
         problems = error.errors()
         if problems[0]["type"] == "json_invalid":
             where = f"{problems[0]['ctx']['error']} at character {problems[0]['loc'][-1]}"
-            return error_response(422, f"body: not valid JSON: {where}")
-        return error_response(422, describe({**p, "loc": p["loc"][1:] or p["loc"]} for p in problems))
+            return error_response(SpecError("body", f"not valid JSON: {where}"))
+        return error_response(invalid({**p, "loc": p["loc"][1:] or p["loc"]} for p in problems))
 
     @app.exception_handler(HTTPException)
-    async def refused(request: Request, error: HTTPException) -> JSONResponse:
+    async def unrouted(request: Request, error: HTTPException) -> Response:
         if error.status_code == 400:  # FastAPI's answer to a body that is not UTF-8, or nests without end
-            return error_response(422, f"body: not valid JSON: {str(error.__cause__)[:200]}")
-        return error_response(error.status_code, error.detail, dict(error.headers or {}))
+            return error_response(SpecError("body", f"not valid JSON: {str(error.__cause__)[:200]}"))
+        response = error_response(RequestError(_CODES.get(error.status_code, Code.INVALID), "", error.detail))
+        response.headers.update(error.headers or {})
+        return response
 
     @app.exception_handler(sa.exc.SQLAlchemyError)
-    async def database_failed(request: Request, error: sa.exc.SQLAlchemyError) -> JSONResponse:
+    async def database_failed(request: Request, error: sa.exc.SQLAlchemyError) -> Response:
         if not outages.is_outage(error):
             raise error
         return unavailable(error)

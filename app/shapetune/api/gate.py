@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from shapetune.api.access import SCOPE_KEY, Access, bearer_token, scope_needed
 from shapetune.api.answers import Answer, Answers, offered
 from shapetune.api.errors import error_response, unavailable
+from shapetune.error_codes import Code, RequestError
 
 Shortcut = Callable[[Scope, bytes], BaseModel | None]
 MAX_BODY_BYTES = 8 * 2**20
@@ -39,10 +40,11 @@ class Gate:
         if method in ("POST", "PUT"):
             whole = await read_body(receive, int(headers.get(b"content-length", 0)), MAX_BODY_BYTES)
             if whole is None:
-                detail = f"body: larger than {MAX_BODY_BYTES >> 20} MiB"
-                return await error_response(413, detail)(scope, receive, send)
+                error = RequestError(Code.TOO_LARGE, "body", f"larger than {MAX_BODY_BYTES >> 20} MiB")
+                return await error_response(error)(scope, receive, send)
             if _nests_too_deeply(body := whole):
-                return await error_response(422, f"body: nests deeper than {MAX_NESTING} levels")(scope, receive, send)
+                error = RequestError(Code.INVALID, "body", f"nests deeper than {MAX_NESTING} levels")
+                return await error_response(error)(scope, receive, send)
 
         request = b"%b %b?%b %b" % (method.encode(), scope["raw_path"], scope["query_string"], body)
         answer = self._answers.get(request)
@@ -68,9 +70,9 @@ class Gate:
             return unavailable(error)
         if grant is None:
             detail = "the token is not valid" if token else "send a token, as Authorization: Bearer TOKEN"
-            return error_response(401, detail, {"WWW-Authenticate": "Bearer"})
+            return error_response(RequestError(Code.UNAUTHORIZED, "", detail))
         if not grant.allows(needed := scope_needed(scope["method"], scope["path"])):
-            return error_response(403, grant.refusal(needed))
+            return error_response(RequestError(Code.FORBIDDEN, "", grant.refusal(needed)))
         scope[SCOPE_KEY] = grant
         return None
 

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, HTTPException, Path
+from fastapi import APIRouter, Body, Path
 
 from shapetune.api import examples
 from shapetune.api.parameters import ERRORS, Filter, Key, Page, SetName, Where
 from shapetune.api.parts import Parts
+from shapetune.error_codes import Code, RequestError
 from shapetune.interchange.messages import Added, History, Imported, Result
 from shapetune.messages import Word
 from shapetune.store import exports, imports
@@ -40,19 +41,22 @@ def make_router(parts: Parts) -> APIRouter:
         with engine.begin() as connection:
             if deleted := imports.delete(connection, id):
                 return deleted
-        raise HTTPException(404, f"id: there is no import {id!r}")
+        raise RequestError(Code.NOT_FOUND, "id", f"there is no import {id!r}")
 
     @router.get("/exports/{set}")
     def export_winners(name: SetName, where: Where, page: Page) -> list[Result]:
         """Each key's winner, for one version and device."""
         with engine.connect() as connection:
-            return exports.winners(connection, *catalogue.place(connection, name, where), page)
+            place = catalogue.place(connection, name, where)
+            return exports.winners(connection, place.version, place.device, page)
 
-    @router.get("/exports/{set}/{key}")
+    @router.get("/exports/{set}/{key:path}")
     def export_measurements(name: SetName, key: Key, where: Where, page: Page) -> list[Result]:
         """Each candidate of the tune behind a key's winner, with its samples."""
         ranking = parts.lookups.ranking(name, key, where.device, where.version, None)
         with engine.connect() as connection:
+            if ranking.publisher:
+                return exports.published_measurements(connection, ranking, page)
             kernel_set = catalogue.kernel_set(connection, name, ranking.version)
             return exports.measurements(connection, kernel_set, ranking, page)
 

@@ -27,13 +27,15 @@ def make_router(parts: Parts) -> APIRouter:
     def list_versions(name: NamedSet, page: Page) -> list[messages.SetVersion]:
         """The latest first."""
         with engine.connect() as connection:
-            return listings.versions(connection, catalogue.kernel_set(connection, name, None).name, page)
+            catalogue.version(connection, name, None)  # a slip of the name is an error, not an empty list
+            return listings.versions(connection, name, page)
 
     @router.get("/winners/{set}")
     def list_winners(name: SetName, where: Where, page: Page) -> list[messages.TunedKey]:
         """The tuned keys of one version and device, in the order of their text."""
         with engine.connect() as connection:
-            return listings.tuned_keys(connection, *catalogue.place(connection, name, where), page)
+            place = catalogue.place(connection, name, where)
+            return listings.tuned_keys(connection, place.version, place.device, page)
 
     @router.get("/jobs")
     def list_jobs(
@@ -42,7 +44,7 @@ def make_router(parts: Parts) -> APIRouter:
         """The latest first."""
         with engine.connect() as connection:
             if set:
-                catalogue.kernel_set(connection, set, None)  # a slip of the name is an error, not an empty list
+                catalogue.version(connection, set, None)
             return listings.jobs(
                 connection, page, set, device and catalogue.device(connection, device, None).id, status
             )

@@ -4,35 +4,43 @@ from collections.abc import Mapping
 from typing import Any
 
 import sqlalchemy as sa
-from fastapi import HTTPException
 
 from shapetune import messages
-from shapetune.api.catalogue import Catalogue
+from shapetune.api.catalogue import Catalogue, Place, canonical_key, key_pairs
+from shapetune.error_codes import Code, RequestError
 from shapetune.spec.binding import rebind
 from shapetune.spec.coverage import Coverage
-from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
 from shapetune.spec.properties import Properties
 from shapetune.spec.shapes import shape_of_key
-from shapetune.store import checks, winners
+from shapetune.store import checks, published, winners
 from shapetune.tuning.exploration import RACED_WHOLE
 from shapetune.tuning.key import format_key, parse_key
 from shapetune.tuning.values import read_value
 
 
-class Missing(HTTPException):
-    """There is no winner for a key of this set on this device."""
+class Missing(RequestError):
+    """There is no winner for a key of this set on this device. If there was one before the toolchain changed,
+    `outdated` is the shape that it was timed at."""
 
-    def __init__(self, detail: str, kernel_set: KernelSet, device: messages.Device, key: str) -> None:
-        super().__init__(404, detail)
-        self.kernel_set, self.device, self.key = kernel_set, device, key
+    def __init__(
+        self,
+        field: str,
+        problem: str,
+        kernel_set: KernelSet,
+        device: messages.Device,
+        key: str,
+        outdated: Problem | None = None,
+    ) -> None:
+        super().__init__(Code.OUTDATED if outdated else Code.NOT_TUNED, field, problem)
+        self.kernel_set, self.device, self.key, self.outdated = kernel_set, device, key, outdated
 
     def shape(self, text: str | None) -> Mapping[str, Any] | None:
         """The whole shape that the caller had in mind, if `text` gives one that has the key."""
         if not text:
             return None
-        given = {name: read_value(value) for name, value in _pairs("shape", text).items()}
+        given = {name: read_value(value) for name, value in key_pairs("shape", text).items()}
         problem = shape_of_key(self.kernel_set, Properties(**self.device.properties), parse_key(self.key), given)
         return problem.values if problem else None
 
@@ -43,8 +51,10 @@ class Lookups:
 
     def stored_set(self, name: str, version: str | None) -> messages.StoredSet:
         with self._engine.connect() as connection:
-            kernel_set = self._catalogue.kernel_set(connection, name, version)
-        return messages.StoredSet(name=name, version=kernel_set.version, document=kernel_set.document)
+            found = self._catalogue.version(connection, name, version)
+        if isinstance(found, str):
+            return messages.StoredSet(name=name, version=found, document={}, kind="functions")
+        return messages.StoredSet(name=name, version=found.version, document=found.document)
 
     def plan(self, request: messages.TuneRequest) -> messages.Plan:
         with self._engine.connect() as connection:
@@ -71,42 +81,61 @@ class Lookups:
         with self._engine.connect() as connection:
             code = winners.binary(connection, digest)
         if code is None:
-            raise HTTPException(404, f"digest: there is no binary {digest!r}")
+            raise RequestError(Code.NOT_FOUND, "digest", f"there is no binary {digest!r}")
         return code
 
     def ranking(
         self, name: str, key: str, device: str | None, version: str | None, dims: str | None
     ) -> messages.Ranking:
-        key = canonical_key(key)
         with self._engine.connect() as connection:
-            kernel_set = self._catalogue.kernel_set(connection, name, version)
+            kernel_set = self._catalogue.version(connection, name, version)
+            if isinstance(kernel_set, str):
+                return _published(
+                    connection, self._catalogue.place(connection, name, messages.Where(device, kernel_set)), key
+                )
             chosen = self._catalogue.device(connection, device, kernel_set)
-            stored = winners.read(connection, winners.Address(kernel_set.version, chosen.id, key))
+            address = winners.Address(kernel_set.version, chosen.id, key := canonical_key(key))
+            stored = winners.read(connection, address)
+            old = None if stored else winners.outdated(connection, address)
         if stored is None:
-            raise Missing(f"key: {name} has no winner for {key[:200]} on {chosen.id}", kernel_set, chosen, key)
+            problem = f"{name} has no winner for {key[:200]} on {chosen.id}" + " since its toolchain changed" * bool(
+                old
+            )
+            before = Problem(kernel_set, Properties(**chosen.properties), old.problem, old.cold) if old else None
+            raise Missing("key", problem, kernel_set, chosen, key, before)
         winner = next((entry for entry in stored.ranking if entry.serves_key), None)
         if dims:
             timed = Problem(kernel_set, Properties(**chosen.properties), stored.problem, stored.cold)
-            given = _pairs("dims", dims)
+            given = key_pairs("dims", dims)
             if (winner := _winner_at(stored.ranking, timed, given)) is None:
-                detail = f"dims: no checked candidate serves {format_key(given)}; POST /v1/tune for that shape"
-                raise Missing(detail, kernel_set, chosen, key)
-        return messages.Ranking(
-            set=name,
-            version=kernel_set.version,
-            device=chosen.id,
-            key=key,
-            job=stored.job,
-            cache="cold" if stored.cold else "warm",
-            timed_at=stored.problem,
-            winner=winner,
-            ranking=stored.ranking,
-            search=stored.search,
-        )
+                detail = f"no checked candidate serves {format_key(given)}; POST /v1/tune for that shape"
+                raise Missing("dims", detail, kernel_set, chosen, key)
+        return _ranking(name, address, stored, winner)
 
 
-def canonical_key(text: str) -> str:
-    return format_key(_pairs("key", text))
+def _published(connection: sa.Connection, place: Place, key: str) -> messages.Ranking:
+    if stored := winners.read(connection, address := place.address(key)):
+        return _ranking(place.name, address, stored, stored.ranking[0])
+    raise RequestError(
+        Code.NOT_TUNED, "key", f"{place.name} has no winner for {key[:200]} on {place.device or 'any device'}"
+    )
+
+
+def _ranking(
+    name: str, address: winners.Address, stored: winners.Stored, winner: messages.Winner | None
+) -> messages.Ranking:
+    return messages.Ranking(
+        set=name,
+        **address._asdict(),
+        job=stored.job or None,
+        publisher=published.publisher(stored.publication),
+        checked=stored.publication["checked"] if stored.publication else "reference",
+        cache="cold" if stored.cold else "warm",
+        timed_at=stored.problem,
+        winner=winner,
+        ranking=stored.ranking,
+        search=stored.search,
+    )
 
 
 def address_of(problem: Problem, device: messages.Device) -> winners.Address:
@@ -140,10 +169,3 @@ def _winner_at(ranking: list[messages.Winner], timed: Problem, given: dict[str, 
     problem = rebind(timed, given)
     coverage, candidates = Coverage(problem, pinned=given), problem.kernel_set.candidates
     return next((entry for entry in ranking if coverage.restriction(candidates[entry.name]) is None), None)
-
-
-def _pairs(field: str, text: str) -> dict[str, str]:
-    try:
-        return parse_key(text)
-    except ValueError as error:
-        raise SpecError(field, str(error)) from None

@@ -1,11 +1,12 @@
 """The routes that an operator's tools watch."""
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, Response
 from prometheus_client import generate_latest
 
 from shapetune.api.metrics import Metrics
 from shapetune.api.parameters import ERRORS
 from shapetune.api.parts import Parts
+from shapetune.error_codes import Code, RequestError
 
 
 def make_router(parts: Parts) -> APIRouter:
@@ -21,7 +22,7 @@ def make_router(parts: Parts) -> APIRouter:
     async def readiness() -> dict[str, str]:
         """200 while the database answers, for a load balancer. It needs no token."""
         if not parts.watcher.is_ready:
-            raise HTTPException(503, "the service is stopping, or its database is not answering")
+            raise RequestError(Code.UNAVAILABLE, "", "the service is stopping, or its database is not answering")
         return {"status": "ok"}
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}, **ERRORS})

@@ -1,18 +1,17 @@
-"""The routes of tunes and winners. The gate has checked the token before any route runs."""
+"""The routes of tunes and jobs. The gate has checked the token before any route runs."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Path, Query, Request, Response
+from fastapi import APIRouter, Body, Path, Request, Response
 from fastapi.responses import StreamingResponse
 
 from shapetune import messages
 from shapetune.api import examples
 from shapetune.api.actors import actor_of
 from shapetune.api.answers import reusable
-from shapetune.api.lookups import Missing
-from shapetune.api.parameters import ERRORS, TOO_MANY, Filter, Key, NamedSet, SetName, Wait
+from shapetune.api.parameters import ERRORS, TOO_MANY, Filter, NamedSet, Wait
 from shapetune.api.parts import Parts
 from shapetune.messages import Word
 
@@ -31,7 +30,7 @@ TuneBody = Annotated[messages.TuneRequest, Body(openapi_examples=examples.TUNE)]
 
 
 def make_router(parts: Parts) -> APIRouter:
-    lookups, tuning, misses, watcher = parts.lookups, parts.tuning, parts.misses, parts.watcher
+    lookups, tuning, watcher = parts.lookups, parts.tuning, parts.watcher
     router = APIRouter(prefix="/v1", responses=ERRORS)
 
     async def after(job: str, wait: float) -> messages.Job:
@@ -96,30 +95,6 @@ def make_router(parts: Parts) -> APIRouter:
     def cancel_job(job: Annotated[Word, Path()]) -> messages.Job:
         """Cancel the job, for everyone who waits on it. One that has ended stays as it is."""
         return tuning.cancel(job)
-
-    @router.get("/winners/{set}/{key}", response_model=messages.Ranking)
-    def get_winner(
-        http: Request,
-        name: SetName,
-        key: Key,
-        device: Filter = None,
-        version: Filter = None,
-        dims: Annotated[str | None, Query(max_length=4000, description="One shape of the key: `N=126`.")] = None,
-        shape: Annotated[
-            str | None, Query(max_length=4000, description="As `dims`, but only noted with a miss.")
-        ] = None,
-    ) -> Response:
-        """The stored winner and ranking. This never tunes or waits."""
-        try:
-            return reusable(http.scope, lookups.ranking(name, key, device, version, dims))
-        except Missing as missing:
-            misses.count(missing.kernel_set, missing.device.id, missing.key, missing.shape(shape or dims))
-            raise
-
-    @router.get("/binaries/{digest}", response_class=Response)
-    def get_binary(digest: Annotated[Word, Path()]) -> Response:
-        """The code of a ranked candidate: a shared library or a cubin."""
-        return Response(lookups.binary(digest), media_type="application/octet-stream")
 
     return router
 

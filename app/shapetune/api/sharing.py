@@ -1,15 +1,24 @@
 """The routes by which processes that tune their own functions share the work."""
 
-from typing import Annotated
+import asyncio
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, HTTPException, Query
+from fastapi import APIRouter, Body, Query, Request
 from pydantic_core import PydanticSerializationError
 
 from shapetune import messages
 from shapetune.api import examples
+from shapetune.api.actors import actor_of
 from shapetune.api.parameters import ERRORS
 from shapetune.api.parts import Parts
-from shapetune.store import shared
+from shapetune.error_codes import Code, RequestError
+from shapetune.spec.errors import SpecError
+from shapetune.store import published
+
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    409: {"model": messages.Error, "description": "An operator has invalidated this very result."},
+    429: {"model": messages.Error, "description": "The token has published as much as it may."},
+}
 
 
 def make_router(parts: Parts) -> APIRouter:
@@ -20,26 +29,31 @@ def make_router(parts: Parts) -> APIRouter:
     def lease(request: Annotated[messages.LeaseRequest, Body(openapi_examples=examples.LEASE)]) -> messages.Lease:
         """The key's result if there is one, or else the right to tune it, for one process at a time."""
         with engine.begin() as connection:
-            return shared.lease(connection, request)
+            return published.lease(connection, request)
 
-    @router.put("/results")
-    def publish(
-        publication: Annotated[messages.Publication, Body(openapi_examples=examples.PUBLICATION)],
+    @router.put("/results", responses=_REFUSALS)
+    async def publish(
+        http: Request, publication: Annotated[messages.Publication, Body(openapi_examples=examples.PUBLICATION)]
     ) -> messages.Published:
         """Publish a result, and get the one that stands. It never changes what a worker has checked."""
+
+        def store() -> messages.Published:
+            with engine.begin() as connection:
+                return published.publish(connection, publication, actor_of(http), parts.settings.max_published_bytes)
+
         try:
-            publication.model_dump_json()
+            standing = await asyncio.to_thread(store)
         except PydanticSerializationError as error:
-            raise HTTPException(422, f"result: {error}") from None
-        with engine.begin() as connection:
-            return shared.publish(connection, publication)
+            raise SpecError("result", str(error)) from None
+        await parts.watcher.refresh()  # a process sees its own writes at once
+        return standing
 
     @router.get("/results")
     def result(subject: Annotated[messages.Subject, Query()]) -> messages.Published:
         """A published result."""
         with engine.connect() as connection:
-            if found := shared.read(connection, subject):
+            if found := published.read(connection, published.address_of(subject)):
                 return found
-        raise HTTPException(404, f"key: {subject.set} has no published result for it on {subject.device}")
+        raise RequestError(Code.NOT_TUNED, "key", f"{subject.set} has no published result for it on {subject.device}")
 
     return router

@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
-from fastapi import HTTPException
 
 from shapetune import messages
-from shapetune.api.catalogue import Catalogue
+from shapetune.api.catalogue import Catalogue, Place, canonical_key
 from shapetune.api.dispatch import Dispatch, why_waiting
-from shapetune.api.lookups import address_of, canonical_key, stored_answer
+from shapetune.api.lookups import address_of, stored_answer
 from shapetune.api.misses import MissCounter
+from shapetune.error_codes import Code, RequestError
 from shapetune.logs import fields
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem, RuledOut
 from shapetune.spec.properties import Properties
 from shapetune.spec.shapes import bind_named, shape_again, shape_of_key
-from shapetune.store import bell, changes, jobs, misses, sweeps, winners
+from shapetune.store import bell, changes, jobs, misses, published, sweeps, winners
 from shapetune.store.changes import Actor
 from shapetune.store.models import Row
 from shapetune.store.neighbours import Neighbours, likeness_for, point_of
@@ -41,6 +41,10 @@ class Sweeping:
 
     def start(self, request: messages.SweepRequest, actor: Actor) -> str:
         with self._engine.connect() as connection:
+            if request.force and request.tuned_in:
+                place = self._catalogue.place(connection, request.set, messages.Where(request.device, request.version))
+                if place.kind == "functions":
+                    return self._retune_functions(place, request.keys, actor)
             kernel_set = self._catalogue.kernel_set(connection, request.set, request.version)
             device = self._catalogue.device(connection, request.device, kernel_set)
         self._dispatch.ensure_accepted(kernel_set, device)
@@ -76,8 +80,8 @@ class Sweeping:
         with self._engine.connect() as connection:
             sweep = sweeps.read(connection, name)
             if sweep is None:
-                raise HTTPException(404, f"sweep: there is no sweep {name!r}")
-            detail = why_waiting(connection, sweep.device) if sweep.status == "running" else None
+                raise RequestError(Code.NOT_FOUND, "sweep", f"there is no sweep {name!r}")
+            detail = why_waiting(connection, sweep.device) if sweep.status == "running" else sweep.detail
         return sweep.model_copy(update={"detail": detail})
 
     def shapes(self, name: str, limit: int, offset: int) -> list[messages.Swept]:
@@ -100,6 +104,15 @@ class Sweeping:
             for row, problem in self._missed(kernel_set, chosen, limit, offset)
         ]
 
+    def _retune_functions(self, place: Place, keys: list[str] | None, actor: Actor) -> str:
+        """Only clients have their code, so the sweep has no jobs."""
+        with self._engine.begin() as connection:
+            names = None if keys is None else list(map(place.key, keys))
+            count = published.ask_for_retunes(connection, place.version, place.device, names)
+            detail = f"{count} keys, each by the next client that calls it"
+            changes.record(connection, actor, "retune", place.name, **place.where._asdict(), detail=detail)
+            return sweeps.create(connection, place.version, place.device, [], 0)
+
     def _tuned(
         self, request: messages.SweepRequest, kernel_set: KernelSet, device: messages.Device, room: int
     ) -> Iterator[Problem]:
@@ -107,7 +120,7 @@ class Sweeping:
         keys = None if request.keys is None else list(map(canonical_key, request.keys))
         with self._engine.connect() as connection:
             source = self._catalogue.kernel_set(connection, request.set, request.tuned_in)
-            rows = winners.shapes(connection, source.version, device, keys, room + 1)
+            rows = winners.shapes(connection, source.version, device.id, keys, room + 1)
         if len(rows) > room:
             raise SpecError("tuned_in", f"a sweep may have {messages.MAX_SWEEP} shapes; name some of its keys")
         for row in rows:

@@ -4,15 +4,16 @@ import logging
 from dataclasses import replace
 
 import sqlalchemy as sa
-from fastapi import HTTPException
 
 from shapetune import messages
 from shapetune.api.catalogue import Catalogue
 from shapetune.api.dispatch import Dispatch, why_waiting
 from shapetune.api.lookups import address_of, stored_answer
 from shapetune.api.misses import MissCounter
+from shapetune.error_codes import Code, RequestError
 from shapetune.logs import fields
-from shapetune.store import bell, changes, jobs
+from shapetune.spec.problem import Problem
+from shapetune.store import bell, changes, jobs, winners
 from shapetune.store.changes import Actor
 from shapetune.store.jobs import Priority
 from shapetune.store.models import Row
@@ -33,31 +34,48 @@ class Tuning:
         """The answer if it is known, or else the id of the job that will give it."""
         with self._engine.connect() as connection:
             problem, device = self._catalogue.problem(connection, request)
-            if hit := stored_answer(connection, request, problem, device):
+            return self._submit(connection, request, problem, device, actor)
+
+    def tune_again(self, problem: Problem, device: messages.Device, actor: Actor) -> None:
+        """For a key whose winner is outdated. A worker first checks that winner, to be served meanwhile."""
+        request = messages.TuneRequest.model_validate({"set": problem.kernel_set.name})
+        with self._engine.connect() as connection:
+            self._submit(connection, request, problem, device, actor)
+
+    def _submit(
+        self,
+        connection: sa.Connection,
+        request: messages.TuneRequest,
+        problem: Problem,
+        device: messages.Device,
+        actor: Actor,
+    ) -> messages.Job | str:
+        if hit := stored_answer(connection, request, problem, device):
+            return hit
+        self._dispatch.ensure_tunable(problem, device)
+        if not request.force:
+            self._misses.count(problem.kernel_set, device.id, problem.key, problem.values)
+        address, terms = address_of(problem, device), jobs.Terms(request.force, request.budget, token=actor.token)
+        is_checked_first = request.check_provisional or (not request.force and winners.outdated(connection, address))
+        if is_checked_first and self._neighbours.offers(connection, address, problem):
+            terms = replace(terms, priority=Priority.VETTING)
+        slot = jobs.slot_of(address, problem, request.budget)
+        while True:
+            if found := jobs.existing(connection, slot, problem, terms):
+                return self._join(connection, found, device.id, terms)
+            self._dispatch.ensure_room(connection, terms, 1)
+            created = jobs.create(connection, slot, address, problem, terms)
+            # The key's job may have ended since the first look, which shows once the slot is ours.
+            hit = stored_answer(connection, request, problem, device)
+            if created and not hit:
+                self._dispatch.tickets.issue(connection, device.id, created, terms.priority)
+                if request.force:
+                    changes.record(connection, actor, "retune", request.set, **address._asdict())
+                connection.commit()
+                break
+            connection.rollback()
+            if hit:
                 return hit
-            self._dispatch.ensure_tunable(problem, device)
-            if not request.force:
-                self._misses.count(problem.kernel_set, device.id, problem.key, problem.values)
-            address, terms = address_of(problem, device), jobs.Terms(request.force, request.budget, token=actor.token)
-            if request.check_provisional and self._neighbours.offers(connection, address, problem):
-                terms = replace(terms, priority=Priority.VETTING)
-            slot = jobs.slot_of(address, problem, request.budget)
-            while True:
-                if found := jobs.existing(connection, slot, problem, terms):
-                    return self._join(connection, found, device.id, terms)
-                self._dispatch.ensure_room(connection, terms, 1)
-                created = jobs.create(connection, slot, address, problem, terms)
-                # The key's job may have ended since the first look, which shows once the slot is ours.
-                hit = stored_answer(connection, request, problem, device)
-                if created and not hit:
-                    self._dispatch.tickets.issue(connection, device.id, created, terms.priority)
-                    if request.force:
-                        changes.record(connection, actor, "retune", request.set, **address._asdict())
-                    connection.commit()
-                    break
-                connection.rollback()
-                if hit:
-                    return hit
         self._dispatch.bells.ring(device.id)
         log.info(
             "queued",
@@ -90,7 +108,7 @@ class Tuning:
     def _read_job(self, connection: sa.Connection, name: str) -> messages.Job:
         row = jobs.row_of(connection, name)
         if row is None:
-            raise HTTPException(404, f"job: there is no job {name!r}")
+            raise RequestError(Code.NOT_FOUND, "job", f"there is no job {name!r}")
         job = jobs.describe(connection, row)
         if job.status not in messages.ACTIVE:
             return job

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 import sqlalchemy as sa
-from fastapi import HTTPException, Request
+from fastapi import Request
 from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 
@@ -15,8 +15,9 @@ from shapetune import messages
 from shapetune.api.catalogue import Catalogue
 from shapetune.api.dispatch import Dispatch
 from shapetune.api.lookups import address_of
+from shapetune.error_codes import Code, RequestError
 from shapetune.logs import fields
-from shapetune.spec.errors import SpecError, describe, unknown
+from shapetune.spec.errors import SpecError, invalid, unknown
 from shapetune.spec.problem import Problem
 from shapetune.store import changes, jobs, outages, uploads
 from shapetune.store.changes import Actor
@@ -46,12 +47,12 @@ class Uploads:
         """The job, and the request that began the body. What can be refused is, before any array is read."""
         body, declared = _Body(http.stream()), int(http.headers.get("content-length", 0))
         if declared > messages.MAX_DATA_BYTES + _MAX_LINE_BYTES:
-            raise HTTPException(413, messages.too_much_data(declared))
+            raise RequestError(Code.TOO_LARGE, "data", messages.too_much_data(declared))
         line = await body.line()
         try:
             request = messages.DataRequest.model_validate_json(line)
         except ValidationError as error:
-            raise SpecError("the body's first line", describe(error.errors())) from None
+            raise SpecError("the body's first line", str(invalid(error.errors()))) from None
         admitted = await asyncio.to_thread(self._admit, request, actor, declared - len(line) if declared else None)
         try:
             for position, start in enumerate(range(0, admitted.size, uploads.CHUNK_BYTES)):
@@ -87,7 +88,7 @@ class Uploads:
             self._dispatch.ensure_room(connection, terms, 1)
             if uploads.begin(connection, job, actor.token, request.data, size) > MAX_TOKEN_BYTES:
                 detail = f"data: this token's unfinished jobs may hold {MAX_TOKEN_BYTES >> 30} GiB of arrays"
-                raise HTTPException(429, detail, {"Retry-After": "10"})
+                raise RequestError(Code.TOO_MANY, "", detail)
         return _Admitted(job, problem, device, terms, size)
 
     def _keep(self, job: str, position: int, content: bytes) -> None:
@@ -166,7 +167,7 @@ def _size_of(problem: Problem, names: list[str]) -> int:
         if names.count(name) > 1:
             raise SpecError("data", f"{name} is named twice")
     if (size := sum(inputs[name].nbytes for name in names)) > messages.MAX_DATA_BYTES:
-        raise HTTPException(413, messages.too_much_data(size))
+        raise RequestError(Code.TOO_LARGE, "data", messages.too_much_data(size))
     return size
 
 
@@ -174,5 +175,7 @@ def _wrong_length(expected: int, got: object) -> SpecError:
     return SpecError("body", f"the arrays in `data` take {expected} bytes, but {got} follow the first line")
 
 
-def _stalled() -> HTTPException:
-    return HTTPException(408, f"body: under {uploads.CHUNK_BYTES >> 20} MiB of it came in {_STALLED_SECONDS:.0f} s")
+def _stalled() -> RequestError:
+    return RequestError(
+        Code.TOO_SLOW, "body", f"under {uploads.CHUNK_BYTES >> 20} MiB of it came in {_STALLED_SECONDS:.0f} s"
+    )

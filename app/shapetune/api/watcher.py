@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.api.answers import Answers
-from shapetune.store import database, devices, jobs, outages
+from shapetune.store import devices, jobs, outages, revisions
 from shapetune.store.bell import Bell
 
 _POLL_SECONDS = 0.2
@@ -102,4 +102,4 @@ class Watcher:
             names = jobs.ended_among(connection, awaited) if awaited else []
             ended = [job for name in names if (job := jobs.read(connection, name))]
             # The revision is read after the jobs, so that it covers whatever they replaced.
-            return ended, database.revision(connection), devices.listing(connection) if with_devices else None
+            return ended, revisions.revision(connection), devices.listing(connection) if with_devices else None

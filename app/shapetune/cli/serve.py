@@ -22,8 +22,6 @@ from shapetune.worker.supervisor import NoDevice, Supervisor
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
-    from shapetune.api.parts import Parts
-
 log = logging.getLogger(__name__)
 
 
@@ -101,6 +99,7 @@ def _serve(
     embedded: bool,
     stack: ExitStack,
 ) -> None:
+    from shapetune.api.dashboard.invitation import invitation
     from shapetune.api.server import Server
 
     host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(settings.host, settings.host)
@@ -118,7 +117,7 @@ def _serve(
             where = "SHAPETUNE_TOKEN" if settings.token else local.token_file(settings.data)
             log.info("try the API at %s/docs, with the token in %s", url, where)
         # One write, since a program may read the first line and hang up.
-        print(f"Serving on {url}\n{'' if embedded else _invitation(server.parts, url)}", end="", flush=True)
+        print(f"Serving on {url}\n{'' if embedded else invitation(server.parts, url)}", end="", flush=True)
 
     def stop_with_the_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
@@ -129,15 +128,3 @@ def _serve(
         threading.Thread(target=stop_with_the_parent, daemon=True).start()
     _wait_for(supervisor)
     server.run([listener])
-
-
-def _invitation(parts: "Parts", url: str) -> str:
-    from sqlalchemy.exc import OperationalError
-
-    from shapetune.api.dashboard.sessions import LINK_MINUTES, Sessions
-
-    try:
-        link = Sessions(parts.engine, parts.access).link(url)
-    except OperationalError:  # a full disk, which is no reason not to serve what is stored
-        return f"Dashboard: {url}/\n"
-    return f"Dashboard (the link works once, within {LINK_MINUTES} minutes): {link}\n"

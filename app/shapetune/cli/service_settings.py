@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from shapetune.cli.failure import BAD_INPUT, Failure
 from shapetune.settings import Settings
-from shapetune.spec.errors import describe
+from shapetune.spec.errors import invalid
 
 if TYPE_CHECKING:
     from shapetune.tools.admin import Store
@@ -20,7 +20,7 @@ def settings_of(options: argparse.Namespace) -> Settings:
     try:
         return Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
-        raise Failure(describe(error.errors()), BAD_INPUT) from None
+        raise Failure(str(invalid(error.errors())), BAD_INPUT) from None
 
 
 def make_data_folder(settings: Settings) -> None:

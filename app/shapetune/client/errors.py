@@ -12,6 +12,7 @@ ShapetuneError
 └── TuneTimeout       the job is still going
 """
 
+from shapetune.error_codes import Code, RequestError
 from shapetune.messages import Job
 
 
@@ -24,10 +25,11 @@ class Unavailable(ShapetuneError):
 
 
 class ServiceError(ShapetuneError):
-    def __init__(self, detail: str, status: int = 422) -> None:
+    """`code` and `field` are for programs, and `detail` is for people."""
+
+    def __init__(self, detail: str, status: int = 422, code: str = Code.INVALID, field: str | None = None) -> None:
         super().__init__(detail)
-        self.detail = detail
-        self.status = status
+        self.detail, self.status, self.code, self.field = detail, status, code, field
 
 
 class Unauthorized(ServiceError):
@@ -66,8 +68,14 @@ class TuneTimeout(ShapetuneError, TimeoutError):
         self.job = job
 
 
-def for_status(status: int, detail: str) -> ShapetuneError:
+def for_status(status: int, detail: str, code: str, field: str | None) -> ShapetuneError:
     if status in (502, 503, 504):
         return Unavailable(detail)
     kinds = {401: Unauthorized, 403: Unauthorized, 404: NotFound, 413: InvalidRequest, 422: InvalidRequest}
-    return kinds.get(status, ServiceError)(detail, status)
+    kind = NoWorker if code == Code.NO_WORKER else kinds.get(status, ServiceError)
+    return kind(detail, status, code, field)
+
+
+def refusal(error: RequestError) -> ShapetuneError:
+    """For a mistake that is found before anything is sent: what the service would have caused."""
+    return for_status(error.status, str(error), error.code, error.field or None)

@@ -16,7 +16,8 @@ from pydantic import BaseModel, RootModel, ValidationError
 from shapetune import messages
 from shapetune.client import errors
 from shapetune.client.upload import Upload
-from shapetune.spec.errors import SpecError, describe
+from shapetune.error_codes import Code
+from shapetune.spec.errors import SpecError, invalid
 from shapetune.spec.files import read_set
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.tuning.key import format_key
@@ -179,7 +180,7 @@ def ranking(
     try:
         return parse(messages.Ranking, (yield Request("GET", path, params=params)))
     except errors.NotFound as error:
-        if error.detail.startswith(("key:", "dims:")):
+        if error.code in (Code.NOT_TUNED, Code.OUTDATED):
             return None
         raise
 
@@ -259,7 +260,7 @@ def body_of(model: type[BaseModel], fields: Mapping[str, Any]) -> dict[str, Any]
     try:
         return model.model_validate(fields).model_dump(exclude_defaults=True)
     except ValidationError as error:
-        raise errors.InvalidRequest(describe(error.errors())) from None
+        raise errors.refusal(invalid(error.errors())) from None
 
 
 def dtype_name(dtype: Any) -> str | None:
@@ -276,12 +277,12 @@ def checked(response: httpx.Response) -> httpx.Response:
     if response.is_success:
         return response
     try:
-        detail = str(response.json()["detail"])
-    except (ValueError, LookupError, TypeError):
+        error = messages.Error.model_validate_json(response.content)
+    except ValidationError:
         detail = f"{response.url.host} answered {response.status_code}: {response.text[:200]}"
-    if response.status_code == 401:
-        detail += " (set SHAPETUNE_TOKEN)"
-    raise errors.for_status(response.status_code, detail)
+        error = messages.Error(detail=detail, code=Code.INTERNAL, field=None)
+    hint = " (set SHAPETUNE_TOKEN)" if response.status_code == 401 else ""
+    raise errors.for_status(response.status_code, error.detail + hint, error.code, error.field)
 
 
 def parse(model: type[M], response: httpx.Response) -> M:
@@ -296,31 +297,3 @@ def binary(digest: str) -> Operation[bytes]:
     if hashlib.sha256(code).hexdigest() != digest:
         raise errors.ServiceError(f"the binary that the service sent does not have the digest {digest}", 200)
     return code
-
-
-def published(subject: messages.Subject) -> Operation[messages.Published | None]:
-    response = yield Request("GET", "/v1/results", params=subject.model_dump())
-    return None if response.status_code == 404 else parse(messages.Published, response)
-
-
-def checks(subject: messages.Subject) -> Operation[messages.Checks]:
-    """What clients' first calls have found at this key."""
-    return parse(messages.Checks, (yield Request("GET", "/v1/checks", params=subject.model_dump())))
-
-
-def report_checks(
-    subject: messages.Subject, checks: Sequence[messages.FirstCall]
-) -> Operation[list[messages.Rejected]]:
-    """Up to `MAX_CHECKS` of them. Returns all of the key's rejections."""
-    body = body_of(messages.CheckReport, subject.model_dump() | {"checks": checks})
-    return parse(RootModel[list[messages.Rejected]], (yield Request("POST", "/v1/checks", body))).root
-
-
-def lease(subject: messages.Subject, holder: str, release: bool = False) -> Operation[messages.Lease]:
-    body = subject.model_dump() | {"holder": holder, "release": release}
-    return parse(messages.Lease, (yield Request("POST", "/v1/leases", body)))
-
-
-def publish(subject: messages.Subject, result: messages.Published) -> Operation[messages.Published]:
-    body = subject.model_dump() | {"result": result.model_dump(mode="json", exclude_defaults=True)}
-    return parse(messages.Published, (yield Request("PUT", "/v1/results", body)))

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from shapetune import local
 from shapetune.client import errors
 from shapetune.disk import CacheFolder, write_whole
-from shapetune.spec.errors import describe
+from shapetune.spec.errors import invalid
 
 StrPath = str | os.PathLike[str]
 _CACHE_BYTES = 2**29
@@ -82,6 +82,6 @@ def _read_lock(path: Path) -> _LockFile:
             if hashlib.sha256(base64.b64decode(encoded)).hexdigest() != digest:
                 raise ValueError(f"the binary {digest} does not match its digest")
     except (OSError, ValueError, RecursionError) as error:
-        problem = describe(error.errors()) if isinstance(error, ValidationError) else error
+        problem = invalid(error.errors()) if isinstance(error, ValidationError) else error
         raise errors.InvalidRequest(f"cannot use the lock file {path}: {problem}") from None
     return lock

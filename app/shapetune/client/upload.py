@@ -9,6 +9,7 @@ import numpy as np
 
 from shapetune import messages
 from shapetune.client import errors
+from shapetune.error_codes import Code, RequestError
 from shapetune.spec.dtypes import dtype_named
 
 _PIECE_BYTES = 2**20
@@ -22,7 +23,7 @@ class Upload:
         self.dtypes = {name: _dtype_of(name, array) for name, array in arrays.items()}
         self.size = sum(math.prod(array.shape) * array.itemsize for array in arrays.values())
         if self.size > messages.MAX_DATA_BYTES:
-            raise errors.InvalidRequest(messages.too_much_data(self.size), 413)
+            raise errors.refusal(RequestError(Code.TOO_LARGE, "data", messages.too_much_data(self.size)))
 
     def pieces(self, first: bytes) -> Iterator[bytes]:
         yield first

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from shapetune.interchange.messages import MAX_PARAMS, MAX_RESULTS, History
 from shapetune.interchange.notes import Notes
-from shapetune.spec.errors import SpecError, describe
+from shapetune.spec.errors import SpecError, invalid
 from shapetune.tuning.values import read_value
 
 T = TypeVar("T")
@@ -99,7 +99,7 @@ def history_of(table: Table, notes: Notes, **about: Any) -> History:
     try:
         return History(**about, device=as_word(table.device or "") or None, params=params, results=results)
     except ValidationError as error:
-        raise SpecError("", describe(error.errors())) from None
+        raise invalid(error.errors()) from None
 
 
 def _comparable(table: Table, notes: Notes) -> Iterable[Row]:

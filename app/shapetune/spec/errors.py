@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any
+
+from shapetune.error_codes import Code, RequestError
 
 _MOST_REPORTED = 5
 
 
-class SpecError(ValueError):
+class SpecError(RequestError, ValueError):
     def __init__(self, field: str, problem: str) -> None:
-        super().__init__(f"{field}: {problem}" if field else problem)
+        super().__init__(Code.INVALID, field, problem)
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
@@ -20,11 +23,13 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     return f"unknown {what} {name[:80]!r}; known: {', '.join(names[:30]) or 'none'}"
 
 
-def describe(errors: Iterable[Mapping[str, Any]]) -> str:
-    """Pydantic's errors as one line: `tunables[0].grid: ...`."""
-    lines = []
-    for error in list(errors)[:_MOST_REPORTED]:
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in error["loc"])
-        message = "unknown field" if error["type"] == "extra_forbidden" else error["msg"]
-        lines.append(str(SpecError(path.removeprefix("."), message.removeprefix("Value error, "))))
-    return "; ".join(lines)
+def invalid(errors: Iterable[Mapping[str, Any]]) -> SpecError:
+    """Pydantic's errors as one, at the first one's field: `tunables[0].grid: ...`."""
+    first, *more = map(_mistake, islice(errors, _MOST_REPORTED))
+    return SpecError(first.field, "; ".join([first.problem, *map(str, more)]))
+
+
+def _mistake(error: Mapping[str, Any]) -> SpecError:
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in error["loc"])
+    message = "unknown field" if error["type"] == "extra_forbidden" else error["msg"]
+    return SpecError(path.removeprefix("."), message.removeprefix("Value error, "))

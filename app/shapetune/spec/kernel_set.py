@@ -6,7 +6,7 @@ import json
 from pydantic import ValidationError
 
 from shapetune.spec.candidates import MAX_LISTED, Candidate, Candidates, combinations, count
-from shapetune.spec.errors import SpecError, describe, unknown
+from shapetune.spec.errors import SpecError, invalid, unknown
 from shapetune.spec.model import SetSpec
 from shapetune.spec.validation import key_fields, validate, validate_flags
 
@@ -57,4 +57,4 @@ def _spec_of(document: object) -> SetSpec:
     try:
         return SetSpec.model_validate(document)
     except ValidationError as error:
-        raise SpecError("", describe(error.errors())) from None
+        raise invalid(error.errors()) from None

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.store import locking
-from shapetune.store.database import insert
+from shapetune.store.database import insert, insert_if_new
 from shapetune.store.listings import Page
 from shapetune.store.models import Device, PassedCheck, RejectedCandidate, Row
 from shapetune.store.winners import Address
@@ -36,11 +36,10 @@ class Target(NamedTuple):
     device: str
     hardware: str
     key: str
-    registered: bool
 
     @property
     def subject(self) -> str:
-        return _subject(None if self.registered else self.name, self.version, self.key)
+        return _hash(self.version, self.key)
 
 
 _REJECTIONS = (
@@ -72,8 +71,7 @@ def rejections(connection: sa.Connection, target: Target) -> list[messages.Rejec
 
 
 def rejections_at(connection: sa.Connection, address: Address) -> list[messages.Rejected]:
-    """Those of a registered set's key."""
-    where = {"subject": _subject(None, address.version, address.key), "device": address.device}
+    where = {"subject": _hash(address.version, address.key), "device": address.device}
     return [messages.Rejected(**row._asdict()) for row in connection.execute(_ON_DEVICE, where)]
 
 
@@ -111,9 +109,7 @@ def add_rejection(
     ):
         if len(connection.scalars(sa.select(RejectedCandidate.at).filter_by(**scope)).all()) >= most:
             raise TooManyRejections(f"{whose} may have {most} rejections on record; `shapetune invalidate` clears them")
-    row = (
-        _row(target, check, token) | of_the_key | {"registered": target.registered, "detail": check.detail, "job": job}
-    )
+    row = _row(target, check, token) | of_the_key | {"detail": check.detail, "job": job}
     connection.execute(sa.insert(RejectedCandidate), row | {"id": _hash(*of_the_key.values(), check.candidate)})
     connection.execute(sa.delete(PassedCheck).filter_by(subject=target.subject, candidate=check.candidate))
 
@@ -123,7 +119,7 @@ def reject_on_data(connection: sa.Connection, name: str, address: Address, candi
     if not candidates:
         return
     hardware = connection.scalars(sa.select(Device.hardware).where(Device.id == address.device)).one()
-    target = Target(name, address.version, address.device, hardware, address.key, registered=True)
+    target = Target(name, address.version, address.device, hardware, address.key)
     known = {rejection.candidate for rejection in rejections(connection, target)}
     with suppress(TooManyRejections):
         for candidate in (candidate for candidate in candidates if candidate not in known):
@@ -133,16 +129,18 @@ def reject_on_data(connection: sa.Connection, name: str, address: Address, candi
 
 
 def forget(connection: sa.Connection, scope: Mapping[str, str]) -> int:
-    """A registered set's passes and rejections. `scope` is an address, with or without its key. Returns how many
-    rejections went."""
+    """Passes and rejections. `scope` is an address, with or without its key. Returns how many rejections went."""
     hardware = connection.scalar(sa.select(Device.hardware).where(Device.id == scope["device"]))
     connection.execute(sa.delete(PassedCheck).filter_by(**scope))
     return connection.execute(sa.delete(RejectedCandidate).filter_by(**{**scope, "device": hardware})).rowcount
 
 
-def forget_of_functions(connection: sa.Connection, scope: Mapping[str, str]) -> int:
-    """`scope` has a name, and any of a version, a device and a key. Returns how many rejections went."""
-    return connection.execute(sa.delete(RejectedCandidate).filter_by(**scope, registered=False)).rowcount
+def inherit(connection: sa.Connection, version: str, earlier: str) -> None:
+    """Give a new version the rejections of one with the same code."""
+    for row in connection.execute(sa.select(RejectedCandidate).filter_by(version=earlier)).all():
+        subject = _hash(version, row.key)
+        names = {"id": _hash(subject, row.device, row.candidate), "subject": subject, "version": version}
+        connection.execute(insert_if_new(connection, RejectedCandidate), row._asdict() | names)
 
 
 def latest(connection: sa.Connection, page: Page) -> Sequence[Row]:
@@ -160,10 +158,5 @@ def _row(target: Target, check: messages.FirstCall, token: str) -> dict[str, Any
     return place | {"candidate": check.candidate, "signature": check.signature, "token": token, "at": time.time()}
 
 
-def _subject(function: str | None, version: str, key: str) -> str:
-    """A registered set's version tells its name, and a function's does not."""
-    return _hash(function, version, key)
-
-
-def _hash(*parts: str | None) -> str:
+def _hash(*parts: str) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import sqlalchemy as sa
 
 from shapetune import messages
-from shapetune.store import winners
+from shapetune.store import toolchains, winners
 from shapetune.store.listings import Page
 from shapetune.store.models import IS_ACTIVE, Job, Measurement, Row, SetVersion, Sweep, SweepJob, Winner
 from shapetune.tuning.outcome import Status
@@ -50,7 +50,7 @@ def winners_by_device(connection: sa.Connection, version: str) -> dict[str, tupl
 
 def latest_keys(connection: sa.Connection, version: str, device: str, limit: int | None) -> list[str]:
     """Without a limit they come in any order, which an index alone can give."""
-    keys = sa.select(Winner.key).filter_by(version=version, device=device)
+    keys = sa.select(Winner.key).where(toolchains.served_on(connection, version, device))
     return list(connection.scalars(keys.order_by(Winner.updated_at.desc()).limit(limit) if limit else keys).all())
 
 
@@ -59,7 +59,8 @@ def winners_at(
 ) -> dict[str, tuple[str, messages.Winner]]:
     """Each key's job, and the entry that it serves first."""
     columns = (Winner.key, Winner.job, Winner.ranking, Winner.pinned)
-    rows = connection.execute(sa.select(*columns).filter_by(version=version, device=device).where(Winner.key.in_(keys)))
+    served = toolchains.served_on(connection, version, device)
+    rows = connection.execute(sa.select(*columns).where(served, Winner.key.in_(keys)))
     return {row.key: (row.job, messages.Winner(**winners.as_served(row.ranking, row.pinned)[0])) for row in rows}
 
 

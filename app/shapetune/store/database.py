@@ -11,14 +11,13 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from shapetune.store import queue
-from shapetune.store.models import Base, Revision
+from shapetune.store.models import Base
 
 _PACKAGED = Path(__file__).with_name("migrations")
 MIGRATIONS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "migrations"
 _MIGRATION_LOCK = 0x5AA9E
 # A server that vanishes is noticed in seconds, not when TCP gives up.
 _POSTGRESQL_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
-_REVISION = sa.select(Revision.count)
 
 
 class DatabaseError(Exception):
@@ -65,14 +64,6 @@ def allow_pauses(connection: sa.Connection) -> None:
     """For a transaction that does slow work between its statements."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
-
-
-def revision(connection: sa.Connection) -> int:
-    return connection.execute(_REVISION).scalar_one()
-
-
-def outdate_answers(connection: sa.Connection) -> None:
-    connection.execute(sa.update(Revision).values(count=Revision.count + 1))
 
 
 def _sqlite(address: sa.URL, flush_commits: bool) -> sa.Engine:

@@ -9,8 +9,9 @@ import sqlalchemy as sa
 from shapetune import messages
 from shapetune.spec.properties import Properties
 from shapetune.store.clock import NOW
-from shapetune.store.database import insert, outdate_answers
+from shapetune.store.database import insert
 from shapetune.store.models import Device, Worker
+from shapetune.store.revisions import outdate_answers
 
 _CLEARLY = 1.2
 HEARTBEAT_SECONDS = 2.0
@@ -31,6 +32,7 @@ def register(
     `raise_peaks` changes them."""
     started = {"last_started_at": time.time()}
     row = {"id": device, "name": name, "hardware": hardware, "toolchain": toolchain, "properties": asdict(facts)}
+    connection.execute(sa.update(Device).filter_by(id=device, last_started_at=0).values(row))  # a client named it first
     upsert = insert(connection, Device).values(**row, **started)
     connection.execute(upsert.on_conflict_do_update(index_elements=["id"], set_=started))
 
@@ -73,7 +75,9 @@ def listing(connection: sa.Connection) -> list[messages.Device]:
     """The most recently started first."""
     alive = connection.execute(sa.select(Worker).where(IS_ALIVE)).all()
     devices = []
-    for row in connection.execute(sa.select(Device).order_by(Device.last_started_at.desc())).all():
+    for row in connection.execute(
+        sa.select(Device).where(Device.last_started_at > 0).order_by(Device.last_started_at.desc())
+    ).all():
         workers = [worker for worker in alive if worker.device == row.id]
         refusals = [worker.refusal for worker in workers]
         devices.append(

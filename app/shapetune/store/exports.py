@@ -5,8 +5,9 @@ import sqlalchemy as sa
 from shapetune import messages
 from shapetune.interchange.messages import Result
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.store import listings
+from shapetune.store import listings, published
 from shapetune.store.models import Measurement
+from shapetune.store.winners import Address
 from shapetune.tuning.outcome import Outcome, Status
 
 
@@ -47,3 +48,13 @@ def measurements(
             )
         )
     return results
+
+
+def published_measurements(connection: sa.Connection, ranking: messages.Ranking, page: listings.Page) -> list[Result]:
+    """A client sends no samples."""
+    result = published.read(connection, Address(ranking.version, ranking.device, ranking.key))
+    where = {"device": ranking.device, "key": ranking.key, "params": {}}
+    return [
+        Result(**where, candidate=each.name, tunable=each.name, **each.model_dump(exclude={"name", "samples"}))
+        for each in (result.candidates if result else [])[page.offset : page.offset + page.limit]
+    ]

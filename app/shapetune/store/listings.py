@@ -3,18 +3,25 @@
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from sqlalchemy.orm import aliased
 
 from shapetune import messages
-from shapetune.store import winners
+from shapetune.store import toolchains, winners
 from shapetune.store.models import Job, Set, SetVersion, Winner
 
+_LATER = aliased(SetVersion)
+_HAS_A_LATER = sa.exists().where(
+    _LATER.name == SetVersion.name, _LATER.functions, _LATER.created_at > SetVersion.created_at
+)
+IS_CURRENT = SetVersion.version.in_(sa.select(Set.version)) | (SetVersion.functions & ~_HAS_A_LATER)
 _VERSIONS = sa.select(
     SetVersion.name,
     SetVersion.version,
     SetVersion.builtin,
     SetVersion.created_at,
-    Set.name.is_not(None).label("current"),
-).outerjoin(Set, Set.version == SetVersion.version)
+    IS_CURRENT.label("current"),
+    sa.case((SetVersion.functions, "functions"), else_="registered").label("kind"),
+)
 
 
 class Page(NamedTuple):
@@ -26,8 +33,8 @@ class Page(NamedTuple):
 
 
 def sets(connection: sa.Connection, page: Page) -> list[messages.SetVersion]:
-    """Their current versions, by name."""
-    query = _VERSIONS.where(Set.name.is_not(None)).order_by(SetVersion.name)
+    """Their current versions, by name. Of a client's functions, that is the latest."""
+    query = _VERSIONS.where(IS_CURRENT).order_by(SetVersion.name, SetVersion.functions)
     return [messages.SetVersion(**row._asdict()) for row in connection.execute(page.of(query))]
 
 
@@ -42,12 +49,14 @@ def tuned_keys(connection: sa.Connection, version: str, device: str, page: Page)
     # A whole ranking is slow to decode, and is needed only to find a pin in it.
     whole = sa.case((Winner.pinned.is_not(None), Winner.ranking)).label("ranking")
     columns = (Winner.key, Winner.job, Winner.cold, Winner.problem, Winner.pinned, Winner.updated_at)
-    query = sa.select(*columns, Winner.ranking[0].label("first"), whole).filter_by(version=version, device=device)
-    query = query.order_by(Winner.key)
+    publisher = [Winner.publication[name].as_string().label(name) for name in messages.Publisher.model_fields]
+    query = sa.select(*columns, *publisher, Winner.ranking[0].label("first"), whole).order_by(Winner.key)
+    query = query.where(toolchains.served_on(connection, version, device))
     return [
         messages.TunedKey(
             key=row.key,
-            job=row.job,
+            job=row.job or None,
+            publisher=None if row.job else messages.Publisher(**row._asdict()),
             cache="cold" if row.cold else "warm",
             timed_at=row.problem,
             winner=messages.Winner(**winners.as_served(row.ranking or [row.first], row.pinned)[0]),

@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from shapetune.store import toolchains
 from shapetune.store.database import insert
 from shapetune.store.models import Miss, Row, Winner
 
@@ -45,7 +46,7 @@ def unanswered(
     connection: sa.Connection, name: str, version: str, device: str, limit: int, offset: int
 ) -> Sequence[Row]:
     """The most asked for first."""
-    is_tuned = sa.exists().where(Winner.version == version, Winner.device == device, Winner.key == Miss.key)
+    is_tuned = sa.exists().where(toolchains.served_on(connection, version, device), Winner.key == Miss.key)
     query = sa.select(Miss.key, Miss.count.label("times"), Miss.shape).filter_by(name=name, device=device)
     return connection.execute(
         query.where(~is_tuned).order_by(Miss.count.desc(), Miss.key).limit(limit).offset(offset)

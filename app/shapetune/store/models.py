@@ -28,6 +28,7 @@ class SetVersion(Base):
     name: Mapped[str] = mapped_column(index=True)
     document: Mapped[dict[str, Any]]
     builtin: Mapped[bool]
+    functions: Mapped[bool] = mapped_column(server_default=false())  # clients tune it, and its code stays with them
     created_at: Mapped[float]
 
 
@@ -39,6 +40,8 @@ class Set(Base):
 
 
 class Device(Base):
+    """One with no `properties` is hardware that only clients' results name."""
+
     __tablename__ = "devices"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -141,14 +144,20 @@ class _ForOneKey:
 
 class Winner(_ForOneKey, Base):
     __tablename__ = "winners"
-    __table_args__ = (Index("recent_winners", "version", "device", "updated_at"),)
+    __table_args__ = (
+        Index("recent_winners", "version", "device", "updated_at"),
+        Index("published_by", "token", "size"),
+    )
 
-    job: Mapped[str]
+    job: Mapped[str]  # empty for a result that a client published
     cold: Mapped[bool]
     ranking: Mapped[list[Any]]
     updated_at: Mapped[float]
     pinned: Mapped[str | None]  # the entry that is served first, wherever it ranks
     search: Mapped[dict[str, Any] | None]
+    publication: Mapped[dict[str, Any] | None]  # what else that client sent, and who it was
+    token: Mapped[str | None]  # the id of the one that published it
+    size: Mapped[int | None]  # the bytes that count against that token
 
 
 class Fault(_ForOneKey, Base):
@@ -170,24 +179,27 @@ class Binary(Base):
     code: Mapped[bytes]
 
 
-class SharedResult(Base):
-    """A tune in some client's process: first its lease, then its result. No worker's answer comes from here."""
+class Lease(Base):
+    """A client's right to tune one key of its functions."""
 
-    __tablename__ = "shared_results"
+    __tablename__ = "leases"
 
-    id: Mapped[str] = mapped_column(primary_key=True)  # a hash of the next four, since a key may be long
-    name: Mapped[str]
-    version: Mapped[str]
-    device: Mapped[str]
-    key: Mapped[str]
-    holder: Mapped[str | None]
-    leased_until: Mapped[float] = mapped_column(default=0)
-    result: Mapped[dict[str, Any] | None]
-    published_at: Mapped[float | None]
+    id: Mapped[str] = mapped_column(primary_key=True)  # a hash of the address
+    holder: Mapped[str]
+    until: Mapped[float] = mapped_column(index=True)
+
+
+class InvalidatedResult(Base):
+    """A client's result that an operator dropped, so that no cache publishes it again."""
+
+    __tablename__ = "invalidated_results"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[str] = mapped_column(index=True)
 
 
 class _FirstCall:
-    """It names things rather than pointing at them, since the store has no row for a function or its hardware."""
+    """It names things rather than pointing at them, since a client may have hardware that no worker has."""
 
     id: Mapped[str] = mapped_column(primary_key=True, sort_order=-1)
     subject: Mapped[str] = mapped_column(index=True)  # a hash of the version and the key, since a key may be long
@@ -212,7 +224,6 @@ class RejectedCandidate(_FirstCall, Base):
     __tablename__ = "rejections"
     __table_args__ = (Index("rejections_of_a_token", "token", "at"),)
 
-    registered: Mapped[bool]  # of a registered set, and not of functions
     detail: Mapped[str | None]
     job: Mapped[str | None]
 
@@ -311,3 +322,13 @@ class Revision(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     count: Mapped[int]
+
+
+class Update(Base):
+    """The latest revisions, for running programs to follow."""
+
+    __tablename__ = "updates"
+
+    revision: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    version: Mapped[str]
+    key: Mapped[str | None]

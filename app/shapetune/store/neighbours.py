@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from shapetune import messages
 from shapetune.spec.problem import Problem
-from shapetune.store import checks, winners
+from shapetune.store import checks, sets, toolchains, winners
 from shapetune.store.models import Winner
 from shapetune.store.winners import Address
 from shapetune.tuning.likeness import Likeness
@@ -18,10 +18,11 @@ from shapetune.tuning.likeness import Likeness
 _MOST_KEYS = 20_000  # the latest, for each version and device
 _MOST_CHARTED = 100_000
 _KEYS_CONSULTED = 6
+_NAMING = {"name", "tunable", "params"}
 _CHART_SECONDS = 60.0  # an import, or a host whose clock is behind, adds keys that do not look new
 _NEWER = (
     sa.select(Winner.key, Winner.problem, Winner.cold, Winner.updated_at)
-    .where(Winner.version == sa.bindparam("version"), Winner.device == sa.bindparam("device"))
+    .where(Winner.version == sa.bindparam("version"), Winner.device.in_(sa.bindparam("devices")))
     .where(Winner.updated_at > sa.bindparam("since"))
     .order_by(Winner.updated_at.desc())
     .limit(_MOST_KEYS)
@@ -59,20 +60,23 @@ class Neighbours:
         return [(key, stored) for key in keys if (stored := winners.read(connection, Address(version, device, key)))]
 
     def offers(self, connection: sa.Connection, address: Address, problem: Problem) -> list[messages.Provisional]:
-        """The candidates that are valid for this shape, as ranked, from the nearest key outwards."""
-        nearest = self.nearest(connection, address.version, address.device, problem, _KEYS_CONSULTED)
+        """The candidates that are valid for this shape, as ranked, from this key before the toolchain or the set
+        changed, and then from the nearest key outwards."""
+        nearest = _before_a_change(connection, address, problem) + [
+            ({"from_key": key}, stored)
+            for key, stored in self.nearest(connection, address.version, address.device, problem, _KEYS_CONSULTED)
+        ]
         if not nearest:
             return []
         faulty = {fault.candidate for fault in winners.faults(connection, address)}
         faulty |= {rejection.candidate for rejection in checks.rejections_at(connection, address)}
         variables = problem.kernel_set.spec.dtype_variables
         offers: dict[str, messages.Provisional] = {}
-        for key, stored in nearest:
-            is_alike = all(stored.problem[name] == problem.values[name] for name in variables)
+        for origin, stored in nearest:
+            is_alike = all(stored.problem.get(name) == problem.values[name] for name in variables)
             for entry in stored.ranking if is_alike else ():
                 if entry.name not in offers.keys() | faulty and problem.would_race(entry.name):
-                    fields = entry.model_dump(include={"name", "tunable", "params"})
-                    offers[entry.name] = messages.Provisional(**fields, from_key=key)
+                    offers[entry.name] = messages.Provisional.model_validate(entry.model_dump(include=_NAMING) | origin)
         return list(offers.values())
 
     def _chart(self, connection: sa.Connection, version: str, device: str, likeness: Likeness) -> _Chart:
@@ -80,7 +84,8 @@ class Neighbours:
             chart = self._charts.get((version, device, likeness))
         if chart is None or time.monotonic() - chart.begun_at > _CHART_SECONDS:
             chart = _Chart()
-        rows = connection.execute(_NEWER, {"version": version, "device": device, "since": chart.as_of}).all()
+        devices = toolchains.sources(connection, version, device).valid
+        rows = connection.execute(_NEWER, {"version": version, "devices": devices, "since": chart.as_of}).all()
         if rows:
             fresh = np.array([likeness.point(row.problem | {"": row.cold}) for row in rows])
             points = np.concatenate([fresh, chart.points]) if chart.keys else fresh
@@ -93,6 +98,21 @@ class Neighbours:
             with self._lock:
                 self._charts[version, device, likeness] = chart
         return chart
+
+
+def _before_a_change(
+    connection: sa.Connection, address: Address, problem: Problem
+) -> list[tuple[dict[str, str], winners.Stored]]:
+    if stored := winners.outdated(connection, address):
+        return [({"from_key": address.key, "from_device": stored.device}, stored)]
+    previous = sets.previous_version(connection, problem.kernel_set.name)
+    if (
+        previous
+        and previous != address.version
+        and (stored := winners.read(connection, address._replace(version=previous)))
+    ):
+        return [({"from_key": address.key, "from_version": previous}, stored)]
+    return []
 
 
 def likeness_for(problem: Problem) -> Likeness:

@@ -57,7 +57,7 @@ def _sources(connection: sa.Connection, address: Address, problem: Problem) -> l
     """Each version and device that has a winner for the set: this version first, then the latest."""
     versions = (
         sa.select(SetVersion.version, SetVersion.created_at)
-        .where(SetVersion.name == problem.kernel_set.name)
+        .filter_by(name=problem.kernel_set.name, functions=False)
         .order_by(SetVersion.version != address.version, SetVersion.created_at.desc())
         .limit(_VERSIONS_CONSIDERED)
         .subquery()

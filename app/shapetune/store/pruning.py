@@ -7,24 +7,25 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import InstrumentedAttribute
 
-from shapetune.store.database import allow_pauses, outdate_answers
+from shapetune.store.database import allow_pauses
+from shapetune.store.listings import IS_CURRENT
 from shapetune.store.models import (
     IS_ACTIVE,
     Binary,
     Fault,
+    InvalidatedResult,
     Job,
     Measurement,
     Miss,
     PassedCheck,
     RejectedCandidate,
-    Set,
     SetVersion,
-    SharedResult,
     Sweep,
     SweepJob,
     Winner,
 )
 from shapetune.store.queue import Producer
+from shapetune.store.revisions import outdate_answers
 
 _AT_ONCE = 200  # short transactions, so that a running service is not held up
 _CLOCK_SLACK = 3600.0
@@ -51,10 +52,8 @@ def prune(engine: sa.Engine, before: float, versions: bool, dry_run: bool) -> di
         binaries = set(connection.scalars(sa.select(Binary.digest))) - _digests_in_use(connection, is_kept)
         misses = connection.execute(sa.select(sa.func.count()).where(Miss.last_at < before)).scalar_one()
         passes = connection.scalars(sa.select(PassedCheck.id).where(PassedCheck.at < before)).all()
-        rejections = connection.scalars(sa.select(RejectedCandidate.id).where(_is_unused(before))).all()
     if not dry_run:
         _delete(engine, passes, PassedCheck.id)
-        _delete(engine, rejections, RejectedCandidate.id)
         _delete(engine, sweeps, SweepJob.sweep, Sweep.id)
         _delete(engine, jobs, Measurement.job, Job.id)
         for version in old_versions:
@@ -66,7 +65,7 @@ def prune(engine: sa.Engine, before: float, versions: bool, dry_run: bool) -> di
     found: dict[str, Collection[str]] = {"jobs": jobs, "sweeps": sweeps, "versions": old_versions, "binaries": binaries}
     return {what: len(names) for what, names in found.items()} | {
         "misses": misses,
-        "checks": len(passes) + len(rejections),
+        "checks": len(passes),
     }
 
 
@@ -75,17 +74,12 @@ def _is_recent(before: float) -> sa.ColumnElement[bool]:
 
 
 def _is_idle(before: float) -> sa.ColumnElement[bool]:
-    in_use = sa.union(sa.select(Set.version), sa.select(Job.version).where(_is_recent(before)).correlate(None))
-    return sa.and_(SetVersion.created_at < before, SetVersion.version.not_in(in_use))
-
-
-def _is_unused(before: float) -> sa.ColumnElement[bool]:
-    """A function's rejection is needed while a published result may rank it, and a set's as long as its version."""
-    same = (
-        getattr(SharedResult, name) == getattr(RejectedCandidate, name) for name in ("name", "version", "device", "key")
-    )
-    is_published = sa.exists().where(*same, SharedResult.published_at.is_not(None))
-    return sa.and_(RejectedCandidate.at < before, ~RejectedCandidate.registered, ~is_published)
+    """The latest version of a client's functions counts as current for as long as it has a winner."""
+    is_tuned = sa.exists().where(Winner.version == SetVersion.version).correlate(SetVersion)
+    has_new_results = SetVersion.functions & is_tuned.where(Winner.updated_at >= before)
+    in_use = SetVersion.version.in_(sa.select(Job.version).where(_is_recent(before)).correlate(None))
+    is_current = IS_CURRENT & (~SetVersion.functions | is_tuned)
+    return sa.and_(SetVersion.created_at < before, ~is_current, ~in_use, ~has_new_results)
 
 
 def _digests_in_use(connection: sa.Connection, winners: sa.ColumnElement[bool]) -> set[str]:
@@ -113,7 +107,7 @@ def _delete_version(engine: sa.Engine, version: str, is_idle: sa.ColumnElement[b
         if connection.scalar(
             sa.select(SetVersion.version).where(SetVersion.version == version, is_idle).with_for_update()
         ):
-            for model in (Winner, Fault, PassedCheck, RejectedCandidate, Sweep, SetVersion):
+            for model in (Winner, Fault, PassedCheck, RejectedCandidate, InvalidatedResult, Sweep, SetVersion):
                 connection.execute(sa.delete(model).where(model.version == version))
 
 

@@ -1,17 +1,24 @@
 """Sets and their versions."""
 
+import json
 import threading
 import time
+from collections.abc import Mapping
+from typing import Any
 
 import sqlalchemy as sa
 from cachetools import LRUCache
 
+from shapetune import messages
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.store.database import insert_if_new, outdate_answers
+from shapetune.store import checks, winners
+from shapetune.store.database import insert_if_new
 from shapetune.store.models import Change, Set, SetVersion
+from shapetune.store.revisions import outdate_answers
 
 _PARSED_WEIGHT = 32 * 2**20
 _CANDIDATE_WEIGHT = 600
+_VERSIONS_COMPARED = 10
 _CURRENT = sa.select(Set.version).where(Set.name == sa.bindparam("name"))
 
 
@@ -23,11 +30,29 @@ def register(
     name, version = kernel_set.name, kernel_set.version
     row = {"version": version, "name": name, "document": kernel_set.document, "builtin": builtin}
     is_new = connection.scalar(insert_if_new(connection, SetVersion), row | {"created_at": time.time()}) is not None
+    if is_new and (earlier := _same_code(connection, kernel_set)):
+        winners.inherit(connection, version, earlier)
+        checks.inherit(connection, version, earlier)
     if connection.scalar(insert_if_new(connection, Set), {"name": name, "version": version}):
         return is_new, True
     if builtin:
         current = is_new and bool(connection.scalar(sa.select(SetVersion.builtin).join(Set).where(Set.name == name)))
     return is_new, current and make_current(connection, name, version)
+
+
+def _same_code(connection: sa.Connection, kernel_set: KernelSet) -> str | None:
+    """A version that differs from this one only in its description: the current one, or else the latest."""
+    others = sa.select(SetVersion.version, SetVersion.document).filter_by(name=kernel_set.name, functions=False)
+    is_current = SetVersion.version.in_(sa.select(Set.version).filter_by(name=kernel_set.name))
+    others = others.where(SetVersion.version != kernel_set.version).order_by(~is_current, SetVersion.created_at.desc())
+    code = _code(kernel_set.document)
+    rows = connection.execute(others.limit(_VERSIONS_COMPARED)).all()
+    return next((row.version for row in rows if _code(row.document) == code), None)
+
+
+def _code(document: Mapping[str, Any]) -> str:
+    """As text, in which 1, 1.0 and true differ."""
+    return json.dumps({**document, "description": ""}, sort_keys=True)
 
 
 def make_current(connection: sa.Connection, name: str, version: str) -> bool:
@@ -49,7 +74,8 @@ def previous_version(connection: sa.Connection, name: str) -> str | None:
     on_record = sa.select(Change.replaced).filter_by(name=name, version=current.version, action="register")
     if registration := connection.execute(on_record.order_by(Change.at.desc()).limit(1)).first():
         return registration[0]
-    earlier = sa.select(SetVersion.version).where(SetVersion.name == name, SetVersion.created_at < current.created_at)
+    earlier = sa.select(SetVersion.version).filter_by(name=name, functions=False)
+    earlier = earlier.where(SetVersion.created_at < current.created_at)
     return connection.scalar(earlier.order_by(SetVersion.created_at.desc()).limit(1))
 
 
@@ -57,8 +83,16 @@ def current_version(connection: sa.Connection, name: str) -> str | None:
     return connection.scalar(_CURRENT, {"name": name})
 
 
+def function_version(connection: sa.Connection, name: str, wanted: str | None) -> str | None:
+    """Of a client's functions: the latest, the `previous`, or one named as the service or the client names it."""
+    query = sa.select(SetVersion.version).filter_by(name=name, functions=True)
+    if wanted and wanted != "previous":
+        return connection.scalar(query.where(SetVersion.version.in_([wanted, messages.function_version(name, wanted)])))
+    return connection.scalar(query.order_by(SetVersion.created_at.desc()).offset(1 if wanted else 0).limit(1))
+
+
 def names(connection: sa.Connection, limit: int = 1000) -> list[str]:
-    return list(connection.scalars(sa.select(Set.name).order_by(Set.name).limit(limit)))
+    return list(connection.scalars(sa.select(SetVersion.name).distinct().order_by(SetVersion.name).limit(limit)))
 
 
 class Versions:
@@ -72,7 +106,7 @@ class Versions:
         with self._lock:
             if (kernel_set := self._parsed.get(version)) is not None:
                 return kernel_set
-        document = connection.scalar(sa.select(SetVersion.document).where(SetVersion.version == version))
+        document = connection.scalar(sa.select(SetVersion.document).filter_by(version=version, functions=False))
         if document is None:
             return None
         kernel_set = KernelSet.stored(document, version)

@@ -39,7 +39,9 @@ def create(connection: sa.Connection, version: str, device: str, rows: Sequence[
 
 
 def read(connection: sa.Connection, sweep: str) -> messages.Sweep | None:
-    row = connection.execute(sa.select(Sweep, SetVersion.name).join(SetVersion).where(Sweep.id == sweep)).first()
+    row = connection.execute(
+        sa.select(Sweep, SetVersion.name, SetVersion.functions).join(SetVersion).where(Sweep.id == sweep)
+    ).first()
     if row is None:
         return None
     by_status = (
@@ -48,7 +50,8 @@ def read(connection: sa.Connection, sweep: str) -> messages.Sweep | None:
     counts: dict[Any, int] = dict(connection.execute(by_status).all())
     status = "cancelled" if row.cancelled else "running" if counts.keys() & set(messages.ACTIVE) else "done"
     fields = {"sweep": sweep, "status": status, "set": row.name, "total": sum(counts.values()), "counts": counts}
-    return messages.Sweep(**row._asdict(), **fields)
+    detail = "the next client to call each key tunes it again" if row.functions else None
+    return messages.Sweep(**row._asdict(), **fields, detail=detail)
 
 
 def shapes(connection: sa.Connection, sweep: str, limit: int, offset: int) -> list[messages.Swept]:

@@ -13,8 +13,8 @@ import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.store.clock import NOW
-from shapetune.store.database import outdate_answers
 from shapetune.store.models import Row, Token
+from shapetune.store.revisions import outdate_answers
 
 PREFIX = "shapetune_"
 _MOST_PASSES = 1000

@@ -14,24 +14,27 @@ from typing import Any
 import sqlalchemy as sa
 
 from shapetune import messages
-from shapetune.store import changes, shared, winners
+from shapetune.store import changes, winners
 from shapetune.store.changes import Actor
-from shapetune.store.database import allow_pauses, insert, migrate, outdate_answers
+from shapetune.store.database import allow_pauses, insert, migrate
 from shapetune.store.models import (
     Base,
     Job,
+    Lease,
     RejectedCandidate,
     Revision,
     Set,
     SetVersion,
     Token,
+    Update,
     Upload,
     UploadChunk,
     Worker,
 )
+from shapetune.store.revisions import outdate_answers
 
 _ROWS_AT_ONCE = 500
-_LOCAL = (Worker, Revision, Upload, UploadChunk)  # a running service's state, and its callers' arrays
+_LOCAL = (Worker, Lease, Revision, Update, Upload, UploadChunk)  # a running service's state, and its callers' arrays
 _MODELS = sorted(
     (mapper.class_ for mapper in Base.registry.mappers if mapper.class_ not in _LOCAL),
     key=lambda model: Base.metadata.sorted_tables.index(model.__table__),
@@ -125,15 +128,9 @@ def _displace_built_in_sets(source: sa.Connection, target: sa.Connection) -> Non
 def _apply_rejections(target: sa.Connection) -> None:
     """Either store may have rejected what the other serves."""
     for row in target.execute(sa.select(RejectedCandidate)).all():
-        if row.registered:
-            for address, _ in winners.withdraw(target, row.version, row.device, row.key, [row.candidate]):
-                detail = messages.Rejected(**row._asdict()).summary
-                changes.record(
-                    target, Actor(row.token, "an import"), "unpin", row.name, **address._asdict(), detail=detail
-                )
-        else:
-            subject = messages.Subject(set=row.name, version=row.version, device=row.device, key=row.key)
-            shared.drop_if_rejected(target, subject)
+        for address, _ in winners.withdraw(target, row.version, row.device, row.key, [row.candidate]):
+            detail = messages.Rejected(**row._asdict()).summary
+            changes.record(target, Actor(row.token, "an import"), "unpin", row.name, **address._asdict(), detail=detail)
 
 
 @contextmanager

@@ -10,8 +10,10 @@ from pydantic import TypeAdapter
 
 from shapetune import messages
 from shapetune.spec.problem import Problem
-from shapetune.store.database import insert_if_new, outdate_answers
+from shapetune.store import budgets, toolchains
+from shapetune.store.database import insert_if_new
 from shapetune.store.models import Binary, Device, Fault, Row, Winner
+from shapetune.store.revisions import outdate_answers
 from shapetune.tuning.outcome import Rejection
 
 _MOST_FAULTS = 2000
@@ -27,36 +29,65 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True)
 class Stored:
+    device: str  # the one that found it
     job: str
     problem: dict[str, Any]
     cold: bool
     ranking: list[messages.Winner]
     search: messages.Searched | None
+    publication: dict[str, Any] | None
 
     def satisfies(self, budget: messages.Effort) -> bool:
-        """A search's winner does not answer a request for the whole space."""
-        return budget != "exhaustive" or self.search is None or self.search.stopped in ("exhausted", "bound")
-
-
-def _of_the_device(model: type[Winner | Fault]) -> sa.ColumnElement[bool]:
-    return (model.version == sa.bindparam("version")) & (model.device == sa.bindparam("device"))
+        return budgets.is_enough(self.search, budget)
 
 
 # Built once: making a statement costs more than running it.
-_READ = sa.select(Winner.job, Winner.problem, Winner.cold, Winner.ranking, Winner.search, Winner.pinned).where(
-    _of_the_device(Winner), Winner.key == sa.bindparam("key")
+_READ = (
+    sa.select(Winner.device, Winner.job, Winner.problem, Winner.cold, Winner.ranking, Winner.search, Winner.pinned)
+    .add_columns(Winner.publication)
+    .filter_by(**{name: sa.bindparam(name) for name in Address._fields})
 )
-_FAULTS = sa.select(Fault).where(_of_the_device(Fault)).order_by(Fault.key != sa.bindparam("key")).limit(_MOST_FAULTS)
+_FAULTS = (
+    sa.select(Fault)
+    .where(Fault.version == sa.bindparam("version"), Fault.device.in_(sa.bindparam("devices")))
+    .order_by(Fault.key != sa.bindparam("key"))
+    .limit(_MOST_FAULTS)
+)
 _HAS_BINARY = sa.select(Binary.digest).where(Binary.digest == sa.bindparam("digest"))
 _ENTRIES = TypeAdapter(list[messages.Winner])
 
 
 def read(connection: sa.Connection, address: Address, lock: bool = False) -> Stored | None:
-    row = connection.execute(_READ.with_for_update() if lock else _READ, address._asdict()).first()
+    """What is served there, which may have been found with another toolchain."""
+    return _stored(_served_row(connection, address, lock))
+
+
+def outdated(connection: sa.Connection, address: Address) -> Stored | None:
+    """What was served at this key before a part of the toolchain that the set uses was changed."""
+    return _stored(_first_row(connection, address, _sources(connection, address).outdated))
+
+
+def _served_row(connection: sa.Connection, address: Address, lock: bool) -> Row | None:
+    own = _first_row(connection, address, [address.device], lock)
+    return own or _first_row(connection, address, _sources(connection, address).valid[1:], lock)
+
+
+def _first_row(connection: sa.Connection, address: Address, devices: Sequence[str], lock: bool = False) -> Row | None:
+    query = _READ.with_for_update() if lock else _READ
+    rows = (connection.execute(query, address._asdict() | {"device": device}).first() for device in devices)
+    return next(filter(None, rows), None)
+
+
+def _sources(connection: sa.Connection, address: Address) -> toolchains.Sources:
+    return toolchains.sources(connection, address.version, address.device)
+
+
+def _stored(row: Row | None) -> Stored | None:
     if row is None:
         return None
+    ranking = _ENTRIES.validate_python(as_served(row.ranking, row.pinned))
     search = row.search and messages.Searched(**row.search)
-    return Stored(row.job, row.problem, row.cold, _ENTRIES.validate_python(as_served(row.ranking, row.pinned)), search)
+    return Stored(row.device, row.job, row.problem, row.cold, ranking, search, row.publication)
 
 
 def as_served(ranking: list[dict[str, Any]], pinned: str | None) -> list[dict[str, Any]]:
@@ -82,16 +113,22 @@ def merge(
     """Add a tune's ranking to the key's, and return the answer for the tune's shape.
 
     Unless it may `replace` them, answers already given stay as they are. Entries that this shape could not
-    race keep their places either way, and a pinned one stays unless it has failed.
+    race keep their places either way, and a pinned one stays unless it has failed. A pin from before a change of
+    toolchain goes on if its candidate is ranked.
     """
     row = {"job": job, "problem": problem.values, "cold": problem.cold, "updated_at": time.time()}
     row["search"] = search and search.model_dump()
-    first = {**address._asdict(), **row, "ranking": _dump(fresh)}
-    if fresh and connection.scalar(insert_if_new(connection, Winner), first):
-        return fresh[0]
-    stored = connection.execute(_READ.with_for_update(), address._asdict()).first()
+    stored = _served_row(connection, address, lock=True)
+    if stored is None and fresh:
+        old = _first_row(connection, address, _sources(connection, address).outdated)
+        pin = old.pinned if old and any(entry.name == old.pinned for entry in fresh) else None
+        first = {**address._asdict(), **row, "ranking": _dump(fresh), "pinned": pin}
+        if connection.scalar(insert_if_new(connection, Winner), first):
+            return answer(_ENTRIES.validate_python(as_served(_dump(fresh), pin)), problem) if pin else fresh[0]
+        stored = _served_row(connection, address, lock=True)
     if stored is None:
         return None
+    address = address._replace(device=stored.device)
 
     before = _ENTRIES.validate_python(stored.ranking)
     kept = [entry for entry in before if entry.name not in failed]
@@ -106,21 +143,20 @@ def merge(
 
     if not ranking:
         connection.execute(sa.delete(Winner).filter_by(**address._asdict()))
-        outdate_answers(connection)
+        outdate_answers(connection, address.version, address.key)
     elif replace or ranking != before:
         changes = {"ranking": _dump(ranking), "pinned": stored.pinned if pinned else None, "updated_at": time.time()}
         changes |= row if fresh and place == 0 else {"search": row["search"]} if fresh and replace else {}
         connection.execute(sa.update(Winner).filter_by(**address._asdict()).values(changes))
-        outdate_answers(connection)
+        outdate_answers(connection, address.version, address.key)
     return answer(_ENTRIES.validate_python(as_served(_dump(ranking), stored.pinned)), problem)
 
 
 def withdraw(
     connection: sa.Connection, version: str, hardware: str, key: str, candidates: Collection[str]
 ) -> list[tuple[Address, str]]:
-    """Take these out of the key's ranking, with each toolchain of the hardware. Returns the pins that this ended.
-    The caller outdates the cached answers."""
-    devices = sa.select(Device.id).filter_by(hardware=hardware)
+    """Take these out of the key's ranking, with each toolchain of the hardware. Returns the pins that this ended."""
+    devices = sa.select(Device.id).where((Device.hardware == hardware) | (Device.id == hardware))
     query = sa.select(Winner).filter_by(version=version, key=key).where(Winner.device.in_(devices))
     ended = []
     for row in connection.execute(query.order_by(Winner.device).with_for_update()).all():
@@ -133,38 +169,56 @@ def withdraw(
         elif ranking != row.ranking:
             changes = {"ranking": ranking, "pinned": None if is_unpinned else row.pinned, "updated_at": time.time()}
             connection.execute(sa.update(Winner).filter_by(**address._asdict()).values(changes))
+    outdate_answers(connection, version, key)
     return ended
 
 
 def pin(connection: sa.Connection, address: Address, candidate: str | None) -> None:
-    connection.execute(sa.update(Winner).filter_by(**address._asdict()).values(pinned=candidate))
-    outdate_answers(connection)
+    served = toolchains.served_on(connection, address.version, address.device)
+    connection.execute(sa.update(Winner).where(served, Winner.key == address.key).values(pinned=candidate))
+    outdate_answers(connection, address.version, address.key)
 
 
-def invalidate(connection: sa.Connection, scope: Mapping[str, str]) -> tuple[int, int]:
-    """`scope` is an address, with or without its key. Returns how many winners went, and how many are pinned."""
-    connection.execute(sa.delete(Fault).filter_by(**scope))
-    dropped = connection.execute(sa.delete(Winner).filter_by(**scope, pinned=None)).rowcount
-    outdate_answers(connection)
-    return dropped, connection.execute(sa.select(sa.func.count()).select_from(Winner).filter_by(**scope)).scalar_one()
+def invalidate(connection: sa.Connection, version: str, device: str, key: str | None) -> tuple[int, int]:
+    """With no `key`, every key. Returns how many winners went, and how many are pinned. Those of other toolchains go
+    too, if they would be served here in their place."""
+    sources = toolchains.sources(connection, version, device)
+    scope = {"version": version} | ({} if key is None else {"key": key})
+    served = sa.select(Winner.key).filter_by(**scope).where(toolchains.served_on(connection, version, device))
+    pinned = served.where(Winner.pinned.is_not(None))
+    total, kept = (
+        connection.scalars(sa.select(sa.func.count()).select_from(q.subquery())).one() for q in (served, pinned)
+    )
+    connection.execute(sa.delete(Fault).filter_by(**scope).where(Fault.device.in_(sources.valid)))
+    is_dropped = Winner.device.in_(sources.valid) & Winner.key.not_in(pinned.correlate(None))
+    connection.execute(sa.delete(Winner).filter_by(**scope).where(is_dropped))
+    outdate_answers(connection, version, key)
+    return total - kept, kept
+
+
+def inherit(connection: sa.Connection, version: str, earlier: str) -> None:
+    """Give a new version the winners and the faults of one with the same code."""
+    for model in (Winner, Fault):
+        columns = [sa.literal(version) if c.name == "version" else c for c in model.__table__.c]
+        rows = sa.select(*columns).where(model.version == earlier)
+        connection.execute(sa.insert(model).from_select(model.__table__.c.keys(), rows))
 
 
 def shapes(
-    connection: sa.Connection, version: str, device: messages.Device, keys: Collection[str] | None, limit: int
+    connection: sa.Connection, version: str, device: str, keys: Collection[str] | None, limit: int
 ) -> Sequence[Row]:
     """What these keys, or all, were timed at on the device. If none were, as after an upgrade, then with the
     hardware's last toolchain that has any."""
-    query = sa.select(Winner.problem, Winner.cold).filter_by(version=version).limit(limit)
+    query = sa.select(Winner.problem, Winner.cold).limit(limit)
     query = query if keys is None else query.where(Winner.key.in_(keys))
-    alike = sa.select(Device.id).filter_by(hardware=device.hardware)
-    for other in connection.scalars(alike.order_by(Device.id != device.id, Device.last_started_at.desc())).all():
-        if rows := connection.execute(query.where(Winner.device == other)).all():
+    for source in (device, *toolchains.sources(connection, version, device).outdated):
+        if rows := connection.execute(query.where(toolchains.served_on(connection, version, source))).all():
             return rows
     return []
 
 
 def faults(connection: sa.Connection, address: Address) -> Sequence[Row]:
-    return connection.execute(_FAULTS, address._asdict()).all()
+    return connection.execute(_FAULTS, address._asdict() | {"devices": _sources(connection, address).valid}).all()
 
 
 def record_faults(
@@ -177,7 +231,10 @@ def record_faults(
 
 def forgive(connection: sa.Connection, address: Address, candidates: Collection[str]) -> None:
     """They have run at this key after all."""
-    connection.execute(sa.delete(Fault).filter_by(**address._asdict()).where(Fault.candidate.in_(candidates)))
+    here = sa.delete(Fault).filter_by(version=address.version, key=address.key)
+    connection.execute(
+        here.where(Fault.device.in_(_sources(connection, address).valid), Fault.candidate.in_(candidates))
+    )
 
 
 def keep_binaries(connection: sa.Connection, code_by_digest: Mapping[str, bytes]) -> None:

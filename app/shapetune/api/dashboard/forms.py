@@ -4,9 +4,10 @@ import hashlib
 import hmac
 from urllib.parse import parse_qsl
 
-from fastapi import HTTPException, Request
+from fastapi import Request
 
 from shapetune.api.gate import read_body
+from shapetune.error_codes import Code, RequestError
 from shapetune.store.winners import storable
 
 MAX_FORM_BYTES = 64 * 2**10
@@ -19,15 +20,15 @@ def proof_of(session: str) -> str:
 
 async def read_form(request: Request) -> dict[str, str]:
     if _is_from_elsewhere(request):
-        raise HTTPException(403, "this form was sent from another site")
+        raise RequestError(Code.FORBIDDEN, "", "this form was sent from another site")
     body = await read_body(request.receive, int(request.headers.get("content-length", 0)), MAX_FORM_BYTES)
     if body is None:
-        raise HTTPException(413, f"the form is larger than {MAX_FORM_BYTES >> 10} KiB")
+        raise RequestError(Code.TOO_LARGE, "", f"the form is larger than {MAX_FORM_BYTES >> 10} KiB")
     fields = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
     form = {name: storable(text).strip() for name, text in fields}
     session = request.state.session
     if session and not hmac.compare_digest(form.get("proof", "").encode(), proof_of(session).encode()):
-        raise HTTPException(403, "this form is not from the present session; load it again")
+        raise RequestError(Code.FORBIDDEN, "", "this form is not from the present session; load it again")
     return form
 
 

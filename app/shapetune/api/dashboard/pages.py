@@ -8,13 +8,13 @@ import sqlalchemy as sa
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from starlette.exceptions import HTTPException
 
 from shapetune.api.access import SCOPE_KEY, Access, Grant, bearer_token
 from shapetune.api.dashboard import cookies
 from shapetune.api.dashboard.rendering import render
 from shapetune.api.dashboard.sessions import Sessions
-from shapetune.spec.errors import describe
+from shapetune.error_codes import RequestError
+from shapetune.spec.errors import invalid
 from shapetune.store import outages
 
 _Handler = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -50,10 +50,10 @@ def page_router(access: Access, sessions: Sessions, needs_token: bool) -> APIRou
                 if grant is None:
                     return ask_for_token(request, back_to=_address(request) if request.method == "GET" else "/")
             return await handler(request)
-        except HTTPException as error:
-            return _failure(request, error.status_code, error.detail)
+        except RequestError as error:
+            return _failure(request, error.status, str(error))
         except RequestValidationError as error:
-            return _failure(request, 422, describe({**p, "loc": p["loc"][1:]} for p in error.errors()))
+            return _failure(request, 422, str(invalid({**p, "loc": p["loc"][1:]} for p in error.errors())))
         except sa.exc.SQLAlchemyError as error:
             if not outages.is_outage(error):
                 raise

@@ -4,7 +4,7 @@ import asyncio
 import re
 from pathlib import Path
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from shapetune.api.access import SERVICE, Access, Grant
@@ -13,6 +13,7 @@ from shapetune.api.dashboard.forms import read_form
 from shapetune.api.dashboard.pages import ask_for_token, page_router
 from shapetune.api.dashboard.rendering import render
 from shapetune.api.dashboard.sessions import Sessions
+from shapetune.error_codes import Code, RequestError
 
 _ASSETS = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _OWN_ADDRESS = re.compile(r"/(\w[!-~]*)?", re.ASCII)  # not //host or /\host, which browsers take for another site
@@ -50,7 +51,7 @@ def make_router(access: Access, sessions: Sessions) -> APIRouter:
     @router.get("/assets/{name}")
     async def asset(name: str) -> Response:
         if name not in assets:
-            raise HTTPException(404, "there is no such file")
+            raise RequestError(Code.NOT_FOUND, "", "there is no such file")
         return Response(assets[name], media_type=_ASSETS[name])
 
     return router

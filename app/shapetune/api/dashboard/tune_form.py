@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from shapetune import messages
 from shapetune.spec.dtypes import DTYPES
-from shapetune.spec.errors import SpecError, describe
+from shapetune.spec.errors import SpecError, invalid
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.properties import Properties
 from shapetune.spec.shapes import bind_named
@@ -54,7 +54,7 @@ def request_of(kernel_set: KernelSet, device: messages.Device, form: Mapping[str
     try:
         budget = messages.Budget.model_validate(limits) if limits else None
     except ValidationError as error:
-        mistakes |= {str(problem["loc"][0]): describe([{**problem, "loc": ()}]) for problem in error.errors()}
+        mistakes |= {str(problem["loc"][0]): invalid([{**problem, "loc": ()}]).problem for problem in error.errors()}
     if limits and "exhaustive" in form:
         mistakes["exhaustive"] = "this takes no limit, so leave seconds and evaluations empty"
     if mistakes:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from shapetune.api.access import who
@@ -13,7 +13,7 @@ from shapetune.api.dashboard.rendering import render
 from shapetune.api.dashboard.tune_form import Mistakes, placed, request_of, variables_of
 from shapetune.api.parameters import Filter, Where
 from shapetune.api.parts import Parts
-from shapetune.spec.errors import SpecError
+from shapetune.error_codes import Code, RequestError
 from shapetune.store import devices, sets
 
 _FIRST_SET = "matmul"  # built in, so every store has it
@@ -38,10 +38,8 @@ def add_routes(router: APIRouter, parts: Parts) -> None:
             found = parts.tuning.submit(request_of(kernel_set, device, form), actor_of(request))
         except Mistakes as mistakes:
             return show(request, form, mistakes.by_field, 422)
-        except SpecError as error:
-            return show(request, form, placed(str(error)), 422)
-        except HTTPException as error:
-            return show(request, form, placed(error.detail), error.status_code)
+        except RequestError as error:
+            return show(request, form, placed(str(error)), error.status)
         return RedirectResponse(f"/jobs/{found if isinstance(found, str) else found.job}", 303)
 
     @router.get("/tune")
@@ -52,5 +50,5 @@ def add_routes(router: APIRouter, parts: Parts) -> None:
     @router.post("/tune")
     async def submit_form(request: Request) -> Response:
         if not (grant := who(request.scope)).allows("tune"):
-            raise HTTPException(403, grant.refusal("tune"))
+            raise RequestError(Code.FORBIDDEN, "", grant.refusal("tune"))
         return await asyncio.to_thread(start, request, await read_form(request))

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
-from fastapi import HTTPException
 
 from shapetune import messages
 from shapetune.api.catalogue import Catalogue
@@ -14,6 +13,7 @@ from shapetune.api.dashboard.paging import paged
 from shapetune.api.dashboard.roofline import roofline
 from shapetune.api.dashboard.search_chart import search_chart
 from shapetune.api.dispatch import why_waiting
+from shapetune.error_codes import Code, RequestError
 from shapetune.store import checks, dashboard, jobs, winners
 
 
@@ -21,7 +21,7 @@ def tune_view(connection: sa.Connection, catalogue: Catalogue, name: str, pages:
     """`pages` has a page number for each part of the candidates: `timed`, `failed` and `untimed`."""
     job = jobs.row_of(connection, name)
     if job is None:
-        raise HTTPException(404, f"there is no job {name!r}; it may have been pruned")
+        raise RequestError(Code.NOT_FOUND, "", f"there is no job {name!r}; it may have been pruned")
     winner = messages.Winner(**job.winner) if job.winner else None
     statuses, totals = Counter[str](), Counter[str]()
     for row in dashboard.tally(connection, name):

@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args
 from pydantic import ValidationError
 
 from shapetune import messages
-from shapetune.client import arrays, errors, forking, operations
+from shapetune.client import arrays, errors, forking, operations, sharing
 from shapetune.client.calls import random_state
 from shapetune.client.link import Link
 from shapetune.client.shelf import Shelf
@@ -70,7 +70,7 @@ class KeyChecks:
         self._subject, self._shelf, self._link, self._is_locked = subject, shelf, link, is_locked
         self._name = f"checks {subject.set} {subject.version} {hardware} {subject.key}"
         locked, cached = _checks(shelf and shelf.locked(self._name)), _checks(shelf and shelf.cached(self._name))
-        shared = None if is_locked else _ask(link, operations.checks(subject))
+        shared = None if is_locked else _ask(link, sharing.checks(subject))
         # What an operator has had the service forget is forgotten here too.
         self.rejected = {each.candidate: each for each in [*locked.rejections, *(shared or cached).rejections]}
         self._known = [locked, cached, shared or messages.Checks()]
@@ -125,7 +125,7 @@ class KeyChecks:
         report = messages.FirstCall(
             candidate=name, signature=signature, passed=False, detail=detail, shape=dict(shape) if shape else None
         )
-        _ask(self._link, operations.report_checks(self._subject, [report]))
+        _ask(self._link, sharing.report_checks(self._subject, [report]))
 
     def _pass(self, name: str, signature: str, started: float | None, share: bool = True) -> None:
         budget = self._budget(name)
@@ -173,7 +173,7 @@ class _Unsent:
             reports, self._reports = self._reports, {}
         for (link, _), (subject, checks) in reports.items():
             with suppress(RuntimeError):  # its client has been closed
-                _ask(link, operations.report_checks(subject, checks[: messages.MAX_CHECKS]))
+                _ask(link, sharing.report_checks(subject, checks[: messages.MAX_CHECKS]))
 
 
 _unsent = _Unsent()

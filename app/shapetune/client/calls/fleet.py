@@ -11,7 +11,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from shapetune import messages
-from shapetune.client import errors, operations, turns
+from shapetune.client import errors, operations, sharing, turns
 from shapetune.client.calls.bench import Tuned
 from shapetune.client.calls.first_calls import KeyChecks
 from shapetune.client.link import Link
@@ -39,7 +39,7 @@ class Fleet:
         """This never tunes, and waits for nobody's tune."""
         if locked := _read(self._shelf.locked(_record_name(subject)), usable):
             return locked
-        if shared := self._adopt(subject, self._ask(operations.published(subject)), usable):
+        if shared := self._adopt(subject, self._ask(sharing.published(subject)), usable):
             return shared
         cached = _read(self._shelf.cached(_record_name(subject)), usable)
         return cached and self._publish(subject, cached, usable)
@@ -54,7 +54,7 @@ class Fleet:
                 if found := self.find(subject, usable):
                     return found
                 if alone or time.monotonic() - started > _NEIGHBOUR_PATIENCE:
-                    lease = self._ask(operations.lease(subject, holder))
+                    lease = self._ask(sharing.lease(subject, holder))
                     if lease and (found := self._adopt(subject, lease.result, usable)):
                         return found
                     if lease is None or lease.granted or lease.result:
@@ -64,7 +64,7 @@ class Fleet:
                             if not doubt:
                                 return self._publish(subject, tuned.result, usable)
                         log.warning("%s at %s is tuned for this process only: %s", subject.set, subject.key, doubt)
-                        self._ask(operations.lease(subject, holder, release=True))
+                        self._ask(sharing.lease(subject, holder, release=True))
                         return tuned.result
             if time.monotonic() > deadline:
                 raise errors.TuneTimeout(f"another process is still tuning {subject.set} at {subject.key}")
@@ -73,7 +73,7 @@ class Fleet:
 
     def _publish(self, subject: messages.Subject, result: messages.Published, usable: Usable) -> messages.Published:
         """If another was published first, that one is everybody's answer."""
-        standing = self._adopt(subject, self._ask(operations.publish(subject, result)), usable)
+        standing = self._adopt(subject, self._ask(sharing.publish(subject, result)), usable)
         return standing or self._adopt(subject, result, usable) or result
 
     def _adopt(
@@ -103,7 +103,7 @@ class Fleet:
 
         def renew() -> None:
             while not done.wait(seconds / 4):
-                self._ask(operations.lease(subject, holder))
+                self._ask(sharing.lease(subject, holder))
 
         if seconds:
             threading.Thread(target=renew, daemon=True).start()
@@ -112,7 +112,7 @@ class Fleet:
         except BaseException:
             done.set()
             if seconds:
-                self._ask(operations.lease(subject, holder, release=True))
+                self._ask(sharing.lease(subject, holder, release=True))
             raise
         finally:
             done.set()

@@ -16,7 +16,7 @@ from shapetune.interchange.t1.formulas import Formulas
 from shapetune.interchange.t1.space import defaults_of, first_valid, params_of
 from shapetune.spec import flags
 from shapetune.spec.candidates import Candidate
-from shapetune.spec.errors import SpecError, describe
+from shapetune.spec.errors import SpecError, invalid
 from shapetune.spec.expression import Expression
 from shapetune.spec.kernel_set import KernelSet
 
@@ -46,7 +46,7 @@ def convert(fields: dict[str, Any], path: Path, name: str | None, kernel_file: P
     try:
         t1 = model.Input.model_validate(fields)
     except ValidationError as error:
-        raise SpecError("", describe(error.errors())) from None
+        raise invalid(error.errors()) from None
     kernel, space = t1.kernel_specification, t1.configuration_space
     code = code_of(kernel, path.parent, kernel_file, notes)
     params = params_of(space, notes)
