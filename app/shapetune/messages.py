@@ -242,6 +242,7 @@ class Job(_Reply):
     progress: Progress | None = None
     timings: Timings | None = None
     has_data: bool = Field(False, description="Whether it times and checks on arrays that its caller sent.")
+    asked_by: str | None = Field(None, description="The name of the token that asked.")
     rejections: list[Rejected] = Field([], description="Those of its key, also from after the job ended.")
 
 
@@ -348,6 +349,7 @@ class JobSummary(_Reply):
     detail: str | None
     created_at: float
     ended_at: float | None
+    asked_by: str | None = Field(None, description="The name of the token that asked.")
 
 
 class Change(_Reply):

@@ -9,6 +9,7 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp
 
 from shapetune.api import (
     check_routes,
@@ -23,12 +24,13 @@ from shapetune.api import (
     winner_routes,
 )
 from shapetune.api.dashboard import routes as dashboard_routes
+from shapetune.api.forwarded import Forwarded
 from shapetune.api.gate import Gate
 from shapetune.api.parts import Parts
 from shapetune.api.shortcut import stored_reply
 
 
-def make_app(parts: Parts) -> Gate:
+def make_app(parts: Parts) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         await parts.watcher.refresh(with_devices=True)
@@ -60,4 +62,4 @@ def make_app(parts: Parts) -> Gate:
 
     app.openapi = with_security  # type: ignore[method-assign]
     shortcut = partial(stored_reply, parts.lookups) if parts.engine.dialect.name == "sqlite" else None
-    return Gate(app, parts.access, parts.answers, shortcut)
+    return Forwarded(Gate(app, parts.access, parts.answers, shortcut), parts.settings.root_path)

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from shapetune.api.access import SCOPE_KEY, Access, bearer_token, scope_needed
 from shapetune.api.answers import Answer, Answers, offered
 from shapetune.api.errors import error_response, unavailable
+from shapetune.api.forwarded import route_path
 from shapetune.error_codes import Code, RequestError
 
 Shortcut = Callable[[Scope, bytes], BaseModel | None]
@@ -26,14 +27,14 @@ class Gate:
         self._app, self._access, self._answers, self._shortcut = app, access, answers, shortcut
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not scope["path"].startswith(("/v1", "/metrics")):
+        if scope["type"] != "http" or not (path := route_path(scope)).startswith(("/v1", "/metrics")):
             return await self._app(scope, receive, send)
 
         headers = dict(scope["headers"])
         if refusal := await self._admit(scope, headers.get(b"authorization", b"")):
             return await refusal(scope, receive, send)
 
-        if scope["path"] == "/v1/tune/data":  # too large to hold, so its route reads it and has its limits
+        if path == "/v1/tune/data":  # too large to hold, so its route reads it and has its limits
             return await self._app(scope, receive, send)
 
         method, body = scope["method"], b""
@@ -46,7 +47,8 @@ class Gate:
                 error = RequestError(Code.INVALID, "body", f"nests deeper than {MAX_NESTING} levels")
                 return await error_response(error)(scope, receive, send)
 
-        request = b"%b %b?%b %b" % (method.encode(), scope["raw_path"], scope["query_string"], body)
+        # The route's length tells it from the prefix, so that no client can leave a reply under another's address.
+        request = b"%b %d %b?%b %b" % (method.encode(), len(path), scope["raw_path"], scope["query_string"], body)
         answer = self._answers.get(request)
         if answer is None:
             generation, is_small = self._answers.generation, len(body) <= _MAX_REMEMBERED_BODY
@@ -71,7 +73,7 @@ class Gate:
         if grant is None:
             detail = "the token is not valid" if token else "send a token, as Authorization: Bearer TOKEN"
             return error_response(RequestError(Code.UNAUTHORIZED, "", detail))
-        if not grant.allows(needed := scope_needed(scope["method"], scope["path"])):
+        if not grant.allows(needed := scope_needed(scope["method"], route_path(scope))):
             return error_response(RequestError(Code.FORBIDDEN, "", grant.refusal(needed)))
         scope[SCOPE_KEY] = grant
         return None

@@ -26,6 +26,7 @@ _BYTES = {"schema": {"type": "string", "format": "binary"}}
 _UPLOAD = {"requestBody": {"required": True, "content": {"application/octet-stream": _BYTES}}}
 _STREAM_SECONDS = 0.25
 _EVENTS = "text/event-stream"
+_UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # or nginx holds events back
 TuneBody = Annotated[messages.TuneRequest, Body(openapi_examples=examples.TUNE)]
 
 
@@ -89,7 +90,7 @@ def make_router(parts: Parts) -> APIRouter:
                 previous, state = state, await after(job, _STREAM_SECONDS)
                 yield f"data: {state.model_dump_json()}\n\n" if state != previous else ":\n\n"
 
-        return StreamingResponse(events(await current(job)), headers={"Cache-Control": "no-cache"}, media_type=_EVENTS)
+        return StreamingResponse(events(await current(job)), headers=_UNBUFFERED, media_type=_EVENTS)
 
     @router.delete("/jobs/{job}")
     def cancel_job(job: Annotated[Word, Path()]) -> messages.Job:

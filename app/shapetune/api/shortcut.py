@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from starlette.types import Scope
 
 from shapetune import messages
+from shapetune.api.forwarded import route_path
 from shapetune.api.lookups import Lookups
 
 
@@ -16,7 +17,7 @@ def stored_reply(lookups: Lookups, scope: Scope, body: bytes) -> BaseModel | Non
     It runs on the event loop, which suits SQLite alone, where a read waits for no lock and no network.
     """
     with suppress(Exception):
-        match scope["method"], scope["path"].split("/"):
+        match scope["method"], route_path(scope).split("/"):
             case "GET", ["", "v1", "winners", name, key]:
                 query = dict(parse_qsl(scope["query_string"].decode()))
                 return lookups.ranking(name, key, query.get("device"), query.get("version"), query.get("dims"))

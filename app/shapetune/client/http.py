@@ -63,7 +63,7 @@ class _Connection:
             | ({"Authorization": f"Bearer {token}"} if token else {}),
             # A proxy has no business with a local token, and plain HTTP need not load certificates.
             "trust_env": not on_this_machine,
-            "verify": address.scheme == "https",
+            "verify": address.scheme == "https" and httpx.create_ssl_context(),
         }
 
     def _arguments(self, request: Request, timeout: float, is_async: bool = False) -> dict[str, Any]:
