@@ -40,6 +40,10 @@ class CacheFolder:
     def put_record(self, name: str, value: object) -> None:
         self._write(_record_file(name), json.dumps(value).encode())
 
+    def drop_record(self, name: str) -> None:
+        with suppress(OSError):
+            (self._path / _record_file(name)).unlink()
+
     def code(self, digest: str) -> bytes | None:
         data = self._read(digest) if digest.isalnum() else b""
         return data if hashlib.sha256(data).hexdigest() == digest else None

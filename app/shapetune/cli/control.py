@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from shapetune import client as sdk
 from shapetune.cli import session
+from shapetune.cli.failure import printable
 from shapetune.spec.files import read_set
 
 
@@ -26,7 +27,7 @@ def run(options: argparse.Namespace) -> None:
                 words = _SENTENCES[change.action].format(
                     **change.model_dump() | {"device": change.device or "any device"}
                 )
-    print(reply.model_dump_json(indent=2) if options.json else words)
+    print(reply.model_dump_json(indent=2) if options.json else printable(words))
 
 
 def _change(client: sdk.Client, options: argparse.Namespace) -> sdk.Change:

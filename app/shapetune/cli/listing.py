@@ -56,6 +56,7 @@ def _devices(client: sdk.Client, options: argparse.Namespace) -> None:
 def _sets(client: sdk.Client, options: argparse.Namespace) -> None:
     def row(entry: sdk.SetVersion) -> dict[str, Any]:
         notes = ["current"] * (entry.current and bool(options.name)) + ["built in"] * entry.builtin
+        notes += ["functions"] * (entry.kind == "functions")
         return {"name": entry.name, "version": entry.version, "stored": date(entry.created_at), "": ", ".join(notes)}
 
     if options.versions or not options.name:
@@ -63,6 +64,8 @@ def _sets(client: sdk.Client, options: argparse.Namespace) -> None:
     stored = client.get_set(options.name, version=options.version)
     if options.json:
         return print(stored.model_dump_json(indent=2))
+    if stored.kind == "functions":
+        return print(printable(f"{stored.name}, version {stored.version}\nIts code is in the programs that call it."))
     spec = KernelSet.stored(stored.document).spec
     print(printable(f"{stored.name}, version {stored.version}\n{spec.description}".strip()), end="\n\n")
     shapes = [arg.shape is not None and f"[{', '.join(size.text for size in arg.shape)}]" for arg in spec.args]
@@ -96,18 +99,26 @@ def _winners(client: sdk.Client, options: argparse.Namespace) -> None:
         notes = ["pinned"] * winner.pinned + [f"requires {text}" for text in winner.requires if not winner.serves_key]
         return {"time (us)": microseconds(winner), "candidate": winner.name, "": ", ".join(notes)}
 
+    def key_row(tuned: sdk.TunedKey) -> dict[str, Any]:
+        publisher = {"published by": _publisher(tuned.publisher)} if tuned.publisher else {}
+        return {"key": tuned.key} | row(tuned.winner) | publisher
+
     where = {"device": options.device, "version": options.version}
     if not options.key:
-        return _page(options, partial(client.winners, options.set, **where), lambda t: {"key": t.key} | row(t.winner))
+        return _page(options, partial(client.winners, options.set, **where), key_row)
     ranking = client.ranking(options.set, options.key, **where)
     if ranking is None:
         raise Failure(f"{options.set} has no winner for {options.key}")
     if options.json:
         return print(ranking.model_dump_json(indent=2))
-    print(
-        f"{ranking.set} {ranking.key} on {ranking.device}, timed at {format_key(ranking.timed_at)} in job {ranking.job}"
-    )
+    origin = f"timed at {format_key(ranking.timed_at)} in job {ranking.job}"
+    origin = f"published by {_publisher(ranking.publisher)}" if ranking.publisher else origin
+    print(printable(f"{ranking.set} {ranking.key} on {ranking.device}, {origin}"))
     return show_table(list(map(row, ranking.ranking)))
+
+
+def _publisher(publisher: sdk.Publisher) -> str:
+    return f"{publisher.who or 'an unknown token'}, from {publisher.origin}"
 
 
 def _jobs(client: sdk.Client, options: argparse.Namespace) -> None:

@@ -71,7 +71,7 @@ def compare(
 
 
 def _shape(tuned: messages.TunedKey) -> Sequence[object]:
-    return tuned.cache, *sorted(tuned.timed_at.items())
+    return (tuned.key,) if tuned.publisher else (tuned.cache, *sorted(tuned.timed_at.items()))
 
 
 def _judge(old: messages.TunedKey, new: messages.Winner | None, threshold: float) -> KeyComparison:

@@ -6,6 +6,8 @@ from typing import Any
 from shapetune import messages
 from shapetune.client import errors, operations, sweeps
 from shapetune.client.operations import Operation, Request, key_path, parse, segment
+from shapetune.error_codes import Code, RequestError
+from shapetune.spec.errors import SpecError
 
 Key = str | Mapping[str, Any]
 
@@ -29,7 +31,7 @@ def invalidate(
 ) -> Operation[messages.Change]:
     """Drop a key's ranking and remembered failures, or with `all` those of every key that is not pinned."""
     if (key is None) != all:
-        raise errors.InvalidRequest("key: give one key, or ask for all of them")
+        raise errors.refusal(SpecError("key", "give one key, or ask for all of them"))
     path = f"/v1/winners/{segment(set)}" if key is None else key_path(set, key)
     params = {"device": device, "version": version, "all": all or None}
     return parse(messages.Change, (yield Request("DELETE", path, params=params)))
@@ -56,7 +58,7 @@ def start_retune(
         return (yield from sweeps.start_sweep(set, tuned_in=version, **options))
     ranking = yield from operations.ranking(set, key, device=device, version=version)
     if ranking is None:
-        raise errors.NotFound(f"key: {set} has no winner for {key} to tune again", 404)
+        raise errors.refusal(RequestError(Code.NOT_TUNED, "key", f"{set} has no winner for {key} to tune again"))
     return (yield from sweeps.start_sweep(set, tuned_in=version, keys=[ranking.key], **options))
 
 

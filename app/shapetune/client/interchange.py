@@ -94,4 +94,4 @@ def _as_requests() -> Iterator[None]:
     try:
         yield
     except SpecError as error:
-        raise errors.InvalidRequest(str(error)) from None
+        raise errors.refusal(error) from None

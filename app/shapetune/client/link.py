@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from shapetune.client import errors, forking, operations
 from shapetune.client.operations import Operation
+from shapetune.client.updates import Follower
 
 T = TypeVar("T")
 SHORT_TIMEOUT = 1.5
@@ -23,6 +24,7 @@ class Link:
         self.url = url
         self._perform = perform
         self._outage: str | None = None
+        self.follower = Follower(self.perform)
         forking.watch(self)
 
     def start_afresh(self) -> None:

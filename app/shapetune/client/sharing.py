@@ -1,11 +1,15 @@
 """The operations by which running programs share results and first-call checks, and follow changes to them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pydantic import RootModel
 
 from shapetune import messages
-from shapetune.client.operations import Operation, Request, body_of, parse
+from shapetune.client import errors
+from shapetune.client.operations import Operation, Request, body_of, key_path, parse
+from shapetune.error_codes import Code
+from shapetune.tuning.key import format_key
 
 
 def published(subject: messages.Subject) -> Operation[messages.Published | None]:
@@ -36,3 +40,18 @@ def publish(
 ) -> Operation[messages.Published]:
     body = subject.model_dump() | {"holder": holder, "result": result.model_dump(mode="json", exclude_defaults=True)}
     return parse(messages.Published, (yield Request("PUT", "/v1/results", body)))
+
+
+def updates(since: int | None) -> Operation[messages.Updates]:
+    return parse(messages.Updates, (yield Request("GET", "/v1/updates", params={"since": since})))
+
+
+def stored_ranking(subject: messages.Subject, shape: Mapping[str, Any] | None) -> Operation[messages.Ranking | None]:
+    """Unlike `operations.ranking`, this raises `NotFound` for a key whose winner is outdated."""
+    params = {"device": subject.device, "version": subject.version, "shape": format_key(shape) if shape else None}
+    try:
+        return parse(messages.Ranking, (yield Request("GET", key_path(subject.set, subject.key), params=params)))
+    except errors.NotFound as error:
+        if error.code == Code.NOT_TUNED:
+            return None
+        raise

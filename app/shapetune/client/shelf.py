@@ -53,8 +53,12 @@ class Shelf:
         """`source` tells services apart, for a record whose name does not fix its contents."""
         return _used(name, self._disk.record(source + name))
 
-    def keep(self, name: str, record: dict[str, Any], source: str = "") -> None:
-        if self._disk.record(source + name) != _used(name, record):
+    def keep(self, name: str, record: dict[str, Any] | None, source: str = "") -> None:
+        """None removes it."""
+        if record is None:
+            _used_records.pop(name, None)
+            self._disk.drop_record(source + name)
+        elif self._disk.record(source + name) != _used(name, record):
             self._disk.put_record(source + name, record)
             self._disk.prune()
 

@@ -4,6 +4,7 @@ import ctypes
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,29 @@ from shapetune.spec.recipe import Arrays, Binary, Call, Scalar, Step
 
 Function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _libraries: dict[str, ctypes.CDLL] = {}
+_serial = count(1)
 
 
 def load(binary: Binary) -> ctypes.CDLL:
     if binary.digest not in _libraries:
-        # The descriptor stays open: the loader takes a second library of the same path for the first.
-        descriptor = memory_file(binary.digest)
-        with open(descriptor, "wb", closefd=False) as file:
-            file.write(binary.code)
         # A library built with -ffast-math switches the whole thread to flushing denormals as it loads.
         libm, environment = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(256)
         libm.fegetenv(environment)
-        try:
-            _libraries[binary.digest] = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
-        finally:
-            libm.fesetenv(environment)
+        with open(memory_file(binary.digest), "wb") as file:
+            file.write(binary.code)
+            file.flush()
+            try:
+                _libraries[binary.digest] = ctypes.CDLL(_unused_path(file.fileno()))
+            finally:
+                libm.fesetenv(environment)
     return _libraries[binary.digest]
+
+
+def _unused_path(descriptor: int) -> str:
+    """The loader takes a second library of the same path for the first, and descriptors' numbers are used again. So
+    each path spells a serial number in separators that change nothing."""
+    spelling = "".join("./" if bit == "1" else "/" for bit in f"{next(_serial):b}")
+    return f"/proc/self/fd/{spelling}{descriptor}"
 
 
 @lru_cache(maxsize=4096)

@@ -75,7 +75,8 @@ class Neighbours:
         for origin, stored in nearest:
             is_alike = all(stored.problem.get(name) == problem.values[name] for name in variables)
             for entry in stored.ranking if is_alike else ():
-                if entry.name not in offers.keys() | faulty and problem.would_race(entry.name):
+                is_new = entry.name not in offers.keys() | faulty
+                if is_new and entry.name in problem.kernel_set.candidates and problem.would_race(entry.name):
                     offers[entry.name] = messages.Provisional.model_validate(entry.model_dump(include=_NAMING) | origin)
         return list(offers.values())
 
@@ -105,12 +106,9 @@ def _before_a_change(
 ) -> list[tuple[dict[str, str], winners.Stored]]:
     if stored := winners.outdated(connection, address):
         return [({"from_key": address.key, "from_device": stored.device}, stored)]
-    previous = sets.previous_version(connection, problem.kernel_set.name)
-    if (
-        previous
-        and previous != address.version
-        and (stored := winners.read(connection, address._replace(version=previous)))
-    ):
+    current = sets.current_version(connection, name := problem.kernel_set.name)
+    previous = sets.previous_version(connection, name) if current == address.version else current
+    if previous and (stored := winners.read(connection, address._replace(version=previous))):
         return [({"from_key": address.key, "from_version": previous}, stored)]
     return []
 

@@ -94,6 +94,11 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         # Triton's pruning and hooks keep their state on `self`.
         self._lock, self.hook_lock = threading.RLock(), threading.RLock()
 
+    def forget(self) -> None:
+        """Choose anew for each signature, from the results as they now are."""
+        self._chosen.clear()
+        self._unchecked.clear()
+
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         return partial(self._launch, grid, False)
 
@@ -135,8 +140,7 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         signature = read(*args, **kwargs)
         with self._lock:
             if not self.cache or len(self._chosen) + len(self._unchecked) >= _MOST_SIGNATURES:
-                self._chosen.clear()
-                self._unchecked.clear()
+                self.forget()
             if known := self._chosen.get(signature) or self._unchecked.get(signature, lambda: None)():
                 return known
             call = Arguments(args, kwargs | {"grid": grid, "warmup": warmup}, self.arg_names)
@@ -173,32 +177,33 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         self, field: ConfigField, key: tuple[Any, ...], signature: Hashable, call: Arguments
     ) -> tuple[tuple[Any, dict[str, Any]], bool]:
         """What to run, and whether it is the key's answer or only safe for now."""
-        resolver = (self._tuner or _default_tuner()).resolver
-        rejections = resolver.rejections
+        chooser = (self._tuner or _default_tuner()).chooser
+        chooser.caches.add(self)
+        generation = chooser.caches.generation
         try:
-            choice = resolver.choose(field, call)
+            choice = chooser.choose(field, call)
         except errors.TuneFailed as failed:
             raise (failed.__cause__ or failed) from None  # as Triton would: what the first config raised
         except MemoryError as error:
             log.warning("%s is not tuned, for want of memory to keep its tensors in: %s", field.name, error)
             choice = None
-        if resolver.rejections != rejections:
-            self._chosen.clear()
-            self._unchecked.clear()
         if triton.knobs.runtime.interpret:
-            resolver.wait()  # the interpreter cannot run in two threads at once
+            chooser.wait()  # the interpreter cannot run in two threads at once
         if choice is None:
             config = self._first_that_loads(list(field.tunables.values()), call)
             return (config, config.all_kwargs()), False
         if choice.name is None:
             raise choice.error or errors.TuneFailed(f"{field.name}: every config is wrong for this call")
-        result, config = resolver.known(field, call), field.tunables[choice.name]
-        assert result
-        self.results[key], self._fields[key], chosen = result, (field, config), (config, config.all_kwargs())
+        if result := chooser.known(field, call):
+            self.results[key] = result
+        config = field.tunables[choice.name]
+        self._fields[key], chosen = (field, config), (config, config.all_kwargs())
         if choice.is_settled:
             self._chosen[signature] = chosen
         elif later := choice.until_due(lambda: chosen, lambda: None):
             self._unchecked[signature] = later
+        if chooser.caches.generation != generation:
+            self.forget()
         return chosen, True
 
     def _pruned(self, call: Arguments) -> list[Any]:

@@ -6,19 +6,21 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from itertools import accumulate
 
 from pydantic import ValidationError
 
 from shapetune import messages
-from shapetune.client import errors, operations, sharing, turns
+from shapetune.client import errors, sharing, turns
 from shapetune.client.calls.bench import Tuned
 from shapetune.client.calls.first_calls import KeyChecks
 from shapetune.client.link import Link
+from shapetune.client.operations import Operation
+from shapetune.client.resolver import UNSHARED, Query, Record, Resolver
 from shapetune.client.shelf import Shelf
 
-T = TypeVar("T")
 Usable = Callable[[messages.Published], messages.Published | None]  # gives what of a result may be used here
+_MOST_BYTES = 2**20
 _LONGEST_PAUSE = 0.2
 _NEIGHBOUR_PATIENCE = 60.0  # after which a process that holds the device is taken to be stuck
 log = logging.getLogger("shapetune")
@@ -28,41 +30,49 @@ class Fleet:
     """With no `link`, or while the service is down, the processes of this host still share through the disk."""
 
     def __init__(self, link: Link | None, shelf: Shelf) -> None:
-        self._link, self._shelf = link, shelf
-        self._is_read_only = False
+        self._resolver = Resolver(link, shelf, excused=(errors.Unavailable, errors.ServiceError))
+        self._ask = self._resolver.ask
 
     def first_calls(self, subject: messages.Subject) -> KeyChecks:
-        is_locked = self._shelf.locked(_record_name(subject)) is not None
-        return KeyChecks(subject, subject.device, self._shelf, self._link, is_locked)
+        resolver = self._resolver
+        return KeyChecks(subject, subject.device, resolver.shelf, resolver.link, resolver.is_locked(_query(subject)))
+
+    def follow(self, subject: messages.Subject, on_change: Callable[[messages.Published | None], None]) -> None:
+        version, key = messages.function_version(subject.set, subject.version), messages.function_key(subject.key)
+        self._resolver.follow(_query(subject), version, key, lambda record: on_change(_read(record)))
 
     def find(self, subject: messages.Subject, usable: Usable) -> messages.Published | None:
         """This never tunes, and waits for nobody's tune."""
-        if locked := _read(self._shelf.locked(_record_name(subject)), usable):
-            return locked
-        if shared := self._adopt(subject, self._ask(sharing.published(subject)), usable):
-            return shared
-        cached = _read(self._shelf.cached(_record_name(subject)), usable)
-        return cached and self._publish(subject, cached, usable)
+        query = _query(subject)
+        record = self._resolver.find(query, lambda record: _read(record, usable))
+        if not record or not (result := _read(record, usable)):
+            return None
+        if self._resolver.is_locked(query):
+            return result.model_copy(update={"retune": False})
+        return self._publish(subject, result, usable) if record.get(UNSHARED) else result
 
     def obtain(
         self, subject: messages.Subject, usable: Usable, device: str, deadline: float, tune: Callable[[], Tuned]
     ) -> messages.Published:
-        """The result, from whichever process gets to tune. `device` is a physical device's serial."""
+        """The result, from whichever process gets to tune. `device` is a physical device's serial. One that is due to
+        be tuned again is returned as it is, unless this process can do that at once."""
         holder, pause, started = uuid.uuid4().hex, 0.01, time.monotonic()
         while True:
             with turns.taking(device) as alone:
-                if found := self.find(subject, usable):
+                found = self.find(subject, usable)
+                if found and not (found.retune and alone):
                     return found
                 if alone or time.monotonic() - started > _NEIGHBOUR_PATIENCE:
                     lease = self._ask(sharing.lease(subject, holder))
-                    if lease and (found := self._adopt(subject, lease.result, usable)):
+                    found = self._adopt(subject, lease.result, usable) if lease and lease.result else found
+                    if found and not (lease and lease.granted):
                         return found
                     if lease is None or lease.granted or lease.result:
                         with self._renewing(subject, holder, lease.seconds if lease else 0):
                             tuned = tune()
                             doubt = tuned.doubt or (None if alone else "another tune held the device")
                             if not doubt:
-                                return self._publish(subject, tuned.result, usable)
+                                return self._publish(subject, tuned.result, usable, holder)
                         log.warning("%s at %s is tuned for this process only: %s", subject.set, subject.key, doubt)
                         self._ask(sharing.lease(subject, holder, release=True))
                         return tuned.result
@@ -71,31 +81,22 @@ class Fleet:
             time.sleep(pause)
             pause = min(1.5 * pause, _LONGEST_PAUSE)
 
-    def _publish(self, subject: messages.Subject, result: messages.Published, usable: Usable) -> messages.Published:
+    def _publish(
+        self, subject: messages.Subject, result: messages.Published, usable: Usable, holder: str | None = None
+    ) -> messages.Published:
         """If another was published first, that one is everybody's answer."""
-        standing = self._adopt(subject, self._ask(sharing.publish(subject, result)), usable)
-        return standing or self._adopt(subject, result, usable) or result
+        if standing := self._adopt(subject, self._ask(sharing.publish(subject, _abridged(result), holder)), usable):
+            return standing
+        self._resolver.shelf.keep(_query(subject).name, _record(result) | {UNSHARED: True})
+        return usable(result) or result
 
     def _adopt(
         self, subject: messages.Subject, result: messages.Published | None, usable: Usable
     ) -> messages.Published | None:
-        record = result.model_dump(mode="json", exclude_defaults=True) if result else None
-        if record and (adopted := _read(record, usable)):
-            self._shelf.keep(_record_name(subject), record)
+        if result and (adopted := usable(result)):
+            self._resolver.shelf.keep(_query(subject).name, _record(result))
             return adopted
         return None
-
-    def _ask(self, operation: operations.Operation[T]) -> T | None:
-        try:
-            return self._link.perform(operation) if self._link else None
-        except errors.Unavailable:
-            return None
-        except errors.ServiceError as error:
-            if error.status != 403 or not self._is_read_only:
-                log.warning("shapetune goes on without its service: %s", error)
-            self._is_read_only |= error.status == 403  # it can still read what others have published
-            self._link = None if error.status == 401 else self._link
-            return None
 
     @contextmanager
     def _renewing(self, subject: messages.Subject, holder: str, seconds: float) -> Iterator[None]:
@@ -118,11 +119,26 @@ class Fleet:
             done.set()
 
 
-def _record_name(subject: messages.Subject) -> str:
-    return f"functions {subject.set} {subject.version} {subject.device} {subject.key}"
+def _query(subject: messages.Subject) -> Query:
+    def fetch() -> Operation[Record | None]:
+        result = yield from sharing.published(subject)
+        return _record(result) if result else None
+
+    return Query(f"functions {subject.set} {subject.version} {subject.device} {subject.key}", fetch)
 
 
-def _read(record: object, usable: Usable) -> messages.Published | None:
+def _record(result: messages.Published) -> Record:
+    return result.model_dump(mode="json", exclude_defaults=True)
+
+
+def _read(record: Record | None, usable: Usable = lambda result: result) -> messages.Published | None:
     with suppress(ValidationError):
         return usable(messages.Published.model_validate(record))
     return None
+
+
+def _abridged(result: messages.Published) -> messages.Published:
+    """Without the last of the candidates' outcomes, if a service would not take them all."""
+    sizes = accumulate(len(each.model_dump_json(exclude_defaults=True).encode()) + 1 for each in result.candidates)
+    count = sum(size < 0.9 * _MOST_BYTES for size in sizes)
+    return result.model_copy(update={"candidates": result.candidates[:count]})

@@ -8,8 +8,8 @@ from typing import Any
 from shapetune import messages
 from shapetune.client import errors
 from shapetune.client.calls.arguments import Arguments
+from shapetune.client.calls.chooser import Chooser
 from shapetune.client.calls.first_calls import Checking, is_checking
-from shapetune.client.calls.resolver import Resolver
 from shapetune.client.calls.signature import SignatureReader, reader_for
 from shapetune.client.flights import OnMiss
 from shapetune.client.functions.field import FunctionField
@@ -49,8 +49,9 @@ class Tuner:
         check: Checking | None = None,
     ) -> None:
         shelf = client.shelf if client and not lock else Shelf(lock)
-        self.resolver = Resolver(client.link if client else None, shelf, on_miss, timeout, is_checking(check))
+        self.chooser = Chooser(client.link if client else None, shelf, on_miss, timeout, is_checking(check))
         self._warm: dict[TunableSet, _Warm] = {}
+        self.chooser.caches.add(self)
 
     def execute(self, tunable_set: TunableSet, /, *args: Any, **kwargs: Any) -> Any:
         """What the winner for these arguments returns. If it raises, the next best is called."""
@@ -71,7 +72,7 @@ class Tuner:
 
     def result(self, tunable_set: TunableSet, key: Any) -> messages.Published | None:
         """The key's ranking on this machine, if it has one. This never tunes, and waits for nobody's tune."""
-        return self.resolver.result(FunctionField(tunable_set, key))
+        return self.chooser.result(FunctionField(tunable_set, key))
 
     def fastest_identity(self, tunable_set: TunableSet, key: Any) -> Any:
         """The identity that the winner was given by `Tunable.identified`, or None."""
@@ -80,7 +81,12 @@ class Tuner:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the tunes that `on_miss="fallback"` started. False if some are still going."""
-        return self.resolver.wait(timeout)
+        return self.chooser.wait(timeout)
+
+    def forget(self) -> None:
+        """Choose anew for each signature, from the results as they now are."""
+        for warm in list(self._warm.values()):
+            warm.functions.clear()
 
     def _first_call(self, tunable_set: TunableSet, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Of a signature, or of another form of call than the last."""
@@ -110,10 +116,8 @@ class Tuner:
         field = FunctionField(tunable_set, tunable_set.key(*args, **kwargs))
         call, declined = Arguments(args, kwargs, tunable_set.argument_names), dict[str, Exception]()
         while True:
-            rejections = self.resolver.rejections
-            choice = self.resolver.choose(field, call, declined, force=remember is None)
-            if self.resolver.rejections != rejections and (warm := self._warm.get(tunable_set)):
-                warm.functions.clear()
+            generation = self.chooser.caches.generation
+            choice = self.chooser.choose(field, call, declined, force=remember is None)
             name = choice.name if choice else field.next_untuned(declined)
             if name is None and tunable_set.reference is None:
                 raise next(iter(declined.values()), None) or (choice and choice.error) or errors.NotTuned(field.name)
@@ -133,4 +137,6 @@ class Tuner:
 
             if remember and choice and (later := choice.until_due(function, check_now)):
                 remember(later)
+                if self.chooser.caches.generation != generation:
+                    self.forget()
             return returned

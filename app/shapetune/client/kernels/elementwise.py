@@ -44,5 +44,5 @@ class ElementwiseKernel:
         try:
             document = self._made.taking(given.keys() - ranks.keys(), ndim=max(ranks.values()))
         except SpecError as error:
-            raise errors.InvalidRequest(str(error)) from None
+            raise errors.refusal(error) from None
         return self._kernel_of(dict(document))

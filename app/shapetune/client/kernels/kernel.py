@@ -65,6 +65,7 @@ class Kernel:
         def connect() -> Supplier:
             if ordinal not in self._suppliers:
                 self._suppliers[ordinal] = self._supply(hardware_at(ordinal))
+                self._suppliers[ordinal].caches.add(self)
             return self._suppliers[ordinal]
 
         return self._selector.flights.join(ordinal, connect, self._timeout)
@@ -81,7 +82,7 @@ class Kernel:
         given = dict(zip(order, args, strict=False), **kwargs)
         if len(given) != len(args) + len(kwargs):
             raise errors.InvalidRequest(f"{spec.name} takes ({', '.join(order)}), each of them once")
-        rejections = self._selector.rejections
+        generation = supplier.caches.generation
         try:
             problem = _bind(supplier, given, library)
             floats = {a.name for a in spec.scalars if a.is_free and not DTYPES[problem.dtype(a.dtype)].exact}
@@ -90,10 +91,7 @@ class Kernel:
             with nullcontext() if ordinal is None else driver.using(ordinal):
                 selected = self._selector.select(supplier, problem, KernelCall(library, ordinal, passed))
         except SpecError as error:
-            raise errors.InvalidRequest(str(error)) from None
-        finally:
-            if self._selector.rejections != rejections:
-                self._forget()
+            raise errors.refusal(error) from None
         positions = {name: position for position, name in enumerate(given) if name in passed}
         launch = selected.launcher.taking(library, ordinal, positions)
 
@@ -101,13 +99,15 @@ class Kernel:
         varying = {name for name, value in given.items() if type(value) is float}
         if varying - (floats - spec.names_in_expressions) and self._floats_only_pass:
             self._floats_only_pass = False
-            self._forget()
+            self.forget()
         elif selected.holds and len(self._interim) < _MOST_SHAPES:
             self._interim[signature] = launch, selected.holds
         elif later := selected.choice and selected.choice.until_due(launch, partial(self._check, [*kwargs], signature)):
             if len(self._launches) >= _MOST_SHAPES:
                 self._launches.clear()
             self._launches[signature] = later
+        if supplier.caches.generation != generation:
+            self.forget()
         return launch
 
     def _check(self, keywords: list[str], signature: Hashable, values: tuple[Any, ...]) -> Any:
@@ -115,7 +115,8 @@ class Kernel:
         count = len(values) - len(keywords)
         return self._prepare(values[:count], dict(zip(keywords, values[count:], strict=True)), signature)(values)
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
+        """Choose anew for each signature, from the winners as they now are."""
         self._launches.clear()
         self._interim.clear()
 

@@ -36,7 +36,6 @@ class Selected:
 class Selector:
     def __init__(self, on_miss: OnMiss, timeout: float | None, checks: bool) -> None:
         self.flights = Flights()
-        self.rejections = 0  # when this grows, what was selected before may be wrong
         self._on_miss, self._timeout, self._checks = valid_on_miss(on_miss), timeout, checks
         self._provisionals: dict[Hashable, messages.Provisional] = {}
 
@@ -49,7 +48,7 @@ class Selector:
             if isinstance(found := self._on_a_miss(supplier, problem, call, flight), Selected):
                 return found
             ranking = found
-        rejections, trouble = self.rejections, None
+        generation, trouble = supplier.caches.generation, None
         for entry in ranking:
             try:
                 launcher = _launcher(supplier, problem, problem.kernel_set.candidates[entry.name], entry.build)
@@ -67,7 +66,7 @@ class Selector:
                 if launcher.is_python and problem.device.kind == "cuda":
                     launcher.for_captures = self._best_compiled(supplier, problem, call, ranking)
                 return Selected(launcher, choice)
-        if self.rejections != rejections:
+        if supplier.caches.generation != generation:
             return self.select(supplier, problem, call, own_build)
         raise errors.ShapetuneError(f"no checked candidate of {problem.kernel_set.name} can run here: {trouble}")
 
@@ -106,7 +105,8 @@ class Selector:
         choice = supplier.first_calls(problem).choose(
             {entry.name: seconds}, call.signature(problem), check, problem.values
         )
-        self.rejections += choice.name is None
+        if choice.name is None:
+            supplier.caches.clear()
         return choice
 
     def _on_a_miss(
@@ -115,15 +115,17 @@ class Selector:
         missing = errors.NotTuned(f"{problem.kernel_set.name} has no winner for {problem.key} on this hardware")
         safe = _reference(problem)
         # The key had a winner, so its caller did not expect to wait or to fail, and the next may be no better.
-        was_rejected = bool(safe and supplier.has_rejections(problem))
-        if self._on_miss == "fail" or arrays.is_capturing():
-            if safe and (was_rejected or self._on_miss != "fail"):
+        has_lost = bool(safe and supplier.has_lost_its_winner(problem))
+        # The service has begun to tune an outdated key, whatever `on_miss` is.
+        is_joined = bool(safe and supplier.is_outdated(problem) and self._on_miss != "wait")
+        if (self._on_miss == "fail" and not is_joined) or arrays.is_capturing():
+            if safe and (has_lost or is_joined or self._on_miss != "fail"):
                 return Selected(safe)
             raise missing
         try:
-            if safe and (was_rejected or self._on_miss == "fallback"):
+            if safe and (has_lost or self._on_miss != "wait"):
                 if not self.flights.is_handled(flight):
-                    if not was_rejected:
+                    if not (has_lost or is_joined):
                         supplier.ensure_a_worker()
                     self.flights.launch(flight, partial(self._tune_meanwhile, supplier, problem, flight))
                 return self._provisional(supplier, problem, call, flight) or Selected(safe)

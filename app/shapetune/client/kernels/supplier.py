@@ -1,25 +1,30 @@
 """Where one set's definition, rankings and binaries come from, for one model of hardware."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from shapetune import messages
-from shapetune.client import errors, operations, turns
+from shapetune.client import errors, operations, sharing, turns
 from shapetune.client.calls.first_calls import KeyChecks
 from shapetune.client.link import Link
+from shapetune.client.operations import Operation
+from shapetune.client.resolver import Query, Record, Resolver
 from shapetune.client.shelf import Shelf
+from shapetune.client.updates import CallCaches
 from shapetune.devices.identity import Hardware
+from shapetune.error_codes import Code, RequestError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import BUILD_FIELD, Problem
 from shapetune.spec.properties import Properties
 from shapetune.spec.recipe import Scalar
 
 _MOST_RANKINGS = 20_000
+_RELATIVE = (None, "", "previous")
 
 
 class Supplier:
-    """A lock file comes first, then the service, then the disk cache. With `tune_here`, a service of this
-    process's own stands in when no worker has the hardware."""
+    """With `tune_here`, a service of this process's own stands in when no worker has the hardware."""
 
     def __init__(
         self,
@@ -30,12 +35,16 @@ class Supplier:
         tune_here: Callable[[str], Link] | None,
         hardware: Hardware,
     ) -> None:
+        self.caches = CallCaches()
         self._link, self._shelf, self._hardware, self._tune_here = link, shelf, hardware, tune_here
+        self._resolver = Resolver(link, shelf, excused=(errors.Unavailable, errors.NotFound))
         self._rankings: dict[str, list[messages.Winner]] = {}
         self._first_calls: dict[str, KeyChecks] = {}
+        self._invalidated: set[str] = set()
+        self._outdated: set[str] = set()
         record = self._definition(name, version)
         self.kernel_set = KernelSet.stored(record["document"])
-        if self.kernel_set.version != (version or record["version"]):
+        if self.kernel_set.version != (record["version"] if version in _RELATIVE else version):
             raise errors.ServiceError(f"the code offered for {name} is not that of version {version}", 200)
         self._device: str = record["device"] or hardware.id
         self.properties = Properties(**record["properties"])
@@ -46,13 +55,7 @@ class Supplier:
         serving = self._serving(self._rankings.get(problem.key, []), problem)
         if serving or not ask:
             return serving
-        name = self._record_name(problem)
-        if serving := self._adopt(problem, self._shelf.locked(name)):
-            return serving
-        try:
-            return self._fetch(problem, self._link, shape=problem.values if note_shape else None)
-        except (errors.Unavailable, errors.NotFound):
-            return self._adopt(problem, self._shelf.cached(name))
+        return self._find(problem, problem.key, problem.values if note_shape else None)
 
     def tune(
         self,
@@ -87,24 +90,28 @@ class Supplier:
             job = link.perform(tuning)
         # A tune that was disturbed is not stored, and its winner is for this process alone.
         own = {"ranking": [job.winner.model_dump()]} if job.winner else None
-        if serving := self._fetch(problem, link, job.key) or self._adopt(problem, own):
+        if serving := self._find(problem, job.key) or self._serving(self._adopt(problem.key, own), problem):
             return serving
         raise errors.NotTuned(f"every checked candidate of {self.kernel_set.name} was wrong at a first call")
 
     def first_calls(self, problem: Problem) -> KeyChecks:
         if (known := self._first_calls.get(problem.key)) is None:
-            kernel_set, is_locked = self.kernel_set, self._shelf.locked(self._record_name(problem)) is not None
-            subject = messages.Subject(
-                set=kernel_set.name, version=kernel_set.version, device=self._device, key=problem.key
-            )
+            subject = self._subject(problem.key)
+            is_locked = self._resolver.is_locked(self._query(problem.key, problem.key))
             if len(self._first_calls) >= _MOST_RANKINGS:
                 self._first_calls.clear()
             new = KeyChecks(subject, self._hardware.id, self._shelf, self._link, is_locked)
             known = self._first_calls.setdefault(problem.key, new)
         return known
 
-    def has_rejections(self, problem: Problem) -> bool:
-        return problem.key in self._first_calls and bool(self._first_calls[problem.key].rejected)
+    def has_lost_its_winner(self, problem: Problem) -> bool:
+        """To a rejection, or to an operator while this process was using it."""
+        checks = self._first_calls.get(problem.key)
+        return problem.key in self._invalidated or bool(checks and checks.rejected)
+
+    def is_outdated(self, problem: Problem) -> bool:
+        """Had it a winner before the workers' toolchain changed?"""
+        return problem.key in self._outdated
 
     def ensure_a_worker(self) -> None:
         """Raises `NoWorker` now, for a tune that is about to start in the background."""
@@ -117,81 +124,106 @@ class Supplier:
             self._shelf.keep_code(digest, code)
         return code
 
-    def _definition(self, name: str, version: str | None) -> dict[str, Any]:
+    def _definition(self, name: str, version: str | None) -> Record:
         def record_name(version: str | None) -> str:
             return f"set {name} {version or 'current'} {self._hardware.id}"
 
-        record = self._shelf.locked(record_name(version))
-        if record:
+        def fetch() -> Operation[Record]:
+            stored = yield from operations.get_set(name, version=version)
+            if stored.kind == "functions":
+                raise errors.refusal(
+                    RequestError(Code.UNKNOWN_SET, "set", f"{name} is a set of functions, for a Tuner")
+                )
+            devices = self._own((yield from operations.devices()))
+            device = messages.pick_toolchain(devices) if devices else None
+            record = {
+                "version": stored.version,
+                "document": stored.document,
+                "device": device and device.id,
+                "properties": device.properties if device else vars(self._hardware.properties),
+            }
+            self._shelf.keep(record_name(stored.version), record)
             return record
-        # Two services may each have a set of this name. A version is the same set everywhere.
-        source = "" if version else self._link.url
-        try:
-            stored = self._link.perform(operations.get_set(name, version=version))
-            devices = self._devices(self._link)
-        except errors.Unavailable:
-            if record := self._shelf.cached(record_name(version), source):
-                return record
-            raise
-        device = messages.pick_toolchain(devices) if devices else None
-        record = {
-            "version": stored.version,
-            "document": stored.document,
-            "device": device and device.id,
-            "properties": device.properties if device else vars(self._hardware.properties),
-        }
-        self._shelf.keep(record_name(version), record, source)
-        self._shelf.keep(record_name(stored.version), record)
-        return record
 
-    def _devices(self, link: Link) -> list[messages.Device]:
-        return [device for device in link.perform(operations.devices()) if device.hardware == self._hardware.id]
+        # Two services may each have a set of this name. A version is the same set everywhere.
+        query = Query(record_name(version), fetch, self._link.url if version in _RELATIVE else "")
+        found = Resolver(self._link, self._shelf, excused=(errors.Unavailable,)).find(query)
+        return found or self._link.perform(fetch())  # which raises, saying why the service is not available
+
+    def _own(self, devices: list[messages.Device]) -> list[messages.Device]:
+        return [device for device in devices if device.hardware == self._hardware.id]
 
     def _link_with_a_worker(self) -> Link:
         try:
-            alive = [device for device in self._devices(self._link) if device.workers]
+            alive = [device for device in self._own(self._link.perform(operations.devices())) if device.workers]
         except errors.Unavailable:
             if not self._tune_here:
                 raise
             alive = []
         if not alive and self._tune_here:
             self._link, self._tune_here = self._tune_here(self._hardware.id), None
-            self._link.perform(operations.register(self.kernel_set.document))
+            self._resolver.link = self._link
+            self._link.perform(operations.register(self.kernel_set.document, current=False))
             return self._link_with_a_worker()
         if not alive:
             raise errors.NoWorker(
                 f"no worker of {self._link.url} has this hardware ({self._hardware.name}, {self._hardware.id}); "
                 "start one, or pass tune_here=True",
                 404,
+                Code.NO_WORKER,
             )
         if self._device not in (device.id for device in alive):
             self._device = messages.pick_toolchain(alive).id
         return self._link
 
-    def _fetch(
-        self, problem: Problem, link: Link, key: str | None = None, shape: Mapping[str, Any] | None = None
-    ) -> list[messages.Winner]:
-        name, version = self.kernel_set.name, self.kernel_set.version
-        found = link.perform(
-            operations.ranking(name, key or problem.key, device=self._device, version=version, shape=shape)
+    def _find(self, problem: Problem, key: str, shape: Mapping[str, Any] | None = None) -> list[messages.Winner]:
+        """`key` is the service's own for this shape."""
+        query = self._query(problem.key, key)
+        self._resolver.follow(query, self.kernel_set.version, key, partial(self._replace, problem.key))
+        record = self._resolver.find(
+            self._query(problem.key, key, shape), lambda record: self._serving(_entries(record), problem)
         )
-        if found is None:
-            return []
-        record = {"ranking": [entry.model_dump(exclude_defaults=True) for entry in found.ranking]}
-        self._shelf.keep(self._record_name(problem), record)
-        return self._adopt(problem, record)
+        return self._serving(self._adopt(problem.key, record), problem)
 
-    def _adopt(self, problem: Problem, record: dict[str, Any] | None) -> list[messages.Winner]:
+    def _query(self, own_key: str, key: str, shape: Mapping[str, Any] | None = None) -> Query:
+        def fetch() -> Operation[Record | None]:
+            try:
+                found = yield from sharing.stored_ranking(self._subject(key), shape)
+            except errors.NotFound as error:
+                if error.code != Code.OUTDATED:
+                    raise
+                self._outdated.add(own_key)
+                return None
+            return {"ranking": [entry.model_dump(exclude_defaults=True) for entry in found.ranking]} if found else None
+
+        return Query(f"winners {self.kernel_set.name} {self.kernel_set.version} {self._hardware.id} {own_key}", fetch)
+
+    def _subject(self, key: str) -> messages.Subject:
+        return messages.Subject(set=self.kernel_set.name, version=self.kernel_set.version, device=self._device, key=key)
+
+    def _adopt(self, key: str, record: Record | None) -> list[messages.Winner]:
         if not record:
             return []
         if len(self._rankings) >= _MOST_RANKINGS:
             self._rankings.clear()
-        self._rankings[problem.key] = ranking = [messages.Winner(**entry) for entry in record["ranking"]]
-        return self._serving(ranking, problem)
+        self._rankings[key] = ranking = _entries(record)
+        return ranking
 
-    def _record_name(self, problem: Problem) -> str:
-        return f"winners {self.kernel_set.name} {self.kernel_set.version} {self._hardware.id} {problem.key}"
+    def _replace(self, key: str, record: Record | None) -> None:
+        ranking = _entries(record) if record else []
+        if ranking == self._rankings.get(key, []):
+            return
+        if not ranking:
+            self._invalidated.add(key)
+        elif ranking[0].build:
+            self.code(ranking[0].build.digest)  # now, so that no call waits for it
+        self._rankings[key] = ranking
+        self.caches.clear()
 
     def _serving(self, ranking: list[messages.Winner], problem: Problem) -> list[messages.Winner]:
         rejected = self.first_calls(problem).rejected if ranking else {}
         return [entry for entry in ranking if problem.is_served_by(entry.name) and entry.name not in rejected]
+
+
+def _entries(record: Record) -> list[messages.Winner]:
+    return [messages.Winner(**entry) for entry in record["ranking"]]

@@ -18,6 +18,7 @@ from shapetune.client.calls.signature import signature_text
 from shapetune.client.flights import Flights, OnMiss, valid_on_miss
 from shapetune.client.link import Link
 from shapetune.client.shelf import Shelf
+from shapetune.client.updates import CallCaches
 from shapetune.devices import driver
 from shapetune.devices.identity import hardware_at
 from shapetune.tuning.outcome import Status
@@ -58,15 +59,17 @@ class _Key:
     ordinal: int | None
     first_calls: KeyChecks
     result: messages.Published | None = None
+    was_invalidated: bool = False
+    has_retuned: bool = False  # or tried to, since an operator last asked
 
 
-class Resolver:
+class Chooser:
     def __init__(self, link: Link | None, shelf: Shelf, on_miss: OnMiss, timeout: float | None, checks: bool) -> None:
         self._fleet = Fleet(link, shelf)
         self._on_miss, self._timeout, self._checks = valid_on_miss(on_miss), timeout, checks
         self._keys: dict[tuple[str, int | None, str], _Key] = {}
         self._flights = Flights()
-        self.rejections = 0  # when this grows, choices made before may hold a candidate that is wrong
+        self.caches = CallCaches()
 
     def choose(
         self, field: Field, call: Arguments, declined: Collection[str] = (), force: bool = False
@@ -88,8 +91,9 @@ class Resolver:
             if ranking and (not self._checks or result.checked == "none"):
                 return Choice(next(iter(ranking)))
             choice = key.first_calls.choose(ranking, signature, partial(field.check, call), force=force)
-            key.result = _usable(field, key, result)
-            self.rejections += key.result is not result
+            if (rest := _usable(field, key, result)) is not result:
+                key.result = rest
+                self.caches.clear()
             if choice.name or key.result:
                 return choice if choice.name else self._look_further(field, key, call, declined, choice)
 
@@ -114,7 +118,14 @@ class Resolver:
             if len(self._keys) >= _MOST_KEYS:
                 self._keys.clear()
             key = self._keys.setdefault(address, _Key(subject, ordinal, first_calls))
+            if field.is_shared:
+                self._fleet.follow(subject, partial(self._replace, key))
         return key
+
+    def _replace(self, key: _Key, result: messages.Published | None) -> None:
+        if result != key.result:
+            key.was_invalidated, key.has_retuned, key.result = result is None, False, result
+            self.caches.clear()
 
     def _find(self, field: Field, key: _Key) -> messages.Published | None:
         if found := field.is_shared and self._fleet.find(key.subject, partial(_usable, field, key)):
@@ -123,12 +134,26 @@ class Resolver:
 
     def _resolve(self, field: Field, key: _Key, call: Arguments, signature: str) -> messages.Published | None:
         """By whatever `on_miss` allows."""
-        if key.result or (not self._flights.is_handled(key) and self._find(field, key)):
-            return key.result
+        if (known := key.result) and (usable := _usable(field, key, known)) is not known:
+            key.result = usable
+        if not key.result and not self._flights.is_handled(key):
+            self._find(field, key)
+        if result := key.result:
+            if result.retune and not key.has_retuned and self._on_miss != "fail" and not arrays.is_capturing():
+                key.has_retuned = True
+                with suppress(errors.TuneFailed, errors.TuneTimeout):  # the result so far still serves
+                    return self._tune(field, key, call, signature) or result
+            return result
         if self._on_miss == "fail":
+            if key.was_invalidated:  # its caller had an answer, and does not expect to fail
+                return None
             raise errors.NotTuned(f"{field.name} has no result for {field.key} on this hardware")
         if arrays.is_capturing() or (self._on_miss == "fallback" and self._flights.is_handled(key)):
             return None
+        return self._tune(field, key, call, signature)
+
+    def _tune(self, field: Field, key: _Key, call: Arguments, signature: str) -> messages.Published | None:
+        """None if that goes on in the background."""
         if self._on_miss == "wait" or field.needs_the_foreground(call):
             return self._flights.join(key, partial(self._obtain, field, key, call, signature, None), self._timeout)
         snapshot, modes = call.copy(), arrays.thread_modes()  # the caller goes on using its arrays
@@ -157,10 +182,15 @@ class Resolver:
             if gpu:
                 stack.enter_context(gpu[0].using(gpu[1], own_stream=modes is not None))
             usable, serial = partial(_usable, field, key), hardware_at(key.ordinal).serial
-            key.result = key.result or (
+            if (before := key.result) and not before.retune:
+                return before
+            result = (
                 self._fleet.obtain(key.subject, usable, serial, deadline, tune) if field.is_shared else tune().result
             )
-        return key.result
+        key.result = result
+        if before:
+            self.caches.clear()
+        return result
 
     def _look_further(
         self, field: Field, key: _Key, call: Arguments, declined: Collection[str], none: Choice
