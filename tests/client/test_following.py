@@ -202,7 +202,7 @@ def test_a_tuner_for_each_call_leaves_nothing_behind(client, doubling, is_shared
         for _ in range(calls):
             st.Tuner(client if is_shared else None, check="never").execute(doubling, ONES)
         gc.collect()
-        return sum(isinstance(each, st.Tuner) for each in gc.get_objects()), tracemalloc.get_traced_memory()[0]
+        return sum(type(each) is st.Tuner for each in gc.get_objects()), tracemalloc.get_traced_memory()[0]
 
     kept_after(1)
     tracemalloc.start()

@@ -335,3 +335,15 @@ def test_two_copies_of_a_cache_that_is_written_and_none_of_what_is_read():
     copies, growth = map(float, subprocess.check_output([sys.executable, "-c", PEAK], cwd=ROOT).split())
     assert copies < 2.2
     assert growth == 256
+
+
+def test_a_running_kernel_follows_a_pin(client):
+    kernel, x, y = st.triton.autotune(blocks(128, 256), key=["n"], tuner=st.Tuner(client))(double), ones(77), ones(77)
+    kernel[grid_for(77)](x, y, 77)
+    name = next(each.name for each in client.sets() if each.name.endswith("double"))
+    tuned = next(each for each in client.winners(name) if "77" in each.key)
+    first, (_, second) = kernel.best_config, only_result(kernel).ranking
+    client.pin(name, tuned.key, second.name)
+    client.link.follower.poll()
+    kernel[grid_for(77)](x, y, 77)
+    assert kernel.best_config is not first and only_result(kernel).winner.pinned

@@ -66,6 +66,7 @@ def publisher(publication: Mapping[str, Any] | None) -> messages.Publisher | Non
 def lease(connection: sa.Connection, request: messages.LeaseRequest) -> messages.Lease:
     """A result comes with it unless it is granted."""
     address = address_of(request)
+    checks.lock(connection, address.version, address.key)  # or a publication could free the lease after this read
     result = read(connection, address)
     if result and not result.retune:
         return messages.Lease(result=result)
