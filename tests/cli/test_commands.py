@@ -82,3 +82,16 @@ def test_the_wheel_tunes_outside_the_checkout(shapetune, tmp_path):
     assert list(site.glob("shapetune/store/migrations/versions/0001_*.py"))
     done = shapetune(*MATMUL, PYTHONPATH=site)
     assert "Winner:" in done.stdout, done.stderr
+
+
+@pytest.mark.slow
+def test_a_command_says_which_store_it_uses_while_the_service_is_away(shapetune, start_service, tmp_path):
+    service = start_service(devices=None, XDG_DATA_HOME=tmp_path, SHAPETUNE_TOKEN="")
+    assert shapetune("register", EXAMPLES / "saxpy/saxpy.toml").stderr == ""
+    assert not (tmp_path / "shapetune/shapetune.db").exists()
+    for leave in (service.stop, service.kill):
+        leave()
+        note = shapetune("register", EXAMPLES / "saxpy/saxpy.toml").stderr
+        assert f"{service.data}/shapetune.db is not running" in note
+        assert f"uses the store {tmp_path}/shapetune/shapetune.db" in note
+        service.start()

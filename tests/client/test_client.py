@@ -73,3 +73,26 @@ def test_the_sdk_imports_nothing_of_the_server():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "httpx" in loaded
     assert not loaded & {"fastapi", "sqlalchemy", "dbos", "cupy", "triton", "torch", "psutil", "cachetools"}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "field"),
+    [
+        (lambda client: client.tune("matmul", a="512x256"), "a"),
+        (lambda client: client.tune("matmul", cache="hot"), "cache"),
+        (lambda client: client.tune("matmul", a=st.Shape([2, 2]), data=True), "data"),
+        (lambda client: client.tune("matmul", a=np.ones((2, 2), object), data=True), "a"),
+        (lambda client: client.register({}), "name"),
+        (lambda client: client.register({"name": object()}), "name"),
+        (lambda client: client.register({"name": "x", "timeout": float("nan")}), "body"),
+        (lambda client: client.kernel(make_set(kernel("k"), timeout=-1)), "timeout"),
+        (lambda client: client.winner("matmul", ""), "key"),
+        (lambda client: client.winner("matmul", "N=" + "1" * 70_000), None),
+        (lambda client: client.get_set("\ud800"), None),
+        (lambda client: client.get_set("matmul", version="\ud800"), None),
+    ],
+)
+def test_a_mistake_that_is_never_sent_has_a_code_and_a_field(client, mistake, field):
+    with pytest.raises(st.InvalidRequest) as refused:
+        mistake(client)
+    assert (refused.value.code, refused.value.field) == ("invalid", field)

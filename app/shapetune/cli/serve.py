@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import resource
+import secrets
 import signal
 import socket
 import sys
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING
 from shapetune import local, logs
 from shapetune.api.token import service_token
 from shapetune.cli.failure import Failure
-from shapetune.cli.service_settings import make_data_folder, settings_of, store_of
+from shapetune.cli.service_settings import make_data_folder, settings_of, store_name, store_of
 from shapetune.settings import Settings
 from shapetune.worker.supervisor import NoDevice, Supervisor
 
@@ -31,13 +32,16 @@ def run(options: argparse.Namespace) -> None:
     logs.configure(settings.log_level, settings.log_format)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with ExitStack() as stack:
-        listener = stack.enter_context(_listen(settings)) if options.command == "serve" else None
+        serves = options.command == "serve"
+        embedded = serves and options.embedded
+        # An embedded service has no port, so it leaves none for a stranger to take.
+        port = stack.enter_context(_listen(settings)) if serves and not embedded else None
         # The workers start first, so that their imports overlap with this process's.
-        supervisor = stack.enter_context(closing(Supervisor(settings, embedded=bool(listener) and options.embedded)))
+        supervisor = stack.enter_context(closing(Supervisor(settings, embedded=embedded)))
         engine = stack.enter_context(store_of(settings, create=True)).engine
         _report_deaths(supervisor, engine)
-        if listener:
-            _serve(settings, engine, listener, supervisor, options.embedded, stack)
+        if serves:
+            _serve(settings, engine, port, supervisor, stack)
         else:
             _wait_for(supervisor)
             _show_health(settings, lambda: supervisor.is_healthy, stack)
@@ -53,6 +57,11 @@ def _listen(settings: Settings) -> socket.socket:
         return socket.create_server((settings.host, settings.port), family=family, backlog=4096)
     except OSError as error:
         raise Failure(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from None
+
+
+def _url_of(settings: Settings, port: socket.socket) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(settings.host, settings.host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{port.getsockname()[1]}"
 
 
 def _report_deaths(supervisor: Supervisor, engine: "Engine") -> None:
@@ -92,18 +101,14 @@ def _wait_for(supervisor: Supervisor) -> None:
 
 
 def _serve(
-    settings: Settings,
-    engine: "Engine",
-    listener: socket.socket,
-    supervisor: Supervisor,
-    embedded: bool,
-    stack: ExitStack,
+    settings: Settings, engine: "Engine", port: socket.socket | None, supervisor: Supervisor, stack: ExitStack
 ) -> None:
     from shapetune.api.dashboard.invitation import invitation
     from shapetune.api.server import Server
 
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(settings.host, settings.host)
-    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    name, embedded = secrets.token_hex(12), port is None
+    private = stack.enter_context(socket.create_server(local.socket_address(name), family=socket.AF_UNIX))
+    url = _url_of(settings, port) if port else f"http://{name}{local.SOCKET_DOMAIN}"
     try:
         token = service_token(settings)
     except (OSError, ValueError) as error:
@@ -111,8 +116,8 @@ def _serve(
 
     def on_ready() -> None:
         if not embedded:
-            local.announce(url, settings.data)
-            stack.callback(local.withdraw, url)
+            local.announce(notice := local.Notice(url, str(settings.data), store_name(settings), name))
+            stack.callback(local.announce, notice._replace(stopped=True))
             _show_health(settings, lambda: supervisor.is_healthy and server.parts.watcher.is_ready, stack)
             where = "SHAPETUNE_TOKEN" if settings.token else local.token_file(settings.data)
             log.info("try the API at %s/docs, with the token in %s", url, where)
@@ -127,4 +132,4 @@ def _serve(
     if embedded:
         threading.Thread(target=stop_with_the_parent, daemon=True).start()
     _wait_for(supervisor)
-    server.run([listener])
+    server.run([private, port] if port else [private])

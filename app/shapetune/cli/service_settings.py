@@ -30,6 +30,16 @@ def make_data_folder(settings: Settings) -> None:
         raise Failure(str(error)) from None
 
 
+def store_name(settings: Settings) -> str:
+    """For people, and with no password."""
+    if files := settings.database_files:
+        return str(files[0])
+    import sqlalchemy as sa
+
+    url = sa.make_url(settings.database_url)
+    return f"PostgreSQL's database {url.database}" + (f" on {url.host.rpartition('@')[2]}" if url.host else "")
+
+
 @contextmanager
 def store_of(settings: Settings, create: bool) -> Iterator["Store"]:
     """Its errors become the command's."""

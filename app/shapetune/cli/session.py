@@ -11,7 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from shapetune import client as sdk
-from shapetune.cli.failure import BAD_INPUT, Failure
+from shapetune import local
+from shapetune.cli.failure import BAD_INPUT, Failure, printable
 from shapetune.spec.errors import SpecError
 from shapetune.tools.hosting import embedded
 
@@ -38,7 +39,26 @@ def service(device: str | None) -> Iterator[tuple[sdk.Client, bool]]:
                 client.devices()
             except sdk.Unavailable:
                 client, is_own = stack.enter_context(embedded(device)), True
+            _note_other_store(is_own)
         yield client, is_own
+
+
+def _note_other_store(is_own: bool) -> None:
+    """While a service restarts, a command that was meant for it reaches another store."""
+    notices = local.notices()
+    live = [notice for notice in notices if notice.is_live]
+    absent = [notice for notice in notices if notice not in live and os.path.exists(notice.data)]
+    if not absent:
+        return
+    if live and not is_own:
+        used = live[0].store
+    else:
+        from shapetune.cli.service_settings import settings_of, store_name
+
+        used = store_name(settings_of(argparse.Namespace()))
+    if used != absent[0].store:
+        note = f"shapetune: the service on {absent[0].store} is not running, so this uses the store {used}"
+        print(printable(note), file=sys.stderr)
 
 
 def stored_set(

@@ -79,3 +79,7 @@ def for_status(status: int, detail: str, code: str, field: str | None) -> Shapet
 def refusal(error: RequestError) -> ShapetuneError:
     """For a mistake that is found before anything is sent: what the service would have caused."""
     return for_status(error.status, str(error), error.code, error.field or None)
+
+
+def invalid_request(field: str, problem: str) -> ShapetuneError:
+    return refusal(RequestError(Code.INVALID, field, problem))

@@ -13,8 +13,9 @@ from urllib.parse import quote
 
 import httpx
 
-from shapetune import local, messages
+from shapetune import messages
 from shapetune.client import catalogue, comparison, control, errors, forking, interchange, operations, sweeps
+from shapetune.client.address import Address
 from shapetune.client.calls.first_calls import Checking, is_checking, send_passes
 from shapetune.client.embedded import embedded_service
 from shapetune.client.flights import OnMiss, valid_on_miss
@@ -32,7 +33,6 @@ from shapetune.spec.kernel_set import KernelSet
 P = ParamSpec("P")
 T = TypeVar("T")
 Changed = TypeVar("Changed", messages.Change, messages.Sweep, ImportReport)
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _CONNECT_SECONDS = 2.0
 
 
@@ -45,37 +45,20 @@ class _OnAMiss(TypedDict, total=False):
 
 class _Connection:
     def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
-        self.url = url or local.service_url()
-        try:
-            address = httpx.URL(self.url)
-        except httpx.InvalidURL:
-            address = httpx.URL()
-        if address.scheme not in ("http", "https") or not address.host:
-            raise errors.InvalidRequest(f"the service's URL must look like http://host:8700, not {self.url!r}")
-        on_this_machine = address.host in _LOOPBACK
-        token = token or local.service_token(on_this_machine)
-        if token and not (token.isascii() and token.isprintable()):
-            raise errors.InvalidRequest("the token has characters that no token has")
-        self._timeout = timeout
-        self._options: dict[str, Any] = {
-            "base_url": address,
-            "headers": {"Content-Type": "application/json", "From": _user()}
-            | ({"Authorization": f"Bearer {token}"} if token else {}),
-            # A proxy has no business with a local token, and plain HTTP need not load certificates.
-            "trust_env": not on_this_machine,
-            "verify": address.scheme == "https" and httpx.create_ssl_context(),
-        }
+        self._address = Address(url, token)
+        self.url, self._timeout = self._address.url, timeout
+        self._headers = {"Content-Type": "application/json", "From": _user()}
 
     def _arguments(self, request: Request, timeout: float, is_async: bool = False) -> dict[str, Any]:
         try:
             content = None if request.json is None else json.dumps(request.json, allow_nan=False)
         except (TypeError, ValueError) as error:
-            raise errors.InvalidRequest(f"this cannot be sent as JSON: {error}") from None
-        body: dict[str, Any] = {"content": content}
+            raise errors.invalid_request("body", f"this cannot be sent as JSON: {error}") from None
+        body: dict[str, Any] = {"content": content, "headers": self._headers}
         if upload := request.upload:
             line = f"{content}\n".encode()
             body["content"] = upload.async_pieces(line) if is_async else upload.pieces(line)
-            body["headers"] = {
+            body["headers"] = self._headers | {
                 "Content-Type": "application/octet-stream",
                 "Content-Length": str(len(line) + upload.size),
             }
@@ -92,8 +75,11 @@ class _Connection:
         try:
             yield
         except httpx.TransportError as error:
-            where = httpx.URL(self.url).copy_with(userinfo=b"")
-            raise errors.Unavailable(f"no answer from {where}: {str(error) or type(error).__name__}") from error
+            raise errors.Unavailable(f"no answer from {self.url}: {str(error) or type(error).__name__}") from error
+        except httpx.DecodingError as error:
+            raise errors.Unavailable(f"no answer from {self.url} that can be read: {error}") from error
+        except (httpx.InvalidURL, UnicodeEncodeError) as error:
+            raise errors.invalid_request("", f"a name or a key cannot be put in an address: {error}") from None
 
 
 def _user() -> str:
@@ -150,7 +136,7 @@ class Client(_Connection):
         transport: httpx.BaseTransport | None = None,
     ) -> None:
         super().__init__(url, token, timeout)
-        self.link = Link(str(httpx.URL(self.url).copy_with(userinfo=b"")), self.perform)
+        self.link = Link(self.url, self.perform)
         self.shelf = Shelf(lock)
         self._transport = transport
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
@@ -158,7 +144,7 @@ class Client(_Connection):
         forking.watch(self)
 
     def start_afresh(self) -> None:
-        self._http = httpx.Client(**self._options, transport=self._transport)
+        self._http = httpx.Client(**self._address.options(self._transport, httpx.HTTPTransport))
         self._starting = threading.Lock()
         self._own_services: dict[str, Client] = {}
         self._cleanup = ExitStack()
@@ -225,7 +211,7 @@ class Client(_Connection):
         of each first call on the caller's own data.
         """
         if version and not isinstance(name, str):
-            raise errors.InvalidRequest("version: a set that is given whole is a version of its own")
+            raise errors.invalid_request("version", "a set that is given whole is a version of its own")
         if isinstance(name, Elementwise):
             options = _OnAMiss(on_miss=valid_on_miss(on_miss), timeout=timeout, tune_here=tune_here, check=check)
             return ElementwiseKernel(name, lambda document: self.kernel(dict(document), **options))
@@ -253,7 +239,7 @@ class Client(_Connection):
         try:
             kernel_set = KernelSet.parse(dict(document))
         except SpecError as error:
-            raise errors.InvalidRequest(str(error)) from None
+            raise errors.refusal(error) from None
         if kernel_set.version not in self._introduced:
             with suppress(errors.Unavailable):
                 try:  # looking first serves a token that may not register
@@ -294,7 +280,7 @@ class AsyncClient(_Connection):
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         super().__init__(url, token, timeout)
-        self._http = httpx.AsyncClient(**self._options, transport=transport)
+        self._http = httpx.AsyncClient(**self._address.options(transport, httpx.AsyncHTTPTransport))
 
     register = _awaitable(operations.register)
     get_set = _awaitable(operations.get_set)

@@ -57,9 +57,9 @@ def register(
     try:
         document = dict(source) if isinstance(source, Mapping) else read_set(Path(source))
     except SpecError as error:
-        raise errors.InvalidRequest(str(error)) from None
+        raise errors.refusal(error) from None
     if not isinstance(document.get("name"), str) or not document["name"]:
-        raise errors.InvalidRequest("name: a set needs one")
+        raise errors.invalid_request("name", "a set needs one")
     request = Request("PUT", f"/v1/sets/{segment(document['name'])}", document, {} if current else {"current": False})
     return parse(messages.Registration, (yield request))
 
@@ -142,8 +142,8 @@ def _with_data(kernel_set: KernelSet, arguments: dict[str, Any], data: bool) -> 
     inputs = [arg.name for arg in spec.arrays if arg.role in ("in", "inout")]
     given = {name: arguments[name] for name in inputs if not isinstance(arguments.get(name, ()), Shape | tuple)}
     if not given:
-        raise errors.InvalidRequest(
-            f"data: there is no array to send; give one for {' or '.join(inputs) or 'an input'}"
+        raise errors.invalid_request(
+            "data", f"there is no array to send; give one for {' or '.join(inputs) or 'an input'}"
         )
     upload = Upload(given)
     return arguments | {name: Shape(given[name].shape, dtype) for name, dtype in upload.dtypes.items()}, upload
@@ -226,7 +226,7 @@ def pages(model: type[M], path: str, limit: int | None = None, offset: int = 0, 
 
 def key_path(set: str, key: str | Mapping[str, Any]) -> str:
     if key == "":
-        raise errors.InvalidRequest("key: it is empty; a key with no fields is written _")
+        raise errors.invalid_request("key", "it is empty; a key with no fields is written _")
     return f"/v1/winners/{segment(set)}/{segment(key if isinstance(key, str) else format_key(key))}"
 
 
@@ -252,7 +252,7 @@ def form_of(name: str, value: Any) -> Any:
         shape = [operator.index(size) for size in (value if isinstance(value, tuple) else value.shape)]
     except (AttributeError, TypeError):
         problem = f"expected an array, a Shape of integers or a number, not {value!r:.80}"
-        raise errors.InvalidRequest(f"{name}: {problem}") from None
+        raise errors.invalid_request(name, problem) from None
     return {"shape": shape, "dtype": dtype_name(getattr(value, "dtype", None))}
 
 
@@ -270,7 +270,11 @@ def dtype_name(dtype: Any) -> str | None:
 
 def segment(text: str) -> str:
     """Keeps a name inside its own part of the path, even one such as `..`."""
-    return quote(text, safe="=,").replace(".", "%2E") if text.strip(".") == "" else quote(text, safe="=,")
+    try:
+        quoted = quote(text, safe="=,")
+    except UnicodeEncodeError:
+        raise errors.invalid_request("", f"{text!r:.80} is not valid Unicode") from None
+    return quoted.replace(".", "%2E") if text.strip(".") == "" else quoted
 
 
 def checked(response: httpx.Response) -> httpx.Response:
@@ -289,11 +293,14 @@ def parse(model: type[M], response: httpx.Response) -> M:
     try:
         return model.model_validate_json(checked(response).content)
     except ValidationError:
-        raise errors.ServiceError(f"{response.url} is not answering as shapetune", response.status_code) from None
+        detail = f"{response.url} is not answering as shapetune"
+        raise errors.ServiceError(detail, response.status_code, Code.INTERNAL) from None
 
 
 def binary(digest: str) -> Operation[bytes]:
     code = checked((yield Request("GET", f"/v1/binaries/{segment(digest)}"))).content
     if hashlib.sha256(code).hexdigest() != digest:
-        raise errors.ServiceError(f"the binary that the service sent does not have the digest {digest}", 200)
+        raise errors.ServiceError(
+            f"the binary that the service sent does not have the digest {digest}", 200, Code.INTERNAL
+        )
     return code

@@ -48,15 +48,15 @@ def name_of_dtype(dtype: Any) -> str:
 def _dtype_of(name: str, array: Any) -> str:
     if _is_of("torch", "Tensor", array):
         if array.layout is not sys.modules["torch"].strided or array.is_nested or array.is_meta:
-            raise errors.InvalidRequest(f"{name}: only a dense tensor that holds its elements can be sent")
+            raise errors.invalid_request(name, "only a dense tensor that holds its elements can be sent")
     elif isinstance(array, np.ma.MaskedArray) or not (
         isinstance(array, np.ndarray) or _is_of("cupy", "ndarray", array)
     ):
-        raise errors.InvalidRequest(f"{name}: expected a NumPy, CuPy or PyTorch array, not a {type(array).__name__}")
+        raise errors.invalid_request(name, f"expected a NumPy, CuPy or PyTorch array, not a {type(array).__name__}")
     try:
         return dtype_named(name_of_dtype(array.dtype)).name
     except ValueError as error:
-        raise errors.InvalidRequest(f"{name}: {error}") from None
+        raise errors.invalid_request(name, str(error)) from None
 
 
 def _on_the_host(array: Any) -> np.ndarray:
