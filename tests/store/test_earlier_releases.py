@@ -84,3 +84,11 @@ def test_an_export_is_imported_with_every_row(export, database_url):
         job |= {"ticket": None, "ticketed_at": None, "progress": None} if job["status"] == "queued" else {}
     assert lasting_rows(engine, old) == before
     engine.dispose()
+
+
+@pytest.mark.parametrize("result", ["{", "[]", "{}", '{"ranking": [1]}'])
+def test_an_export_that_cannot_be_migrated_is_refused(export, result):
+    with closing(sqlite3.connect(export)) as connection, connection:
+        connection.execute("UPDATE shared_results SET result = ?", [result])
+    with pytest.raises(transfer.BadFile, match="not a whole export"):
+        transfer.import_store(sa.create_engine("sqlite://"), export)

@@ -1,13 +1,21 @@
 """Every command's options. Each names the module in this package that runs it."""
 
 import argparse
+import re
 from collections.abc import Callable
+from typing import NoReturn
 
 from shapetune.cli import transfer_options
 
 Parser = argparse.ArgumentParser
 Add = Callable[[str, str, str], Parser]
 _DATA = "default: ~/.local/share/shapetune"
+
+
+class _Parser(Parser):
+    def error(self, message: str) -> NoReturn:
+        """It may quote a misplaced `--database URL`, which may have a password."""
+        super().error(re.sub("://.*", "://...", message, flags=re.DOTALL))
 
 
 class _Version(argparse.Action):
@@ -19,7 +27,7 @@ class _Version(argparse.Action):
 
 
 def make_parser() -> Parser:
-    parser = Parser(prog="shapetune", description="Find and store the fastest correct kernel.")
+    parser = _Parser(prog="shapetune", description="Find and store the fastest correct kernel.")
     parser.add_argument("--version", action=_Version, nargs=0, help="print shapetune's version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -142,7 +150,7 @@ def _operating(add: Add) -> None:
         command.add_argument("--unconfined", action="store_const", const=True, help=meaning)
     add("doctor", "tools", "check the compilers, the driver, NVRTC, confinement and the service")
     health = add("health", "health", "exit with 0 if the serve or worker on a data folder is healthy")
-    health.add_argument("--data", metavar="DIR", help=_DATA)
+    health.add_argument("--data", type=_folder, metavar="DIR", help=_DATA)
 
     actions = add("token", "token", "make, list and revoke tokens").add_subparsers(dest="action", required=True)
     create = actions.add_parser("create", help="print a new token, which is stored only as a hash")
@@ -161,7 +169,7 @@ def _operating(add: Add) -> None:
     prune.add_argument("--versions", action="store_true", help="also replaced versions with no job since, winners too")
     prune.add_argument("--dry-run", action="store_true", help="only count")
     for command in (serve, worker, create, listing, revoke, export, importing, prune):
-        command.add_argument("--data", metavar="DIR", help=_DATA)
+        command.add_argument("--data", type=_folder, metavar="DIR", help=_DATA)
         command.add_argument("--database", metavar="URL", help="default: SQLite, in the data folder")
 
 
@@ -189,6 +197,12 @@ def _device(command: Parser) -> None:
 
 def _json(command: Parser) -> None:
     command.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _folder(text: str) -> str:
+    if "://" in text:
+        raise argparse.ArgumentTypeError("expected a folder; a URL goes with --database")
+    return text
 
 
 def _at_least(lowest: int) -> Callable[[str], int]:

@@ -18,6 +18,6 @@ def add_to(export: argparse.ArgumentParser, importing: argparse.ArgumentParser) 
     importing.add_argument("--set", metavar="NAME", help="the set that it is, or is for (default: its kernel's name)")
     importing.add_argument("--kernel", metavar="FILE", help="for T1: the kernel's code, in place of its KernelFile")
     importing.add_argument("--to", metavar="FILE", help="for T1: write the set to a .json file, and register nothing")
-    importing.add_argument("--tokens", action="store_true", help="for a whole store: let its tokens work here too")
+    importing.add_argument("--tokens", action="store_true", help="for your own store: keep its tokens and queued jobs")
     for command in (export, importing):
         command.add_argument("--json", action="store_true", help="print the result as JSON")

@@ -10,8 +10,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from shapetune.store import queue
+from shapetune.store import queue, sqlite_support
 from shapetune.store.models import Base
+from shapetune.store.urls import read_url
 
 _PACKAGED = Path(__file__).with_name("migrations")
 MIGRATIONS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "migrations"
@@ -31,13 +32,11 @@ def open_database(url: str, flush_commits: bool = True) -> sa.Engine:
     suits a worker, whose jobs would simply run again.
     """
     try:
-        address = sa.make_url(url)
-        if address.get_backend_name() == "sqlite" and address.database not in (None, "", ":memory:"):
-            engine = _sqlite(address, flush_commits)
-        elif address.get_backend_name() in ("postgresql", "postgres"):
-            engine = _postgresql(address)
-        else:
-            raise DatabaseError("the database must be sqlite:///FILE or postgresql://...")
+        address = read_url(url)
+    except ValueError as error:
+        raise DatabaseError(f"cannot open the database: {error}") from None
+    try:
+        engine = _sqlite(address, flush_commits) if address.get_backend_name() == "sqlite" else _postgresql(address)
         with _exclusive(engine):
             migrate(engine)
             queue.migrate(engine)
@@ -66,7 +65,19 @@ def allow_pauses(connection: sa.Connection) -> None:
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
 
 
+def has_write_ahead_log(engine: sa.Engine) -> bool:
+    """Whether it is SQLite with such a log, where a read waits for no writer and no network."""
+    if engine.dialect.name != "sqlite":
+        return False
+    with engine.connect() as connection:
+        return bool(connection.exec_driver_sql("PRAGMA journal_mode").scalar_one() == "wal")
+
+
 def _sqlite(address: sa.URL, flush_commits: bool) -> sa.Engine:
+    if problem := sqlite_support.why_too_old():
+        raise DatabaseError(f"cannot open the database: {problem}")
+    # Only with a write-ahead log can a commit that is not flushed do no harm to the file.
+    flush_commits = flush_commits or _journal_mode(address) != "WAL"
     # A transaction takes the write lock at its first write, and waits its turn for it.
     options = {"timeout": 30, "isolation_level": "IMMEDIATE"}
     # No limit on connections, so that a reader never queues behind writers that are waiting for the lock.
@@ -80,9 +91,13 @@ def _sqlite(address: sa.URL, flush_commits: bool) -> sa.Engine:
     return engine
 
 
+def _journal_mode(address: sa.URL) -> str:
+    """A write-ahead log is indexed in shared memory, which other hosts do not see."""
+    return "DELETE" if sqlite_support.is_on_a_network(Path(str(address.database))) else "WAL"
+
+
 def _postgresql(address: sa.URL) -> sa.Engine:
     options = {name: value for name, value in _POSTGRESQL_OPTIONS.items() if name not in address.query}
-    address = address.set(drivername="postgresql+psycopg")
     engine = sa.create_engine(address, connect_args=options, pool_pre_ping=True, pool_size=3, max_overflow=12)
 
     @sa.event.listens_for(engine, "connect")
@@ -103,7 +118,7 @@ def _exclusive(engine: sa.Engine) -> Iterator[None]:
             if not os.path.exists(path := str(engine.url.database)):
                 Path(path).touch(mode=0o600)
             with engine.connect() as connection:
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                connection.exec_driver_sql(f"PRAGMA journal_mode={_journal_mode(engine.url)}")
             yield
         return
     # Polled, because the queue's CREATE INDEX CONCURRENTLY would wait for a session that waits for the lock.

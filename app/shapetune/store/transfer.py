@@ -3,22 +3,27 @@
 An export is an SQLite file with our tables, so the migrations that open an old store open an old export too.
 """
 
+import json
 import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from shapetune import messages
-from shapetune.store import changes, winners
+from shapetune.spec.errors import SpecError
+from shapetune.store import changes, integrity, locking, published, winners
 from shapetune.store.changes import Actor
-from shapetune.store.database import allow_pauses, insert, migrate
+from shapetune.store.database import allow_pauses, has_write_ahead_log, insert, migrate
 from shapetune.store.models import (
     Base,
+    Binary,
+    ImportedTune,
+    InvalidatedResult,
     Job,
     Lease,
     RejectedCandidate,
@@ -29,16 +34,22 @@ from shapetune.store.models import (
     Update,
     Upload,
     UploadChunk,
+    Winner,
     Worker,
 )
 from shapetune.store.revisions import outdate_answers
 
 _ROWS_AT_ONCE = 500
+_LARGE_ROWS_AT_ONCE = 8
+_LARGE = (Binary, ImportedTune, SetVersion)
 _LOCAL = (Worker, Lease, Revision, Update, Upload, UploadChunk)  # a running service's state, and its callers' arrays
 _MODELS = sorted(
     (mapper.class_ for mapper in Base.registry.mappers if mapper.class_ not in _LOCAL),
-    key=lambda model: Base.metadata.sorted_tables.index(model.__table__),
+    # The winners that come are compared with what this store had invalidated before.
+    key=lambda model: (model is InvalidatedResult, Base.metadata.sorted_tables.index(model.__table__)),
 )
+# A migration trusts the rows that it moves, so a wrong one may raise any of Python's errors.
+_DAMAGE = (sqlite3.Error, sa.exc.SQLAlchemyError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class BadFile(ValueError):
@@ -54,7 +65,8 @@ def export_store(engine: sa.Engine, path: Path) -> dict[str, int]:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".shapetune-") as folder:
             draft = Path(folder, "store")
             draft.touch(mode=0o600)
-            with _sqlite_at(draft) as target, _snapshot(engine) as source:
+            migrate(copy := _sqlite_at(draft))
+            with copy.begin() as target, _snapshot(engine) as source:
                 for model in _MODELS:
                     for rows in _rows(source, model):
                         target.execute(sa.insert(_verbatim(model)), rows)
@@ -66,18 +78,29 @@ def export_store(engine: sa.Engine, path: Path) -> dict[str, int]:
 
 
 def import_store(engine: sa.Engine, path: Path, tokens: bool = False) -> dict[str, tuple[int, int]]:
-    """Add all of it, or nothing. Returns how many rows of each table were added, and how many were there already:
-    those stay as they are. Its `tokens` would let their holders in here, so they come only when asked for."""
+    """Add all of it, or nothing. Returns how many rows of each table were added, and how many were not: what is here
+    already stays as it is.
+
+    Only with `tokens` do the other store's users have a say in this one. Then their tokens work, the tunes that they
+    asked for go on, and a set of theirs takes the place of a built-in one.
+    """
     tallies = {}
     with _opened(path) as source, engine.begin() as target:
         allow_pauses(target)
+        locking.hold(target, "binaries")  # or a prune could delete one that is here, and that a new winner names
         for model in (model for model in _MODELS if tokens or model is not Token):
             added = total = 0
             for rows in _rows(source, model):
-                added += _add_jobs(target, rows) if model is Job else len(_add(target, model, rows))
+                adder = _ADDERS.get(model)
+                try:
+                    added += adder(target, rows, tokens) if adder else len(_add(target, model, rows))
+                except (sa.exc.DataError, sa.exc.IntegrityError) as error:
+                    cause = str(error.orig).partition("\n")[0]
+                    raise BadFile(f"{path}: this database cannot hold its {model.__tablename__}: {cause}") from None
                 total += len(rows)
             tallies[model.__tablename__] = (added, total - added)
-        _displace_built_in_sets(source, target)
+        if tokens:
+            _displace_built_in_sets(source, target)
         _apply_rejections(target)
         outdate_answers(target)
     return tallies
@@ -86,7 +109,8 @@ def import_store(engine: sa.Engine, path: Path, tokens: bool = False) -> dict[st
 def _rows(connection: sa.Connection, model: type[Base]) -> Iterator[list[dict[str, Any]]]:
     columns = (sa.cast(c, sa.Text).label(c.name) if isinstance(c.type, sa.JSON) else c for c in model.__table__.c)
     is_lasting = Token.expires_at.is_(None) if model is Token else sa.true()  # browsers' sessions stay behind
-    result = connection.execute(sa.select(*columns).where(is_lasting).execution_options(yield_per=_ROWS_AT_ONCE))
+    at_once = _LARGE_ROWS_AT_ONCE if model in _LARGE else _ROWS_AT_ONCE
+    result = connection.execute(sa.select(*columns).where(is_lasting).execution_options(yield_per=at_once))
     return ([dict(row) for row in rows] for rows in result.mappings().partitions())
 
 
@@ -102,19 +126,41 @@ def _add(target: sa.Connection, model: type[Base], rows: list[dict[str, Any]]) -
     return target.scalars(statement, rows).all() if rows else []
 
 
-def _add_jobs(target: sa.Connection, rows: list[dict[str, Any]]) -> int:
-    """Unfinished ones wait for a ticket in this queue, unless the same work is under way here."""
-    lost = {"status": "cancelled", "detail": "its arrays stayed in the store that it came from", "progress": None}
-    rows = [
-        row | lost | {"ended_at": row["created_at"]} if row["has_data"] and row["status"] in messages.ACTIVE else row
-        for row in rows
-    ]
-    waiting = {"status": "queued", "ticket": None, "ticketed_at": None, "worker": None, "progress": None}
-    rows = [row | waiting if row["status"] in messages.ACTIVE else row for row in rows]
+def _add_jobs(target: sa.Connection, rows: list[dict[str, Any]], tokens: bool) -> int:
+    """Unfinished ones that go on wait for a ticket in this queue, unless the same work is under way here."""
+    for row in (row for row in rows if row["status"] in messages.ACTIVE):
+        row |= {"status": "queued", "ticket": None, "ticketed_at": None, "worker": None, "progress": None}
+        if row["has_data"]:
+            row |= _cancelled(row, "its arrays stayed in the store that it came from")
+        elif not tokens:
+            row |= _cancelled(row, "it was imported without the token that asked for it")
     added = set(_add(target, Job, rows))
-    ended = {"status": "cancelled", "detail": "the store that it moved to had a job for the same key"}
     doubles = [row for row in rows if row["status"] == "queued" and row["id"] not in added]
-    return len(added) + len(_add(target, Job, [row | ended | {"ended_at": row["created_at"]} for row in doubles]))
+    ended = [row | _cancelled(row, "the store that it moved to had a job for the same key") for row in doubles]
+    return len(added) + len(_add(target, Job, ended))
+
+
+def _cancelled(job: dict[str, Any], detail: str) -> dict[str, Any]:
+    return {"status": "cancelled", "detail": detail, "ended_at": job["created_at"]}
+
+
+def _add_winners(target: sa.Connection, rows: list[dict[str, Any]], tokens: bool) -> int:
+    """A client's result that was invalidated here does not come back."""
+    kept = []
+    for row in rows:
+        if row["publication"]:
+            publication = json.loads(row["publication"])
+            result = messages.Published(**publication, ranking=json.loads(row["ranking"]))
+            if published._was_invalidated(target, winners.Address(row["version"], row["device"], row["key"]), result):
+                continue
+            if not tokens:  # it asks no client here for a tune, and takes none of any token's allowance
+                publication.pop("retune", None)
+                row |= {"publication": json.dumps(publication), "token": None}
+        kept.append(row)
+    return len(_add(target, Winner, kept))
+
+
+_ADDERS = {Job: _add_jobs, Winner: _add_winners}
 
 
 def _displace_built_in_sets(source: sa.Connection, target: sa.Connection) -> None:
@@ -135,36 +181,47 @@ def _apply_rejections(target: sa.Connection) -> None:
 
 @contextmanager
 def _snapshot(engine: sa.Engine) -> Iterator[sa.Connection]:
-    with engine.connect() as connection:
-        is_sqlite = engine.dialect.name == "sqlite"
+    is_sqlite = engine.dialect.name == "sqlite"
+    with ExitStack() as stack:
+        if is_sqlite and not has_write_ahead_log(engine):  # its writers wait for each reader, and a copy is quick
+            engine = stack.enter_context(_copy_of(Path(str(engine.url.database))))
+        connection = stack.enter_context(engine.connect())
         connection.exec_driver_sql("BEGIN" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         allow_pauses(connection)
         yield connection
 
 
+def _sqlite_at(path: Path) -> sa.Engine:
+    return sa.create_engine(sa.URL.create("sqlite", database=str(path)), poolclass=sa.NullPool)
+
+
 @contextmanager
-def _sqlite_at(path: Path) -> Iterator[sa.Connection]:
-    engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), poolclass=sa.NullPool)
-    migrate(engine)
-    with engine.begin() as connection:
-        yield connection
+def _copy_of(path: Path) -> Iterator[sa.Engine]:
+    with tempfile.TemporaryDirectory() as folder:
+        with (
+            closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=30)) as original,
+            closing(sqlite3.connect(copy := Path(folder, "store"))) as duplicate,
+        ):
+            original.backup(duplicate)
+        yield _sqlite_at(copy)
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[sa.Connection]:
-    """A copy, since it may need migrating."""
+    """A copy, migrated and checked."""
     if not path.is_file():
         raise BadFile(f"there is no file {path}")
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "store")
+    with ExitStack() as stack:
         try:
-            with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as original:
-                original.execute("SELECT version_num FROM alembic_version, set_versions LIMIT 0")
-                if (verdict := original.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                    raise sqlite3.DatabaseError(verdict)
-                with closing(sqlite3.connect(copy)) as duplicate:
-                    original.backup(duplicate)
-        except sqlite3.Error as error:
-            raise BadFile(f"{path} is not a whole export of a store: {error}") from None
-        with _sqlite_at(copy) as connection:
-            yield connection
+            engine = stack.enter_context(_copy_of(path))
+            with engine.connect() as connection:
+                connection.exec_driver_sql("SELECT version_num FROM alembic_version, set_versions LIMIT 0")
+                if (verdict := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()) != "ok":
+                    raise SpecError("", verdict)
+                integrity.check_before_migrating(connection)
+            migrate(engine)
+            connection = stack.enter_context(engine.connect())
+            integrity.check(connection, _MODELS)
+        except _DAMAGE as error:
+            raise BadFile(f"{path} is not a whole export of a store: {getattr(error, 'orig', error)}") from None
+        yield connection

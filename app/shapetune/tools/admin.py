@@ -52,8 +52,8 @@ class Store:
         return transfer.export_store(self.engine, Path(file))
 
     def import_file(self, file: StrPath, *, tokens: bool = False) -> dict[str, tuple[int, int]]:
-        """Add an export, and with `tokens` let its tokens work here. Returns each table's rows that were added, and
-        those that were there already."""
+        """Add an export. `tokens` is for your own store: its tokens work here, and its unfinished jobs go on. Returns
+        each table's rows that were added, and those that were there already."""
         return transfer.import_store(self.engine, Path(file), tokens)
 
     def prune(self, older_than_days: float = 30, *, versions: bool = False, dry_run: bool = False) -> dict[str, int]:

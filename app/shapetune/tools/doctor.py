@@ -1,5 +1,6 @@
 """Whether this machine can tune, and what to do where it cannot."""
 
+import sqlite3
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
@@ -12,6 +13,7 @@ from shapetune import local
 from shapetune.client import Client, ShapetuneError
 from shapetune.compilers import cc
 from shapetune.devices import presence
+from shapetune.store import sqlite_support
 
 State = Literal["ok", "absent", "broken"]
 
@@ -26,7 +28,7 @@ class Finding:
 
 
 def diagnose() -> list[Finding]:
-    """The compilers, the GPU driver, NVRTC and the service, and a real kernel on each device under confinement."""
+    """The compilers, the GPU driver, NVRTC, SQLite and the service, and a real, confined kernel on each device."""
     driver, gpus = _driver()
     probes: dict[str, Callable[[], tuple[State, str]]] = {
         "C compiler": partial(_compiler, "c", "broken", "CC"),
@@ -35,6 +37,7 @@ def diagnose() -> list[Finding]:
         "NVRTC": partial(_nvrtc, "broken" if gpus else "absent"),
         "CPU, confined": partial(_station, None),
         **{f"GPU {ordinal}, confined": partial(_station, ordinal) for ordinal in range(gpus)},
+        "SQLite": _sqlite,
         "service": _service,
     }
     return [Finding(part, *probe()) for part, probe in probes.items()]
@@ -80,6 +83,10 @@ def _station(ordinal: int | None) -> tuple[State, str]:
             return "ok", station.device_id
     except Unusable as error:
         return "broken", str(error).strip().rpartition("\n")[2]
+
+
+def _sqlite() -> tuple[State, str]:
+    return ("broken", problem) if (problem := sqlite_support.why_too_old()) else ("ok", sqlite3.sqlite_version)
 
 
 def _service() -> tuple[State, str]:
