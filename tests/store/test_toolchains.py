@@ -96,6 +96,8 @@ def test_an_outdated_winner_is_offered_and_its_pin_goes_on(connection):
     offer = Neighbours().offers(connection, at("gcc"), PROBLEM)[0]
     assert (offer.name, offer.from_key, offer.from_device) == ("b", PROBLEM.key, "cpu-test.old")
     assert tune(connection, at("gcc"), "ab") == "b" == served(connection, at("gcc"))
+    tune(connection, at("old", "N=1"), "a")
+    assert [row.key for row in winners.shapes(connection, VERSION, "cpu-test.gcc", None, 9)] == [PROBLEM.key, "N=1"]
 
 
 def test_a_new_description_keeps_the_winners_and_new_code_is_offered_them(connection):

@@ -207,14 +207,14 @@ def inherit(connection: sa.Connection, version: str, earlier: str) -> None:
 def shapes(
     connection: sa.Connection, version: str, device: str, keys: Collection[str] | None, limit: int
 ) -> Sequence[Row]:
-    """What these keys, or all, were timed at on the device. If none were, as after an upgrade, then with the
-    hardware's last toolchain that has any."""
-    query = sa.select(Winner.problem, Winner.cold).limit(limit)
+    """What these keys, or all, were timed at on the device, or else with an earlier toolchain of its hardware."""
+    query = sa.select(Winner.key, Winner.problem, Winner.cold).filter_by(version=version).limit(limit)
     query = query if keys is None else query.where(Winner.key.in_(keys))
-    for source in (device, *toolchains.sources(connection, version, device).outdated):
-        if rows := connection.execute(query.where(toolchains.served_on(connection, version, source))).all():
-            return rows
-    return []
+    sources, by_key = toolchains.sources(connection, version, device), dict[str, Row]()
+    for source in (*sources.valid, *sources.outdated):
+        for row in connection.execute(query.where(Winner.device == source)):
+            by_key.setdefault(row.key, row)
+    return list(by_key.values())[:limit]
 
 
 def faults(connection: sa.Connection, address: Address) -> Sequence[Row]:
