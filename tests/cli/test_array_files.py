@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 import shapetune as st
-from shapetune.cli.arguments import arguments_of, arrays_of
+from shapetune.cli.arguments import arrays_of, read_shape
 from shapetune.client.upload import Upload
 from shapetune.spec.errors import SpecError
-from tests.sets import DOUBLE, X, dawdle, kernel, make_set
+from shapetune.spec.kernel_set import KernelSet
+from tests.sets import DOUBLE, N, X, Y, dawdle, kernel, make_set
 
 PLAIN = np.arange(12, dtype=np.float32).reshape(3, 4)
-ANY_MATRIX = [X | {"shape": ["M", "N"], "dtype": "T"}]
+ANY_MATRIX = KernelSet.parse(make_set(kernel("k"), args=[X | {"shape": ["M", "N"], "dtype": "T"}, Y, N]))
 
 
 def saved(array, save=np.save):
@@ -42,7 +43,7 @@ def test_every_form_of_a_file_gives_the_same_array(tmp_path, array, dtype, versi
     with (tmp_path / "x.npy").open("wb") as file:
         np.lib.format.write_array(file, array, version)
     words = {"x": f"@{file.name}"}
-    assert arguments_of(words, ANY_MATRIX, None) == {"x": st.Shape((3, 4), dtype)}
+    assert read_shape(ANY_MATRIX, words, None) == {"x": ((3, 4), dtype)}
     assert b"".join(Upload(arrays_of(words)).pieces(b"")) == PLAIN.astype(getattr(ml_dtypes, dtype, dtype)).tobytes()
 
 
@@ -66,7 +67,7 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, content, cause):
     if content is not None:
         (tmp_path / "x.npy").write_bytes(content)
     with pytest.raises(SpecError, match=rf"x: .*x\.npy.*{cause}"):
-        arguments_of({"x": f"@{tmp_path}/x.npy"}, ANY_MATRIX, "float32")
+        read_shape(ANY_MATRIX, {"x": f"@{tmp_path}/x.npy"}, "float32")
 
 
 def test_a_damaged_header_never_gives_more_than_a_message(tmp_path):

@@ -91,6 +91,42 @@ def test_explain_gives_the_rounds_and_the_reasons_and_changes_nothing(connected,
     assert (client.get_set(current.name).version, client.jobs(current.name)) == (current.version, [])
 
 
+def test_a_file_is_current_only_once_it_has_tuned(connected, client, tmp_path):
+    document = make_set(kernel("first"), requires=["N != 7"])
+    name = document["name"]
+
+    def given(tunable, command, *arguments):
+        (tmp_path / "set.json").write_text(json.dumps(document | {"tunables": [tunable]}))
+        return connected(command, "set.json", "--device=cpu", *arguments)
+
+    for line in ("tune x=oops", "tune N=7", "tune N=8 --seconds=0", "tune N=8 --device=gpu", "sweep N=7", "explain"):
+        assert given(kernel("first"), *line.split()).returncode == 2, line
+    with pytest.raises(st.NotFound):
+        client.get_set(name)
+
+    first, wrong = run(client, document, size=8).version, kernel("wrong", "")
+    for line, code in [("tune x=oops", 2), ("tune x=8", 1), ("sweep N=8", 1), ("sweep N=9 --detach", 0)]:
+        done = given(wrong, *line.split())
+        assert (done.returncode, client.get_set(name).version) == (code, first), done.stderr
+    assert "is not the current version" in done.stderr
+    for tunable, line in [("second", "sweep --tuned-in=previous"), ("third", "tune N=8")]:
+        replaced = client.get_set(name).version
+        assert given(kernel(tunable), *line.split()).returncode == 0
+        assert (client.winner(name, "N=8").name, client.get_set(name, version="previous").version) == (
+            tunable,
+            replaced,
+        )
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["M=8 K=4 N=1.6e1 T=float64", "a=8x4 N=16 --dtype=float64", "a=(8,4):float64 b=4x16", "c=8x16 K=4 T=float64"],
+)
+def test_a_shape_is_given_by_dimensions_or_arrays_alike(connected, line):
+    done = connected("explain", "matmul", "--device=cpu", "--json", *line.split())
+    assert json.loads(done.stdout)["shape"] == {"M": 8, "K": 4, "N": 16, "T": "float64"}, done.stderr
+
+
 def test_what_is_listed_can_be_shown_and_changed(connected, client):
     job = run(client, two_speeds(description="\x1b[2J[red]"))
     name, cpu = job.set, "--device=cpu"

@@ -1,10 +1,12 @@
 import json
+from pathlib import Path
 
 import pytest
 
-from shapetune.cli.shape_lists import alternatives, read_shapes, setting
+from shapetune.cli.shape_lists import alternatives, read_shapes
 from shapetune.spec.errors import SpecError
-from tests.sets import bowl, kernel, make_set, sleeper
+from shapetune.spec.kernel_set import KernelSet
+from tests.sets import N, X, Y, bowl, kernel, make_set, sleeper
 
 
 @pytest.mark.parametrize(
@@ -27,50 +29,72 @@ def test_a_bad_range_is_refused(text):
         alternatives("N", text)
 
 
+SCALARS = [{"name": name, "dtype": "float32", "value": 1} for name in ("alpha", "beta")]
+MATRIX = KernelSet.parse(make_set(kernel("k"), args=[X | {"shape": ["M", "N"], "dtype": "T"}, Y, N, *SCALARS]))
+
+
 def read(tmp_path, text, name="shapes.csv"):
     (tmp_path / name).write_bytes(text.encode())
-    shapes = read_shapes(tmp_path / name).values()
-    return [{name: setting(name, value, False) for name, value in shape.items()} for shape in shapes]
+    shapes, ignored = read_shapes(tmp_path / name, MATRIX)
+    return list(shapes.values()), ignored
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("text", "ignored"),
     [
-        "M,T\n8,float16\n512,\n",
-        "\ufeffM,T\r\n8,float16\r\n512\r\n\r\n",
-        "\nM; T;\n8; float16;\n;;\n512;;",
-        '"M"\t"T"\n"8"\tfloat16\n512.0\t',
-        "M,T\r8,float16\r512,\r",
-        "sep=;\n# From the profiler, in order\nM;T\n8;float16\n512,0;\n",
+        ("M,T\n8,float16\n512,\n", []),
+        ("\ufeffM,T\r\n8,float16\r\n512\r\n\r\n", []),
+        ("\nM; T;\n8; float16;\n;;\n512;;", []),
+        ('"M"\t"T"\n"8"\tfloat16\n512.0\t', []),
+        ("M,T\r8,float16\r5.12e2,\r", []),
+        ("sep=;\n# From the profiler, in order\nM;T\n8;float16\n512,0;\n", []),
+        ('Layers of the 7" model, by M\n\nm;dtype\n8;float16\n512;\n', []),
+        (",M,T\n0,8,float16\n1,512,\n", []),
+        ('layer,M,t,T,Time (us)\n"q, k\nand v",8,1,float16,nan\nout,512,2,,3', ["layer", "t", "Time (us)"]),
     ],
 )
-def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
-    assert read(tmp_path, text) == [{"M": 8, "T": "float16"}, {"M": 512}]
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, ignored):
+    assert read(tmp_path, text) == ([{"M": 8, "T": "float16"}, {"M": 512}], ignored)
 
 
 def test_numbers_are_read_as_spreadsheets_and_scripts_write_them(tmp_path):
-    assert read(tmp_path, "M;a;b;c\n11\xa0008;1,5;0,125;\uff11\uff0e\uff15") == [
-        {"M": 11008, "a": 1.5, "b": 0.125, "c": 1.5}
-    ]
-    assert read(tmp_path, '[{"M": "8", "T": null}]', "s.json") == [{"M": 8}]
-    assert repr(setting("a", ["1", 4096.0], True).shape) == "[1, 4096]"
+    shapes, _ = read(tmp_path, "M;alpha;beta\n11\xa0008;1,5;0,125\n1.6e1;1.125;\uff11\uff0e\uff15")
+    assert repr(shapes) == repr([{"M": 11008, "alpha": 1.5, "beta": 0.125}, {"M": 16, "alpha": 1.125, "beta": 1.5}])
+    objects = '[{"m": "8", "T": null, "calls": 3}, {"x": ["1", 4096.0]}, {"x": {"shape": [1, 2], "dtype": "int8"}}]'
+    shapes = [{"M": 8}, {"x": ([1, 4096], None)}, {"x": ([1, 2], "int8")}]
+    assert repr(read(tmp_path, objects, "s.json")) == repr((shapes, ["calls"]))
 
 
 @pytest.mark.parametrize(
     ("text", "name", "message"),
     [
-        ('M,N\n"1,024",8\n', "s.csv", "M: 1,024 could be 1024 or 1.024"),
-        ("8,16\n32,64\n", "s.csv", "the first line must name the columns"),
+        ('M,N\n"1,024",8\n', "s.csv", "line 2: M: 1,024 could be 1024 or 1.024"),
+        ("M,N\n1,2\n3,NaN\n", "s.csv", "line 3: N: expected a whole number .* not 'NaN'"),
+        ("M,alpha\n1,nan\n", "s.csv", "line 2: alpha: expected a number, not 'nan'"),
+        ("M,x\n1,#N/A\n", "s.csv", "line 2: x: expected a shape"),
+        ('[{"M": NaN}]', "s.json", "item 1: M: expected a whole number .* not nan"),
+        ('[{"M": true}]', "s.json", "item 1: M: expected a whole number"),
+        ("M,alpah\n1,2\n", "s.csv", "'alpah' may be 'alpha' misspelt"),
+        ("8,16\n32,64\n", "s.csv", "must name the columns, with some of M, N, T,"),
         ("M,M\n1,2\n", "s.csv", "'M' is there twice"),
-        ("M,N\n1,024,8\n", "s.csv", "line 2 has a value in a column"),
-        ("M,N\n", "s.csv", "it has 0 shapes"),
+        ("ALPHA,Alpha\n1,2\n", "s.csv", "alpha: it is given twice"),
+        ("M,N,\n1,024,8\n", "s.csv", "line 2: it has more values than the header"),
+        ('M,N\n1,"2\n', "s.csv", "line 3: unexpected end"),
+        ("M,N\n", "s.csv", "it has no shapes"),
+        ("M\n" + "1\n" * 10_001, "s.csv", "it has too many shapes"),
         ('{"M": 1}', "s.json", "expected a list of objects"),
         ('[{"M": 1, "M": 2}]', "s.json", "given twice"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, text, name, message):
     with pytest.raises(SpecError, match=message):
         read(tmp_path, text, name)
+
+
+def test_a_file_with_no_end_is_refused():
+    with pytest.raises(SpecError, match="larger than 8 MiB"):
+        read_shapes(Path("/dev/zero"), MATRIX)
 
 
 def test_a_sweep_needs_no_service_and_goes_on_from_the_store(shapetune, tmp_path):
@@ -93,6 +117,10 @@ def test_a_file_of_arrays_takes_the_dtype_and_a_mistake_is_named_by_its_line(con
     (tmp_path / "shapes.csv").write_text("M,N,K\n1,2,3\n\n1.000,2,3\n")
     bad = connected("sweep", "matmul", "--shapes=shapes.csv", "--device=cpu")
     assert (bad.returncode, "shapes.csv, line 4: M: expected a whole number" in bad.stderr) == (2, True), bad.stderr
+    (tmp_path / "shapes.csv").write_text("M,N,KK\n1,2,3\n")
+    bad = connected("sweep", "matmul", "--shapes=shapes.csv", "--device=cpu")
+    assert "no use for these in shapes.csv: KK" in bad.stderr
+    assert (bad.returncode, "shapes.csv, line 2: inputs: K is not bound" in bad.stderr) == (2, True), bad.stderr
 
 
 def test_a_detached_sweep_is_cancelled_and_followed_by_its_id(connected, client):

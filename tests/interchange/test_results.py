@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -118,7 +119,10 @@ def test_thinning_keeps_the_order_and_both_ends_and_repeats_nothing(total, count
     ("contents", "message"),
     [
         ("", "not valid JSON"),
-        ('{"results": [{"configuration": {}}', "not valid JSON: Expecting ',' delimiter: line 1"),
+        ('{"results": [{"configuration": {}}', "line 1, column 35: not valid JSON: Expecting ',' delimiter"),
+        ('{"ConfigurationSpace": {\n\n"a" 1}}', r"file.json, line 3, column 5: not valid JSON"),
+        (b'{"results":\n"\xe9"}', "line 2: not UTF-8"),
+        ('{"ConfigurationSpace": {"TuningParameters": [{}, {}]}}', r"TuningParameters\[0\].Values: [^[]*$"),
         ("[" * 100_000, "not valid JSON"),
         (gzip.compress(b'{"results": []}', mtime=0)[:-9], "cannot read"),
         (gzip.compress(b" " * 2**21, mtime=0), "holds more than 1 MiB"),
@@ -138,6 +142,17 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, monkeypatch, contents, m
     monkeypatch.setattr(files, "MAX_BYTES", 2**20)
     with pytest.raises(SpecError, match=message):
         read(tmp_path, contents)
+
+
+def test_a_small_file_of_very_many_objects_is_refused_unparsed(tmp_path):
+    contents = gzip.compress(b'{"results": [') + gzip.compress(b"{}," * 10**6) * 60
+    tracemalloc.start()
+    try:
+        with pytest.raises(SpecError, match="more than 8,000,000 objects"):
+            read(tmp_path, contents)
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
 
 
 def matched(params, trials, **tunables):

@@ -8,24 +8,21 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from shapetune import client as sdk
 from shapetune.cli import session
-from shapetune.cli.arguments import arguments_of, words_of
+from shapetune.cli.arguments import read_shape, words_of
 from shapetune.cli.failure import BAD_INPUT, Failure
 from shapetune.cli.report import show_table
 from shapetune.compilers import nvrtc
 from shapetune.spec.architectures import typical_gpu
-from shapetune.spec.kernel_set import KernelSet
 from shapetune.tools.compiling import set_from
 from shapetune.tuning.outcome import gist
-from shapetune.tuning.values import read_value
 from shapetune.worker.dry_run import DryRun, Report
 
 
 def run(options: argparse.Namespace) -> None:
     with session.plain_errors():
         device, kernel_set = typical_gpu(options.arch), set_from(options.set)
-        dry_run = DryRun(kernel_set, device, _given(kernel_set, words_of(options.arguments), options.dtype))
+        dry_run = DryRun(kernel_set, device, read_shape(kernel_set, words_of(options.arguments), options.dtype))
     try:
         compiler = nvrtc.version()
     except RuntimeError:  # its bindings are there, and the library is not
@@ -49,19 +46,6 @@ def run(options: argparse.Namespace) -> None:
         _show(dry_run, reports)
     if failed := sum(report.status == "compile_error" for report in reports):
         raise Failure(f"{failed} of {len(reports)} candidates did not compile")
-
-
-def _given(kernel_set: KernelSet, words: dict[str, str], dtype: str | None) -> dict[str, Any]:
-    spec = kernel_set.spec
-    variables = [*kernel_set.dimensions, *spec.dtype_variables]
-    given: dict[str, Any] = {name: read_value(text) for name, text in words.items() if name in variables}
-    rest = {name: text for name, text in words.items() if name not in variables}
-    for name, value in arguments_of(rest, kernel_set.document["args"], dtype).items():
-        given[name] = (value.shape, value.dtype) if isinstance(value, sdk.Shape) else value
-    if dtype and not spec.dtype_variables and dtype not in (array.dtype for array in spec.arrays):
-        raise Failure(f"--dtype: {kernel_set.name} has no array of {dtype}, and leaves no dtype open", BAD_INPUT)
-    of_arrays = {array.dtype for array in spec.arrays if array.name in given}
-    return {name: dtype for name in spec.dtype_variables if dtype and name not in of_arrays} | given
 
 
 def _show(dry_run: DryRun, reports: list[Report]) -> None:

@@ -3,10 +3,13 @@
 import argparse
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from shapetune import client as sdk
 from shapetune.cli import session
-from shapetune.cli.arguments import arguments_of, document_in, words_of
+from shapetune.cli.arguments import arguments_of, on_a_device, read_shape, words_of
+from shapetune.cli.given_set import GivenSet
+from shapetune.spec.shapes import bind_named
 from shapetune.tuning.key import format_key
 
 _NAMED = 6
@@ -14,12 +17,14 @@ _NAMED = 6
 
 def run(options: argparse.Namespace) -> None:
     with session.plain_errors():
-        words, document = words_of(options.arguments), document_in(options.set)
+        words, given = words_of(options.arguments), GivenSet(options.set, options.version)
         with session.service(options.device) as (client, _):
-            stored = session.stored_set(client, options.set, document, options.version, current=False)
-            arguments = arguments_of(words, stored.document["args"], options.dtype)
-            plan = client.plan(stored.name, arguments, device=options.device, version=stored.version)
-    print(plan.model_dump_json(indent=2) if options.json else "\n".join(_lines(stored.name, plan, options.all)))
+            kernel_set = given.read(client)
+            named = read_shape(kernel_set, words, options.dtype)
+            problem = on_a_device(client, options.device, kernel_set, partial(bind_named, kernel_set, named=named))
+            version = given.store(client)
+            plan = client.plan(kernel_set.name, arguments_of(problem, named), device=options.device, version=version)
+    print(plan.model_dump_json(indent=2) if options.json else "\n".join(_lines(kernel_set.name, plan, options.all)))
 
 
 def _lines(name: str, plan: sdk.Plan, everything: bool) -> list[str]:

@@ -45,7 +45,7 @@ def make_parser() -> Parser:
 
 def _tuning(add: Add) -> None:
     tune = add("tune", "tune", "tune a set for one shape, and show the ranking")
-    _set_and_shape(tune, "a=512x256, x=1000:float16, alpha=2.5, or x=@x.npy to tune on that very array")
+    _set_and_shape(tune, "M=512, T=float16, alpha=2.5, a=512x256, x=1000:float16, or x=@x.npy to tune on that array")
     tune.add_argument("--all", action="store_true", help="list every candidate, with whole logs")
 
     sweep = add("sweep", "sweep", "tune a grid or a file of shapes, behind any request that waits")

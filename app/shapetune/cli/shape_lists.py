@@ -1,36 +1,54 @@
-"""A sweep's shapes, from a file or from the command line. Values stay text until the set says what they are."""
+"""A sweep's shapes: from a file, or from the lists and ranges on a command line."""
 
 import csv
-import io
 import json
 import re
 import unicodedata
-from collections import Counter
-from itertools import zip_longest
+from collections.abc import Collection, Iterable, Mapping
+from difflib import get_close_matches
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from shapetune import messages
-from shapetune.cli.arguments import shape_of
-from shapetune.client.operations import Shape
 from shapetune.spec.errors import SpecError
 from shapetune.spec.files import read_text, without_repeats
-from shapetune.tuning.values import read_value
+from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.shape_text import read_named
+from shapetune.spec.shapes import settable_names
 
-_REMARK = re.compile(r'\A"?sep=."?$|^"?# .*', re.MULTILINE)  # Excel's hint, and comments; `#N/A` is a cell
+Shapes = dict[str, dict[str, Any]]  # each under the words for its place
+_REMARK = re.compile(r'^"?# .*', re.MULTILINE)  # `#N/A` is a cell
 _RANGE = re.compile(r"(\d{1,15})\s*\.\.\s*(\d{1,15})(?:\s*\+\s*(\d{1,15}))?")
+_LINES_ABOVE_A_HEADER = 50
+_MOST_COLUMNS = 1000
 
 
-def read_shapes(path: Path) -> dict[str, dict[str, Any]]:
-    """Each shape, under the words for its place in the file: a JSON list of objects, or a table with a header."""
+def read_shapes(path: Path, kernel_set: KernelSet, elsewhere: Collection[str] = ()) -> tuple[Shapes, list[str]]:
+    """From a table with a header, or a JSON list of objects. Also returns the columns that the set has no use for.
+    `elsewhere` are the names that the file need not give."""
     text = read_text("", path)
     try:
-        shapes = _objects(text) if path.suffix.lower() == ".json" else _rows(text)
+        labels, rows = _objects(text) if path.suffix.lower() == ".json" else _table(text, kernel_set)
+        if not 1 <= len(rows) <= messages.MAX_SWEEP:
+            raise ValueError(f"it has {'too many' if rows else 'no'} shapes; a sweep takes 1 to {messages.MAX_SWEEP}")
+        if len(labels) > _MOST_COLUMNS:
+            raise ValueError(f"it has {len(labels)} columns, and may have {_MOST_COLUMNS}")
+        names = _names(labels, kernel_set)
+        ignored = [label for label in labels if label not in names]
+        for label in ignored:
+            lacking = {name.lower(): name for name in settable_names(kernel_set) - {*names.values(), *elsewhere}}
+            if near := get_close_matches(label[:80].lower(), lacking, n=1, cutoff=0.75):
+                raise ValueError(f"{label!r:.80} may be {lacking[near[0]]!r} misspelt; correct it, or rename it")
     except (ValueError, RecursionError, csv.Error) as error:
         raise SpecError(str(path), str(error)) from None
-    if not 1 <= len(shapes) <= messages.MAX_SWEEP:
-        raise SpecError(str(path), f"it has {len(shapes)} shapes, and a sweep takes 1 to {messages.MAX_SWEEP}")
-    return {f"{path}, {place}": shape for place, shape in shapes.items()}
+    shapes: Shapes = {}
+    for place, row in rows.items():
+        try:
+            shapes[f"{path}, {place}"] = _shape(row, names, kernel_set)
+        except SpecError as error:
+            raise SpecError(f"{path}, {place}", str(error)) from None
+    return shapes, ignored
 
 
 def alternatives(name: str, text: str) -> list[str]:
@@ -51,55 +69,84 @@ def alternatives(name: str, text: str) -> list[str]:
     return values
 
 
-def setting(name: str, value: Any, is_array: bool) -> Any:
-    form = {"shape": value} if isinstance(value, list) else value
-    if (
-        is_array
-        and isinstance(form, dict)
-        and isinstance(form.get("shape"), list)
-        and form.keys() <= {"shape", "dtype"}
-    ):
-        return Shape([setting(name, size, False) for size in form["shape"]], form.get("dtype"))
-    if not isinstance(value, str):
-        return int(value) if isinstance(value, float) and value.is_integer() else value
-    text = re.sub(r"(?<=\d) (?=\d{3}\b)", "", unicodedata.normalize("NFKC", value))  # 11 008
-    if not is_array and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+def _names(labels: Collection[str], kernel_set: KernelSet) -> dict[str, str]:
+    """The set's name for each label that stands for one: as it is, or else in another case. `dtype` stands for a
+    set's only dtype variable."""
+    known = settable_names(kernel_set)
+    names = {label: label for label in labels if label in known}
+    spellings = [(name.lower(), name) for name in known - names.keys()]
+    if len(variables := kernel_set.spec.dtype_variables) == 1 and variables[0] not in names:
+        spellings.append(("dtype", variables[0]))
+    for label in (label for label in labels if label not in known):
+        if len(meant := [name for spelling, name in spellings if spelling == label.lower()]) == 1:
+            names[label] = meant[0]
+    return names
+
+
+def _shape(row: Mapping[str, Any], names: Mapping[str, str], kernel_set: KernelSet) -> dict[str, Any]:
+    shape, arrays = {}, {arg.name for arg in kernel_set.spec.arrays}
+    for name, cell in ((names[label], cell) for label, cell in row.items() if label in names):
+        if name in shape:
+            raise SpecError(name, "it is given twice")
+        plain = _plain(name, cell, name in arrays) if isinstance(cell, str) else cell
+        shape[name] = read_named(kernel_set, name, plain)
+    return shape
+
+
+def _plain(name: str, cell: str, is_array: bool) -> str:
+    """Without a spreadsheet's spaces between thousands, and its decimal comma."""
+    text = re.sub(r"(?<=\d) (?=\d{3}\b)", "", unicodedata.normalize("NFKC", cell).strip())
+    if is_array or not re.fullmatch(r"-?\d+,\d+(e[-+]?\d+)?", text, re.IGNORECASE):
+        return text
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
         raise SpecError(
             name, f"{text} could be {text.replace(',', '')} or {text.replace(',', '.')}; write one of those"
         )
-    text = text if is_array else re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", text)
-    # Spreadsheets write 512 as 512.0. With three zeros the point may be a thousands separator, so that is refused.
-    text = re.sub(r"^(\d+)\.00?$", r"\1", text)
-    return shape_of(name, text) if is_array else read_value(text)
+    return text.replace(",", ".")
 
 
-def _objects(text: str) -> dict[str, dict[str, Any]]:
+def _objects(text: str) -> tuple[list[str], Shapes]:
     items = json.loads(text, object_pairs_hook=without_repeats)
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise ValueError('expected a list of objects, such as [{"M": 64, "N": 128}]')
-    return {
-        f"item {n}": {k: value for k, value in item.items() if value is not None} for n, item in enumerate(items, 1)
-    }
+    numbered = enumerate(items[: messages.MAX_SWEEP + 1], 1)
+    rows = {f"item {n}": {k: value for k, value in item.items() if value is not None} for n, item in numbered}
+    return list(dict.fromkeys(chain.from_iterable(rows.values()))), rows
 
 
-def _rows(text: str) -> dict[str, dict[str, Any]]:
-    text = _REMARK.sub("", text)
-    # Names have no punctuation, so the header shows which mark parts the columns.
-    mark = re.match(r"\s*[^,;\t\n]*([,;\t])", text)
-    reader = csv.reader(io.StringIO(text), delimiter=mark[1] if mark else ",", skipinitialspace=True, strict=True)
-    rows = {}
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            rows[reader.line_num] = cells
-    header = rows.pop(min(rows)) if rows else []
-    for name, count in Counter(filter(None, header)).items():
-        if count > 1 or not name.isidentifier():
-            problem = "is there twice" if count > 1 else "is not a name"
-            raise ValueError(f"the first line must name the columns, as in M,N,K, and {name[:40]!r} {problem}")
-    shapes = {}
-    for line, cells in rows.items():
-        named = [(name, cell) for name, cell in zip_longest(header, cells, fillvalue="") if cell]
-        if not all(name for name, _ in named):
-            raise ValueError(f"line {line} has a value in a column that the first line does not name")
-        shapes[f"line {line}"] = dict(named)
-    return shapes
+def _table(text: str, kernel_set: KernelSet) -> tuple[list[str], Shapes]:
+    lines = _REMARK.sub("", text).split("\n")
+    above, mark, header = _header(lines, kernel_set)
+    while not header[-1]:
+        header.pop()
+    if twice := [label for label in _names(header, kernel_set) if header.count(label) > 1]:
+        raise ValueError(f"the column {twice[0]!r} is there twice")
+    reader = csv.reader((f"{line}\n" for line in lines[above:]), delimiter=mark, skipinitialspace=True, strict=True)
+    rows: Shapes = {}
+    try:
+        for cells in islice(filter(any, map(_stripped, reader)), messages.MAX_SWEEP + 1):
+            if any(cells[len(header) :]):
+                raise csv.Error("it has more values than the header has columns")
+            rows[f"line {above + reader.line_num}"] = {n: cell for n, cell in zip(header, cells, strict=False) if cell}
+    except csv.Error as error:
+        raise ValueError(f"line {above + reader.line_num}: {error}") from None
+    return list(dict.fromkeys(filter(None, header))), rows
+
+
+def _header(lines: list[str], kernel_set: KernelSet) -> tuple[int, str, list[str]]:
+    """The line that has most of the set's names: its number, the mark between its cells, and those."""
+    filled = islice(((number, line) for number, line in enumerate(lines, 1) if line), _LINES_ABOVE_A_HEADER + 1)
+    readings = (
+        (number, mark, _stripped(next(csv.reader([line], delimiter=mark, skipinitialspace=True))))
+        for number, line in filled
+        for mark in ",;\t"
+    )
+    best = max(readings, key=lambda reading: len(_names(set(reading[2]), kernel_set)), default=None)
+    if not best or not _names(set(best[2]), kernel_set):
+        known = ", ".join(sorted(settable_names(kernel_set)))
+        raise ValueError(f"a line above the shapes must name the columns, with some of {known:.300}")
+    return best
+
+
+def _stripped(cells: Iterable[str]) -> list[str]:
+    return [cell.strip() for cell in cells]

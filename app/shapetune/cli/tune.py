@@ -2,42 +2,71 @@
 
 import argparse
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from shapetune import client as sdk
 from shapetune.cli import session
-from shapetune.cli.arguments import arguments_of, arrays_of, document_in, words_of
+from shapetune.cli.arguments import arguments_of, arrays_of, checked_choices, on_a_device, read_shape, words_of
 from shapetune.cli.failure import FAILED, Failure
+from shapetune.cli.given_set import GivenSet
 from shapetune.cli.report import show
+from shapetune.client.upload import Upload
+from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.problem import Problem
+from shapetune.spec.properties import Properties
+from shapetune.spec.shapes import bind_named
 
 
 def run(options: argparse.Namespace) -> None:
-    words, choices = words_of(options.arguments), session.tuning_choices(options)
-    with session.plain_errors():
-        document = document_in(options.set)
-        with ExitStack() as stack:
-            with session.progress() as progress:
-                client, is_own = stack.enter_context(session.service(options.device))
-                stored = session.stored_set(client, options.set, document, options.version)
-                arguments = arguments_of(words, stored.document["args"], options.dtype)
-                if arrays := arrays_of(words):
-                    # With the scalars spelt out, `data` cannot be taken for one of them.
-                    scalars = KernelSet.stored(stored.document, stored.version).spec.scalars
-                    arguments = {arg.name: arg.value for arg in scalars if arg.is_free} | arguments | arrays
-                    choices["data"] = True
-                job = _tune(client, stored, arguments, choices, progress, cancel_if_interrupted=is_own)
-            if options.json:
-                print(job.model_dump_json(indent=2))
-            else:
-                show(session.output(), job, options.all)
+    with session.plain_errors(), ExitStack() as stack:
+        words, choices = words_of(options.arguments), checked_choices(options)
+        given = GivenSet(options.set, options.version)
+        with session.progress() as progress:
+            client, is_own = stack.enter_context(session.service(options.device))
+            kernel_set = given.read(client)
+            named = read_shape(kernel_set, words, options.dtype)
+            problem = on_a_device(
+                client, options.device, kernel_set, partial(_tunable, kernel_set, named, options.cache)
+            )
+            arguments = arguments_of(problem, named)
+            if arrays := _to_send(kernel_set, words):
+                # With the scalars spelt out, `data` cannot be taken for one of them.
+                scalars = {arg.name: arg.value for arg in kernel_set.spec.scalars if arg.is_free}
+                arguments, choices["data"] = scalars | arguments | arrays, True
+            choices["version"] = given.store(client)
+            job = _tune(client, kernel_set.name, arguments, choices, progress, cancel_if_interrupted=is_own)
+        if job.status == "done":
+            given.make_current(client)
+        if options.json:
+            print(job.model_dump_json(indent=2))
+        else:
+            show(session.output(), job, options.all)
     if job.status != "done":
         raise Failure(job.detail or job.status, FAILED)
 
 
+def _tunable(kernel_set: KernelSet, named: dict[str, Any], cache: str | None, device: Properties) -> Problem:
+    problem = bind_named(kernel_set, device, named, cache)
+    if not problem.plan.names:
+        reasons = list(dict.fromkeys(problem.exclusions.values()))[:3] or ["every priority is negative"]
+        raise SpecError("inputs", f"no candidate serves this shape on {device.kind}: {'; '.join(reasons)}")
+    problem.ensure_tunable()
+    return problem
+
+
+def _to_send(kernel_set: KernelSet, words: dict[str, str]) -> dict[str, Any]:
+    """The inputs that are given as files. An output's file supplies only its shape."""
+    inputs = {arg.name for arg in kernel_set.spec.arrays if arg.role in ("in", "inout")}
+    arrays = arrays_of({name: text for name, text in words.items() if name in inputs})
+    Upload(arrays)  # which refuses too much, before the set is stored
+    return arrays
+
+
 def _tune(
     client: sdk.Client,
-    stored: sdk.StoredSet,
+    name: str,
     arguments: dict[str, Any],
     choices: dict[str, Any],
     progress: session.ShowProgress,
@@ -50,9 +79,7 @@ def _tune(
         progress(session.stage(job), *((job.progress.entered, job.progress.planned + 1) if job.progress else (0, None)))
 
     try:
-        job = client.tune(
-            stored.name, arguments, version=stored.version, timeout=None, on_progress=on_progress, **choices
-        )
+        job = client.tune(name, arguments, timeout=None, on_progress=on_progress, **choices)
     except sdk.TuneFailed as failed:
         assert failed.job
         return failed.job

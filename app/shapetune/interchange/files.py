@@ -3,6 +3,7 @@
 import gzip
 import json
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +13,11 @@ from shapetune.interchange.notes import Notes
 from shapetune.spec.errors import SpecError
 
 MAX_BYTES = 2**30
+# Parsed, a value takes up to 70 bytes, however few it took in the file. A result has about 8 objects and 60 values.
+MAX_OBJECTS = 8_000_000
+MAX_VALUES = 64_000_000
+_MAX_T1_BYTES = 2**20
+_PIECE_BYTES = 2**20
 _SQLITE, _GZIP = b"SQLite format 3\0", b"\x1f\x8b"
 _EXPECTED = "T1 input (ConfigurationSpace), T4 results (results) or a Kernel Tuner cache (cache)"
 
@@ -23,14 +29,15 @@ def is_store(path: Path) -> bool:
 def read_document(path: Path, notes: Notes) -> tuple[Literal["t1"] | HistoryFormat, dict[str, Any]]:
     if is_store(path):
         raise SpecError(str(path), "this is a whole store, which only `shapetune import` reads, into a database")
-    data = _contents(path)
+    _check_size(path)
     try:
-        document = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        if (document := _unclosed_cache(data, notes)) is None:
-            raise SpecError("", f"{path} is not a whole export of a store, and not valid JSON: {error}") from None
+        document = _parsed(path, data := b"".join(_pieces(path)), notes)
+    except MemoryError:
+        raise SpecError(str(path), "there is not enough memory to read it") from None
     fields = document if isinstance(document, dict) else {}
     if fields.keys() & {"ConfigurationSpace", "KernelSpecification"}:
+        if len(data) > _MAX_T1_BYTES:
+            raise SpecError(str(path), f"T1 input may take {_MAX_T1_BYTES >> 20} MiB")
         return "t1", fields
     if "cache" in fields:
         return "kernel_tuner", fields
@@ -50,15 +57,45 @@ def _start_of(path: Path) -> bytes:
         raise SpecError("", f"cannot read {path}: {error.strerror}") from None
 
 
-def _contents(path: Path) -> bytes:
+def _pieces(path: Path) -> Iterator[bytes]:
     try:
         with gzip.open(path) if _start_of(path).startswith(_GZIP) else path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            while piece := file.read(_PIECE_BYTES):
+                yield piece
     except (OSError, EOFError, zlib.error) as error:
         raise SpecError("", f"cannot read {path}: {error}") from None
-    if len(data) > MAX_BYTES:
-        raise SpecError(str(path), f"it holds more than {MAX_BYTES >> 20} MiB")
-    return data
+
+
+def _check_size(path: Path) -> None:
+    """Before any of it is kept. Marks inside text count too, which errs on the safe side."""
+    size = objects = values = 0
+    for piece in _pieces(path):
+        size += len(piece)
+        objects += piece.count(b"{") + piece.count(b"[")
+        values += piece.count(b",")
+        if size > MAX_BYTES:
+            raise SpecError(str(path), f"it holds more than {MAX_BYTES >> 20} MiB")
+        if objects > MAX_OBJECTS or values > MAX_VALUES:
+            raise SpecError(
+                str(path), f"it holds more than {MAX_OBJECTS:,} objects and lists, or {MAX_VALUES:,} values"
+            )
+
+
+def _parsed(path: Path, data: bytes, notes: Notes) -> Any:
+    try:
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        if (document := _unclosed_cache(data, notes)) is not None:
+            return document
+        where = f"{path}, line {error.lineno}, column {error.colno}"
+        has_begun = error.doc[: error.pos].strip()
+        kind = "not valid JSON" if has_begun else "not a whole export of a store, and not valid JSON"
+        raise SpecError(where, f"{kind}: {error.msg}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SpecError(f"{path}, line {line}", "not UTF-8 text, and not a whole export of a store") from None
+    except (ValueError, RecursionError) as error:
+        raise SpecError(str(path), f"not valid JSON: {error}") from None
 
 
 def _unclosed_cache(data: bytes, notes: Notes) -> dict[str, Any] | None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from shapetune.interchange.history import FAILED, Table, seconds_of
+from shapetune.interchange.messages import MAX_PARAMS
 from shapetune.interchange.notes import Notes
 from shapetune.spec.errors import SpecError
 
@@ -20,6 +21,8 @@ def read(document: dict[str, Any], notes: Notes) -> Table:
         raise SpecError("cache", "expected an object with an entry for each configuration")
     if not isinstance(params, list | dict) or not all(isinstance(name, str) for name in params):
         raise SpecError("tune_params_keys", "expected the params' names")
+    if len(params) > MAX_PARAMS:
+        raise SpecError("tune_params_keys", f"it has {len(params)} params, and may have {MAX_PARAMS}")
     objective = document.get("objective") or "time"
 
     table, measured = Table("cache", document.get("kernel_name"), document.get("device_name")), set[str]()

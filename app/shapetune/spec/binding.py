@@ -111,7 +111,7 @@ def _bind_arrays(
         for size, length in zip(arrays[name].shape or [], shape, strict=True):
             values |= _solved(size, length, values, kernel_set.dimensions, least)
 
-    for name in arrays if known else inputs:
+    for name in inputs if known is None else arrays:
         if arrays[name].dtype not in DTYPES:
             values.setdefault(arrays[name].dtype, "float32")
     for variable in [*kernel_set.dimensions, *kernel_set.spec.dtype_variables]:

@@ -1,5 +1,6 @@
 """Reading a set from a JSON or TOML file, with the source files that it names."""
 
+import io
 import json
 import os
 import tomllib
@@ -59,9 +60,11 @@ def _inline(field: str, holder: dict[str, Any], folder: Path) -> None:
 
 def read_text(field: str, path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)  # a pipe or a device has no size to ask for
+        if len(data) > MAX_FILE_BYTES:
             raise SpecError(field, f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB")
-        return path.read_text(encoding="utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise SpecError(field, f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
     except OSError as error:

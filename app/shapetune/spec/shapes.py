@@ -1,14 +1,15 @@
 """Shapes told by their dimensions rather than their arrays: those of a sweep, one for a key, and guesses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from typing import Any
 
 from shapetune.spec.binding import bind
 from shapetune.spec.dtypes import dtype_named
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.problem import BUILD_FIELD, MAX_DIMENSION, Problem
+from shapetune.spec.problem import BUILD_FIELD, MAX_DIMENSION, Problem, RuledOut
 from shapetune.spec.properties import Properties
 from shapetune.spec.validation import CACHE_FIELD
 from shapetune.tuning.key import format_key
@@ -30,18 +31,61 @@ def bind_named(
     variables: dict[str, Any] = {}
     for name, value in named.items():
         if name in arrays:
-            inputs[name] = value if isinstance(value, tuple) else ([_size(name, value)], None)
+            inputs[name] = value if isinstance(value, tuple) else ([checked_size(name, value)], None)
         elif name in kernel_set.dimensions:
-            variables[name] = _size(name, value)
+            variables[name] = checked_size(name, value)
         elif name in spec.dtype_variables:
-            variables[name] = _dtype(name, value)
+            variables[name] = checked_dtype(name, value)
         elif name not in scalars:
-            raise SpecError(
-                "", unknown("name", name, [*kernel_set.dimensions, *spec.dtype_variables, *scalars, *arrays])
-            )
+            raise SpecError("", unknown("name", name, settable_names(kernel_set)))
         elif not isinstance(value, int | float):
             raise SpecError(name, f"expected a number, not {value!r:.60}")
     return bind(kernel_set, device, inputs, {n: v for n, v in named.items() if n in scalars}, cache, known=variables)
+
+
+def bind_sweep(
+    kernel_set: KernelSet,
+    device: Properties,
+    shapes: Mapping[str, Mapping[str, Any]],
+    grid: Mapping[str, Sequence[Any]],
+    cache: str | None = None,
+) -> tuple[list[Problem], int]:
+    """Each shape at each point of the grid, and how many points the set rules out. Each shape is under the words for
+    its place, with which the field of an error in it starts."""
+    problems: list[Problem] = []
+    ruled_out: list[SpecError] = []
+    for place, shape in (shapes or {"": {}}).items():
+        if both := shape.keys() & grid.keys():
+            raise SpecError(place, f"{min(both)} is in the grid too")
+        for values in product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            try:
+                problem = bind_named(kernel_set, device, {**shape, **point}, cache)
+                problem.ensure_tunable()
+                problems.append(problem)
+            except SpecError as error:
+                where = [place] * bool(place) + [f"{name}={value}" for name, value in point.items()]
+                ruled_out.append(SpecError(", ".join(where), str(error)))
+                if not (point and isinstance(error, RuledOut)):
+                    raise ruled_out[-1] from None
+    if not problems:
+        raise ruled_out[0]
+    return problems, len(ruled_out)
+
+
+def inputs_of(problem: Problem, wanted: Collection[str] = ()) -> dict[str, ArrayForm]:
+    """Arrays that bind to this shape again: those `wanted`, and as many more as carry every dimension and dtype.
+    The plainest come first, since another's size may depend on the device."""
+    spec, dimensions = problem.kernel_set.spec, set(problem.kernel_set.dimensions)
+    layout = {array.name: array for array in problem.layout.arrays}
+    unbound, inputs = {*dimensions, *spec.dtype_variables}, dict[str, ArrayForm]()
+    is_plain = {arg.name: all(size.names <= dimensions for size in arg.shape or ()) for arg in spec.arrays}
+    for arg in sorted(spec.arrays, key=lambda arg: (arg.name not in wanted, not is_plain[arg.name])):
+        carried = {arg.dtype, *(size.text for size in arg.shape or ())}
+        if arg.name in wanted or unbound & carried:
+            inputs[arg.name] = layout[arg.name].shape, layout[arg.name].dtype
+            unbound -= carried
+    return inputs
 
 
 def shape_of_key(
@@ -89,18 +133,22 @@ def plausible_shapes(
     return problems
 
 
+def settable_names(kernel_set: KernelSet) -> set[str]:
+    return _variables(kernel_set) | {arg.name for arg in kernel_set.spec.arrays}
+
+
 def _variables(kernel_set: KernelSet) -> set[str]:
     spec = kernel_set.spec
     return {*kernel_set.dimensions, *spec.dtype_variables, *(arg.name for arg in spec.scalars if arg.is_free)}
 
 
-def _size(name: str, value: Any) -> int:
+def checked_size(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= MAX_DIMENSION:
         raise SpecError(name, f"expected a whole number from 1 to 2**48, not {value!r:.60}")
     return value
 
 
-def _dtype(name: str, value: Any) -> str:
+def checked_dtype(name: str, value: Any) -> str:
     try:
         return dtype_named(str(value)).name
     except ValueError as error:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from shapetune.compilers import cc
 from shapetune.compilers.signature import why_mismatched
@@ -41,11 +42,12 @@ class _Unchecked(Exception):
 
 def check_set(file: str | os.PathLike[str]) -> SetCheck:
     """Its syntax and fields, its Python's syntax, and whether a candidate of each other tunable compiles."""
-    path = Path(file)
+    path, document = Path(file), None
     try:
-        kernel_set = KernelSet.parse(read_set(path))
+        kernel_set = KernelSet.parse(document := read_set(path))
     except SpecError as error:
-        return SetCheck((_with_line(str(error), path),))
+        line = _line_of(error.field, document, path)
+        return SetCheck((f"{path}, line {line}: {error}" if line else str(error),))
     spec, errors, unchecked = kernel_set.spec, list(_generator_errors(kernel_set)), []
     kernels: list[TunableSpec | Reference] = [*spec.tunables]
     for kernel in kernels + ([spec.reference] if isinstance(spec.reference, Reference) else []):
@@ -58,16 +60,20 @@ def check_set(file: str | os.PathLike[str]) -> SetCheck:
     return SetCheck(tuple(errors), tuple(unchecked), spec.name, kernel_set.version, len(kernel_set.candidates))
 
 
-def _with_line(message: str, path: Path) -> str:
-    """The parsers name the line of a fault in the file's syntax. That of a faulty expression is found by its text."""
-    quoted = re.search(r"'([^']+)' is not an expression", message)
-    lines = read_text("", path).splitlines() if quoted else []
-    numbers = [
-        number
-        for number, line in enumerate(lines, 1)
-        if quoted and re.search(f"[\"']{re.escape(quoted[1])}[\"']", line)
-    ]
-    return f"{path}, line {numbers[0]}: {message}" if numbers else message
+def _line_of(field: str, document: Any, path: Path) -> int | None:
+    """The parsers name the line of a fault in the file's syntax. That of a faulty field is found by the field's text,
+    if only one line has it."""
+    value = document
+    try:
+        for name, index in re.findall(r"([^.\[\]]+)|\[(\d+)\]", field):
+            value = value[name or int(index)]
+    except (LookupError, TypeError):
+        return None
+    if not isinstance(value, str):
+        return None
+    lines = enumerate(read_text("", path).split("\n"), 1)
+    numbers = [number for number, line in lines if f'"{value}"' in line or f"'{value}'" in line]
+    return numbers[0] if len(numbers) == 1 else None
 
 
 def _generator_errors(kernel_set: KernelSet) -> Iterator[str]:

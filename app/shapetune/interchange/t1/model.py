@@ -1,6 +1,6 @@
 """T1's fields that mean something here, with those that Kernel Tuner adds. Any other is named as unused."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_pascal
@@ -29,7 +29,9 @@ def _read(value: object) -> object:
     return read_value(value) if isinstance(value, str) else value
 
 
-Texts = Annotated[list[str], BeforeValidator(_listed)]
+T = TypeVar("T")
+Several = Annotated[list[T], Field(fail_fast=True)]  # each mistake that is reported takes memory
+Texts = Annotated[Several[str], BeforeValidator(_listed)]
 
 
 class _Part(BaseModel):
@@ -48,8 +50,8 @@ class Condition(_Part):
 
 
 class Space(_Part):
-    tuning_parameters: list[Parameter]
-    conditions: list[Condition] | None = None
+    tuning_parameters: Several[Parameter]
+    conditions: Several[Condition] | None = None
 
 
 class Extent(_Part):
@@ -85,7 +87,7 @@ class Kernel(_Part):
     language: str
     kernel_name: str
     kernel_file: str
-    compiler_options: list[str] | None = None
+    compiler_options: Several[str] | None = None
     local_size: Extent | None = None
     global_size: Extent | None = None
     global_size_type: Literal["CUDA", "OpenCL", "Vulkan"] | None = None
@@ -94,8 +96,8 @@ class Kernel(_Part):
     grid_div_y: Texts | None = None
     grid_div_z: Texts | None = None
     shared_memory: str | None = None
-    arguments: list[Argument] = Field(min_length=1)
-    reference_arguments: list[Expectation] | None = None
+    arguments: Several[Argument] = Field(min_length=1)
+    reference_arguments: Several[Expectation] | None = None
 
 
 class Input(_Part):
