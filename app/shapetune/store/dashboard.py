@@ -1,20 +1,40 @@
 """What only the dashboard asks of the store."""
 
 from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.store import toolchains, winners
 from shapetune.store.listings import Page
-from shapetune.store.models import IS_ACTIVE, Job, Measurement, Row, SetVersion, Sweep, SweepJob, Winner
+from shapetune.store.models import IS_ACTIVE, Device, Job, Measurement, Row, Set, SetVersion, Sweep, SweepJob, Winner
 from shapetune.tuning.outcome import Status
 
+_MOST_NAMES = 1000
 _FAILURES = [status for status in Status if status.failed]
 _PASSED_OVER = [Status.UNMEASURED, Status.SKIPPED]
 _PART = sa.case(
     (Measurement.seconds.is_not(None), "timed"), (Measurement.status.in_(_FAILURES), "failed"), else_="untimed"
 )
+
+
+class Served(NamedTuple):
+    """How many keys of a version have a winner on a device, whichever toolchain found it, and when the last changed."""
+
+    keys: int = 0
+    changed_at: float | None = None
+
+
+class Won(NamedTuple):
+    """The entry that a key serves first. It has a `job` if a worker found it, and else a `publisher`."""
+
+    key: str
+    winner: messages.Winner
+    job: str
+    found_on: str
+    publisher: str | None
+    updated_at: float
 
 
 def front_of_the_queue(connection: sa.Connection, limit: int) -> Sequence[Row]:
@@ -32,20 +52,27 @@ def latest_ended(connection: sa.Connection, limit: int) -> Sequence[Row]:
     return connection.execute(ended.where(Job.ended_at.is_not(None)).order_by(Job.created_at.desc()).limit(limit)).all()
 
 
-def latest_sweeps(connection: sa.Connection, limit: int) -> list[str]:
-    """Their ids, the unfinished ones first."""
+def latest_sweeps(connection: sa.Connection, page: Page) -> Sequence[Row]:
+    """Their ids and when they were started, the unfinished ones first."""
     # The queue is short beside the history, so the search starts from the queue.
     waiting = sa.select(SweepJob.sweep).where(SweepJob.job.in_(sa.select(Job.id).where(IS_ACTIVE)))
     has_work = Sweep.id.in_(waiting) & ~Sweep.cancelled
-    latest = sa.select(Sweep.id).order_by(has_work.desc(), Sweep.created_at.desc()).limit(limit)
-    return list(connection.scalars(latest))
+    latest = sa.select(Sweep.id, Sweep.created_at).order_by(has_work.desc(), Sweep.created_at.desc())
+    return connection.execute(page.of(latest)).all()
 
 
-def winners_by_device(connection: sa.Connection, version: str) -> dict[str, tuple[int, float]]:
-    """How many each device has, and when the last of them changed."""
-    columns = (Winner.device, sa.func.count(), sa.func.max(Winner.updated_at))
-    rows = connection.execute(sa.select(*columns).where(Winner.version == version).group_by(Winner.device))
-    return {device: (count, changed_at) for device, count, changed_at in rows}
+def registered_names(connection: sa.Connection) -> list[str]:
+    """Those of the sets that workers can tune."""
+    return list(connection.scalars(sa.select(Set.name).order_by(Set.name).limit(_MOST_NAMES)))
+
+
+def has_device(connection: sa.Connection, device: str) -> bool:
+    return connection.scalar(sa.select(Device.id).filter_by(id=device)) is not None
+
+
+def served(connection: sa.Connection, version: str, device: str) -> Served:
+    totals = sa.select(sa.func.count(), sa.func.max(Winner.updated_at))
+    return Served(*connection.execute(totals.where(toolchains.served_on(connection, version, device))).one())
 
 
 def latest_keys(connection: sa.Connection, version: str, device: str, limit: int | None) -> list[str]:
@@ -54,14 +81,23 @@ def latest_keys(connection: sa.Connection, version: str, device: str, limit: int
     return list(connection.scalars(keys.order_by(Winner.updated_at.desc()).limit(limit) if limit else keys).all())
 
 
-def winners_at(
-    connection: sa.Connection, version: str, device: str, keys: Collection[str]
-) -> dict[str, tuple[str, messages.Winner]]:
-    """Each key's job, and the entry that it serves first."""
-    columns = (Winner.key, Winner.job, Winner.ranking, Winner.pinned)
-    served = toolchains.served_on(connection, version, device)
-    rows = connection.execute(sa.select(*columns).where(served, Winner.key.in_(keys)))
-    return {row.key: (row.job, messages.Winner(**winners.as_served(row.ranking, row.pinned)[0])) for row in rows}
+def keys_by_text(connection: sa.Connection, version: str, device: str, page: Page) -> list[str]:
+    keys = sa.select(Winner.key).where(toolchains.served_on(connection, version, device))
+    return list(connection.scalars(page.of(keys.order_by(Winner.key))))
+
+
+def winners_at(connection: sa.Connection, version: str, device: str, keys: Collection[str]) -> dict[str, Won]:
+    # A whole ranking is slow to decode, and is needed only to find a pin in it.
+    whole = sa.case((Winner.pinned.is_not(None), Winner.ranking)).label("ranking")
+    who = sa.func.coalesce(*(Winner.publication[name].as_string() for name in ("who", "origin"))).label("who")
+    columns = (Winner.key, Winner.job, Winner.device, who, Winner.updated_at)
+    query = sa.select(*columns, Winner.pinned, Winner.ranking[0].label("first"), whole)
+    rows = connection.execute(query.where(toolchains.served_on(connection, version, device), Winner.key.in_(keys)))
+    won = {}
+    for row in rows:
+        first = messages.Winner(**winners.as_served(row.ranking or [row.first], row.pinned)[0])
+        won[row.key] = Won(row.key, first, row.job, row.device, row.who, row.updated_at)
+    return won
 
 
 def tally(connection: sa.Connection, job: str) -> Sequence[Row]:
@@ -71,10 +107,23 @@ def tally(connection: sa.Connection, job: str) -> Sequence[Row]:
 
 
 def candidates(connection: sa.Connection, job: str, part: str, winner: str | None, page: Page) -> Sequence[Row]:
-    """The winner first, then by time, and those that never ran last."""
-    order = [Measurement.seconds, Measurement.status.in_(_PASSED_OVER), Measurement.position]
+    """The winner first, and then by time."""
+    order: list[Any] = [Measurement.seconds, Measurement.position]
     order = [Measurement.candidate != winner, *order] if winner else order
     rows = sa.select(Measurement).where(Measurement.job == job, _PART.in_([part])).order_by(*order)
+    return connection.execute(page.of(rows)).all()
+
+
+def reasons_untimed(connection: sa.Connection, job: str, page: Page) -> Sequence[Row]:
+    """Why candidates were not timed: the first to have each status and detail, and how many `candidates` did."""
+    alike = (
+        sa.select(sa.func.min(Measurement.position).label("position"), sa.func.count().label("candidates"))
+        .where(Measurement.job == job, _PART.in_(["untimed"]))
+        .group_by(Measurement.status, Measurement.detail)
+        .subquery()
+    )
+    rows = sa.select(Measurement, alike.c.candidates).join(alike, alike.c.position == Measurement.position)
+    rows = rows.where(Measurement.job == job).order_by(Measurement.status.in_(_PASSED_OVER), Measurement.position)
     return connection.execute(page.of(rows)).all()
 
 

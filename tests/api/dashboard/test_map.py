@@ -47,6 +47,10 @@ def test_keys_may_lack_a_field_or_have_none():
     assert not lay_out(KeyTable([]), {}).cells
 
 
+def test_keys_are_listed_by_each_field_s_number():
+    assert table_of(M=[128, 16], N=[100, 9]).in_order == ["M=16,N=9", "M=16,N=100", "M=128,N=9", "M=128,N=100"]
+
+
 def test_long_axes_are_banded_and_zooming_reaches_any_key():
     table, query = table_of(M=range(1, 301), N=range(1, 41)), {"x": "M", "y": "N"}
     shown = lay_out(table, query)

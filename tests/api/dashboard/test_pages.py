@@ -6,13 +6,15 @@ import re
 import pytest
 import sqlalchemy as sa
 
+import shapetune as st
+from shapetune import messages
 from shapetune.api.dashboard import quantities
 from shapetune.api.dashboard.roofline import roofline
 from shapetune.store import measurements
-from shapetune.store.models import Winner
+from shapetune.store.models import Job, Winner
 from shapetune.tuning.outcome import Outcome, Status
-from tests.api.dashboard.visits import BOUNDS, mixed_field, store_of, text_of
-from tests.sets import N, X, Y, bowl, kernel, make_set, problem_of, run, sleeper, start_job
+from tests.api.dashboard.visits import BOUNDS, add_device, get, mixed_field, publish, store_of, text_of
+from tests.sets import DOUBLE, bowl, kernel, make_set, problem_of, run, sleeper, start_job
 
 
 def test_the_pages_show_tunes_of_any_size_on_either_database(start_service, database_url):
@@ -112,6 +114,9 @@ def test_a_failed_tune_says_why(service):
         ("/jobs?status=lost", 422, "status"),
         ("/jobs/gone", 404, "no job 'gone'"),
         ("/sweeps/gone", 404, "no sweep 'gone'"),
+        ("/sets/matmul/compare", 404, "no previous version"),
+        ("/sets/matmul/ranking?key=M", 422, "name=value pairs"),
+        ("/sets/matmul/ranking?key=%00", 422, "key: "),
         ("/assets/routes.py", 404, "no such file"),
     ],
 )
@@ -121,37 +126,107 @@ def test_a_bad_address_gets_a_page_that_names_the_cause(service, path, status, w
     assert reply.headers["content-type"].startswith("text/html")
 
 
-def test_the_form_shows_each_mistake_beside_what_was_typed(service):
-    scale = {"name": "scale", "dtype": "int32", "value": 2}
-    scaled = kernel(
-        "k", "for (int i = 0; i < n; i++) y[i] = scale * x[i];", signature="float *x, float *y, int n, int scale"
-    )
-    document = make_set(
-        scaled, args=(X, Y, N, scale), reference="def f(x, scale): return scale * x", requires=["N != 13"]
-    )
-    form = {"set": service.client.register(document).name, "device": "cpu", "value.N": "8", "value.scale": "3"}
+def test_only_addresses_outside_the_api_get_a_page(service):
+    assert "no page at this address" in text_of(get(service, "/nothing/here"), 404)
+    replies = [service.http.get("/v1/nothing"), service.http.get("/v1/tune"), service.http.post("/healthz")]
+    replies += [service.http.get("/v1"), service.http.post("/api/tune")]
+    assert [reply.status_code for reply in replies] == [404, 405, 405, 404, 404]
+    assert {reply.json()["code"] for reply in replies} == {"not_found", "wrong_method"}
+    assert get(service, "/sets/").headers["location"] == "/sets"
+    assert [get(service, path).status_code for path in ("//elsewhere.invalid/", "/%5Celsewhere.invalid/")] == [404, 404]
 
-    def mistakes(changes):
-        reply = service.http.post("/tune", data=form | changes)
-        assert reply.status_code in (404, 422)
-        assert all(f'value="{html.escape(text)}"' in reply.text for name, text in changes.items() if "." in name)
-        return dict(re.findall(r'id="mistake-([^"]*)"[^>]*>([^<]*)', reply.text))
 
-    assert mistakes({"value.N": "<8>", "value.scale": "big", "seconds": "-1"}).keys() == {
-        "value.N",
-        "value.scale",
-        "seconds",
+def test_every_address_in_a_page_has_the_proxy_s_prefix(service):
+    document = mixed_field()
+    job = run(service.client, document)
+    sweep = service.client.start_sweep(job.set, grid={"N": [100]}, device="cpu").sweep
+    service.client.register(document | {"tunables": [kernel("new")]})
+    publish(service, job.set, "(1, 2)", {"fused": 1})
+    found, unseen = set(), {"/a/b/", f"/a/b/sweeps/{sweep}", f"/a/b/sets/{job.set}"}
+    while unseen:
+        found.add(address := unseen.pop())
+        reply = service.http.get(address.removeprefix("/a/b"), headers={"X-Forwarded-Prefix": "/a/b"})
+        assert reply.status_code == 200, address
+        for kind, target in re.findall(r' (href|src|action|data-root)="([^"#]+)', reply.text):
+            assert target.startswith("/a/b/"), (address, target)
+            if kind == "href" and (job.set in target or job.job in target or target.count("/") == 3):
+                unseen |= {html.unescape(target)} - found if "set=" not in target or job.set in target else set()
+    assert {"ranking", "source", "compare", "tune", job.job} < {
+        re.split("[/?]", a.partition("?")[0])[-1] for a in found
     }
-    assert mistakes({"value.N": ""}) == {"value.N": "give a size"}
-    assert "does not fit in int32" in mistakes({"value.scale": "2.5"})["value.scale"]
-    assert "requires N != 13" in mistakes({"value.N": "13"})[""]
-    assert mistakes({"exhaustive": "on", "evaluations": "5"}).keys() == {"exhaustive"}
-    assert mistakes({"device": "tpu"}).keys() == {"device"}
 
-    first = service.http.post("/tune", data=form).headers["location"]
-    assert service.http.get(f"/v1{first}?wait=30").json()["key"] == "N=8,scale=3"
-    assert service.http.post("/tune", data=form).headers["location"] == first
-    assert service.http.post("/tune", data=form | {"force": "on"}).headers["location"] != first
+
+def test_winners_are_listed_by_number(service):
+    job = run(service.client, make_set(kernel("k")), size=16)
+    for size in (128, 2):
+        service.client.tune(job.set, device="cpu", x=st.Shape([size]))
+    for key in ("(128, 'f32')", "(16, 'f32')", "(2, 'f32')", "(16, 'f16')"):
+        publish(service, job.set, key, {"fused": 1})
+    assert re.findall(r"N=(\d+) k", text_of(service.http.get(f"/sets/{job.set}"))) == ["2", "16", "128"]
+    page = text_of(service.http.get(f"/sets/{job.set}?version=1"))
+    assert re.findall(r"\((\d+), '(\w+)'\)", page) == [("2", "f32"), ("16", "f16"), ("16", "f32"), ("128", "f32")]
+
+
+def test_candidates_that_were_not_timed_for_one_reason_take_one_line(service):
+    job = run(service.client, make_set(kernel("k"), kernel("gpu", device="cuda", params={"B": list(range(1, 31))})))
+    page = text_of(service.http.get(f"/jobs/{job.job}"))
+    assert page.count("cuda does not run on a cpu") == 1
+    assert "skipped gpu[B=1] and 29 more" in page
+
+
+def test_each_sweep_is_listed_and_one_that_failed_says_so(service):
+    name = service.client.register(make_set(kernel("k", "if (n < 50) " + DOUBLE), key={"N": "N"})).name
+    sizes = [[200], [8, 200], *[[200]] * 4]
+    started = [service.client.start_sweep(name, grid={"N": each}, device="cpu").sweep for each in sizes]
+    for sweep in started:
+        assert service.http.get(f"/v1/sweeps/{sweep}?wait=60").json()["status"] == "done"
+    assert 'class="badge failed"' in service.http.get(f"/sweeps/{started[0]}").text.partition("</h1>")[0]
+    assert f"{name} partly failed" in text_of(service.http.get(f"/sweeps/{started[1]}"))
+    listing = service.http.get("/sweeps")
+    assert all(f'href="/sweeps/{sweep}"' in listing.text for sweep in started)
+    assert text_of(listing).count(f"failed {name}") == 6
+
+
+def test_a_client_s_results_have_the_same_pages_beside_a_set_of_their_name(service):
+    job = run(service.client, make_set(kernel("compiled")))
+    wrong = {"name": "sloppy", "status": "wrong_result", "detail": "out: 3 elements differ"}
+    key = " (1024, 'a/b?c&d') "
+    publish(service, job.set, key, {"fused": 12.5, "plain": 40}, candidates=[wrong])
+    version = messages.function_version(job.set, "1")
+    listing = "".join(service.http.get(f"/sets?page={page}").text for page in range(1, 40))
+    assert f'href="/sets/{job.set}"' in listing and f'href="/sets/{job.set}?version={version}"' in listing
+
+    assert "N=100 compiled" in text_of(service.http.get(f"/sets/{job.set}"))
+    reply = service.http.get(f"/sets/{job.set}?version={version}")
+    assert re.search(r"cuda-example, 1 key .* \(1024, 'a/b\?c&d'\) fused 12.5 µs service", text_of(reply))
+    page = text_of(service.http.get(html.unescape(re.search(r'href="([^"]*/ranking[^"]*)"', reply.text)[1])))
+    assert re.search("Published by service .* node7:41 .* 1 fused 12.5 µs .* 2 plain 40 µs", page)
+    assert "wrong result sloppy out: 3 elements differ" in page
+    assert "stay in the programs" in text_of(service.http.get(f"/sets/{job.set}/source?version={version}"), 404)
+
+    publish(service, job.set, key, {"fused": 25}, version="2")
+    page = text_of(service.http.get(f"/sets/{job.set}/compare?old=1&new=2"))
+    assert "fused 12.5 µs fused 25 µs 2.00\N{MULTIPLICATION SIGN} slower" in page
+    assert "a client's functions" in text_of(service.http.get(f"/sets/{job.set}/compare?old=1"), 422)
+
+
+@pytest.mark.slow
+def test_a_waiting_tune_says_why_and_where_its_provisional_answer_is_from(start_service):
+    service = start_service()
+    job = run(service.client, document := make_set(kernel("k")))
+    with store_of(service) as connection:
+        [device] = service.client.devices()
+        add_device(connection, device, "cpu-upgraded", **dict.fromkeys(device.toolchain, "99"))
+    waiting = start_job(service, document, device="cpu-upgraded")
+    page = text_of(service.http.get(f"/jobs/{waiting}"))
+    assert "no worker is serving cpu-upgraded" in page
+    assert f"provisional answer is k , which won at N=100 with the toolchain of {job.device}" in page
+
+    with store_of(service) as connection:
+        offer = {"name": "k", "tunable": "k", "params": {}, "from_key": "N=100", "from_version": "0123456789abc"}
+        connection.execute(sa.update(Job).filter_by(id=waiting).values(vetted=True, provisional=offer, detail="paused"))
+    assert "in version 0123456789 ." in text_of(service.http.get(f"/jobs/{waiting}"))
+    assert "cpu-upgraded paused" in text_of(service.http.get("/"))
 
 
 def test_the_roofline_has_the_memory_s_bound_only_for_arrays_beyond_the_cache():

@@ -11,20 +11,12 @@ import sqlalchemy as sa
 from shapetune.api.dashboard.forms import MAX_FORM_BYTES
 from shapetune.store import database, tokens
 from shapetune.store.models import Token
-from tests.api.dashboard.visits import cookie_of, get, post, printed_link, sign_in, store_of, text_of
+from tests.api.dashboard.visits import get, make_token, post, served_at_a_terminal, sign_in, store_of, text_of
 from tests.service_process import TOKEN, clean_environment
 from tests.sets import kernel, make_set
 
 PAGES = ["/", "/sets", "/sets/matmul", "/jobs", "/jobs/any", "/sweeps/any", "/tune", "/sets?page=0"]
-
-
-def make_token(service, scope, url=None):
-    with store_of(service, url) as connection:
-        return tokens.create(connection, scope, f"a {scope}r")[1]
-
-
-def proof_in(service, cookie):
-    return re.search(r'name="proof" value="(\w+)"', get(service, "/tune", cookie=cookie).text)[1]
+PAGES += ["/sweeps", "/rejections", "/sets/matmul/source", "/sets/matmul/compare", "/sets/matmul/ranking?key=_"]
 
 
 @pytest.fixture
@@ -43,7 +35,7 @@ def test_every_page_needs_a_token_and_is_confined(service):
             assert {"default-src 'none'", "frame-ancestors 'none'"} < {
                 *reply.headers["content-security-policy"].split("; ")
             }
-    assert [post(service, path, {}).status_code for path in ("/tune", "/sign-out")] == [401, 401]
+    assert post(service, "/tune").status_code == 401
     assert not {*PAGES, "/sign-in", "/sets/{name}"} & service.http.get("/openapi.json").json()["paths"].keys()
 
 
@@ -51,34 +43,42 @@ def test_sessions_last_as_long_as_their_tokens_in_every_process(start_service, d
     options = {"devices": None, "SHAPETUNE_LOG_LEVEL": "debug"}
     first = start_service(f"--database={database_url}", **options)
     second = start_service(f"--database={database_url}", folder="second", SHAPETUNE_TOKEN="another", **options)
-    host = {"host": first.url.removeprefix("http://")}  # as behind one load balancer
 
-    link = printed_link(first)
-    code = link.rpartition("=")[2]
-    assert TOKEN not in link
-    own = cookie_of(reply := get(first, link))
-    assert {"httponly", "samesite=lax"} < {*reply.headers["set-cookie"].lower().split("; ")}
-    assert "has been used" in text_of(get(first, link), 401)
-    assert get(first, link, cookie=own).status_code == 303
-    assert get(first, "/", cookie=own).status_code == 200
-    assert get(second, "/", cookie=own, **host).status_code == 401  # where the service's token is another
+    own = sign_in(first, TOKEN)
+    assert get(first, "/", own).status_code == 200
+    assert get(second, "/", own).status_code == 401  # where the service's token is another
 
     token = make_token(first, "tune", database_url)
-    cookie = sign_in(first, token)
-    assert "a tuner · tune" in text_of(get(second, "/", cookie=cookie, **host))
+    session = sign_in(first, token)
+    assert "the tune token · tune" in text_of(get(second, "/", session))
     with store_of(first, database_url) as connection:
-        assert [row.name for row in tokens.listing(connection)] == ["a tuner"]
+        assert [row.name for row in tokens.listing(connection)] == ["the tune token"]
         stored = str(connection.execute(sa.select(Token)).all())
         tokens.revoke(connection, token)
-    assert [get(each, "/", cookie=cookie, **host).status_code for each in (first, second)] == [401, 401]
+    assert [get(each, "/", session).status_code for each in (first, second)] == [401, 401]
 
     with store_of(first, database_url) as connection:
         connection.execute(sa.update(Token).where(Token.expires_at.is_not(None)).values(expires_at=time.time() - 1))
-    assert get(first, "/", cookie=own).status_code == 401
-    assert get(second, printed_link(second)).status_code == 401
+    assert get(first, "/", own).status_code == 401
 
-    secrets = [TOKEN, token, code, own.partition("=")[2], cookie.partition("=")[2]]
-    assert not any(secret in stored + first.log.read_text() + second.log.read_text() for secret in secrets)
+    logs = first.log.read_text() + second.log.read_text()
+    assert not any(secret in stored + logs for secret in (TOKEN, token, own, session))
+    assert first.process.stdout.readline() == f"Dashboard (sign in with a token): {first.url}/\n"
+
+
+@pytest.mark.slow
+def test_a_terminal_gets_a_link_that_works_once_and_only_while_its_service_runs(tmp_path):
+    with served_at_a_terminal(tmp_path) as served:
+        address, _, code = served.link.partition("#code=")
+        assert address == f"{served.url}/sign-in"
+        assert get(served, "/", code).status_code == 401
+        session = post(served, "/sign-in", {"code": code}).json()["session"]
+        assert "service · publish" in text_of(get(served, "/", session))
+        assert "has been used" in text_of(post(served, "/sign-in", {"code": code}), 401)
+        assert post(served, "/sign-in", {"code": code}, session).json() == {"session": session}
+        pasted = sign_in(served, TOKEN)
+    with served_at_a_terminal(tmp_path) as again:
+        assert [get(again, "/", each).status_code for each in (session, pasted)] == [401, 200]
 
 
 def test_an_embedded_service_prints_no_link(tmp_path):
@@ -105,55 +105,44 @@ def test_passes_do_not_pile_up(database_url, monkeypatch):
     engine.dispose()
 
 
-def test_a_session_is_no_token_and_ends_on_signing_out(service):
-    cookie = sign_in(service, make_token(service, "publish"))
-    secret = cookie.partition("=")[2]
+def test_a_session_is_no_token_and_no_cookie_and_ends_on_signing_out(service):
+    reply = post(service, "/sign-in", {"token": f" {make_token(service, 'publish')}\n"})
+    session = reply.json()["session"]
+    assert "set-cookie" not in reply.headers
     for path in ("/v1/devices", "/metrics"):
-        assert get(service, path, cookie=cookie, authorization=f"Bearer {secret}").status_code == 401
-        assert get(service, path, cookie=cookie).status_code == 401
-    assert post(service, "/sign-in", {"token": secret}).status_code == 401
-    assert get(service, f"/sign-in?code={secret}").status_code == 401
+        assert get(service, path, session, authorization=f"Bearer {session}").status_code == 401
+    assert [post(service, "/sign-in", {field: session}).status_code for field in ("token", "code")] == [401, 401]
 
-    assert post(service, "/sign-out", {}, cookie=cookie).status_code == 403
-    assert post(service, "/sign-out", {"proof": proof_in(service, cookie)}, cookie=cookie).status_code == 303
-    assert get(service, "/", cookie=cookie).status_code == 401
+    assert get(service, "/", session).status_code == 200
+    for _ in range(2):
+        assert post(service, "/sign-out", session=session).headers["location"] == "/sign-in"
+        assert get(service, "/", session).status_code == 401
 
 
-def test_signing_in_leads_back_only_to_our_own_pages(service):
-    assert 'name="back_to" value="/sets/matmul?x=N"' in get(service, "/sets/matmul?x=N").text
-    for back_to in ("/sets/matmul?x=N", "//elsewhere.invalid", "/\\elsewhere.invalid", "https://elsewhere.invalid", ""):
-        reply = post(service, "/sign-in", {"token": f" {TOKEN}\n", "back_to": back_to})
-        assert reply.headers["location"] == (back_to if back_to.startswith("/sets") else "/")
-    assert "Secure" not in reply.headers["set-cookie"]
-    behind_tls = post(service, "/sign-in", {"token": TOKEN}, **{"x-forwarded-proto": "https"})
-    assert "Secure" in behind_tls.headers["set-cookie"]
+def test_a_cookie_from_release_0_2_0_is_no_session(service):
+    with store_of(service) as connection:
+        holder = tokens.create(connection, "publish", "old")[0]
+        tokens.add_pass(connection, tokens.digest_of(b"session leaked"), holder, "publish", 60)
+    cookie = f"shapetune-session-{service.url.rpartition(':')[2]}=leaked"
+    assert get(service, "/", "leaked", cookie=cookie).status_code == 401
 
 
 def test_the_form_needs_the_tune_scope(service, form):
     token = make_token(service, "read")
-    cookie = sign_in(service, token)
-    assert "You cannot start a tune" in text_of(get(service, "/tune", cookie=cookie))
-    form |= {"proof": proof_in(service, cookie)}
-    for headers in ({"cookie": cookie}, {"authorization": f"Bearer {token}"}):
+    session = sign_in(service, token)
+    assert "You cannot start a tune" in text_of(get(service, "/tune", session))
+    for headers in ({"session": session}, {"authorization": f"Bearer {token}"}):
         assert "the scope tune" in text_of(post(service, "/tune", form, **headers), 403)
     assert form["set"] not in text_of(service.http.get("/jobs"))
 
 
-def test_the_form_is_taken_only_from_our_own_page(service, form):
-    cookie, other = sign_in(service, TOKEN), sign_in(service, TOKEN)
-    proven = form | {"proof": proof_in(service, cookie)}
-    for sent, headers in [
-        (form, {}),
-        (form | {"proof": proof_in(service, other)}, {}),
-        (form | {"proof": "é"}, {}),
-        (proven, {"origin": "http://127.0.0.1:1"}),
-        (proven, {"origin": "null"}),
-        (proven, {"sec-fetch-site": "same-site"}),
-    ]:
-        assert post(service, "/tune", sent, cookie=cookie, **headers).status_code == 403
-    assert post(service, "/sign-in", {"token": TOKEN}, origin="http://127.0.0.1:1").status_code == 403
+def test_a_token_that_a_proxy_adds_counts_only_for_our_own_forms(service, form):
+    added = {"authorization": f"Bearer {TOKEN}"}
+    for headers in ({"origin": "http://127.0.0.1:1"}, {"origin": "null"}, {"sec-fetch-site": "same-site"}):
+        for path in ("/tune", f"/sets/{form['set']}/invalidate"):
+            assert post(service, path, form, **added, **headers).status_code == 403
     assert form["set"] not in text_of(service.http.get("/jobs"))
-    assert post(service, "/tune", proven, cookie=cookie, origin=service.url).status_code == 303
+    assert post(service, "/tune", form, origin=service.url, **added).status_code == 303
     assert form["set"] in text_of(service.http.get("/jobs"))
 
 

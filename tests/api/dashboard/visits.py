@@ -1,13 +1,21 @@
 """What the dashboard's tests share."""
 
 import html
+import os
+import pty
 import re
+import subprocess
+import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import httpx
 
-from shapetune.store import database
+from shapetune.api.dashboard.sessions import HEADER
+from shapetune.spec.properties import Properties
+from shapetune.store import database, devices, tokens
+from tests.service_process import TOKEN, clean_environment
 from tests.sets import DOUBLE, dawdle, kernel, make_set, python
 
 BOUNDS = [
@@ -26,27 +34,55 @@ def store_of(service, url=None):
         engine.dispose()
 
 
-def get(service, path, **headers):
-    """With no token and no cookie but those given."""
-    return httpx.get(service.url + path, headers=headers, trust_env=False, verify=False)
+def get(service, path, session=None, **headers):
+    """With no token and no session but those given."""
+    return httpx.get(service.url + path, headers=_with(session, headers), trust_env=False, verify=False)
 
 
-def post(service, path, form, **headers):
-    return httpx.post(service.url + path, data=form, headers=headers, trust_env=False, verify=False)
+def post(service, path, form=None, session=None, **headers):
+    return httpx.post(service.url + path, data=form, headers=_with(session, headers), trust_env=False, verify=False)
 
 
-def cookie_of(reply):
-    assert reply.status_code == 303, reply.text
-    return reply.headers["set-cookie"].partition(";")[0]
+def _with(session, headers):
+    return headers | ({HEADER: session} if session else {})
 
 
 def sign_in(service, token):
-    return cookie_of(post(service, "/sign-in", {"token": token}))
+    return post(service, "/sign-in", {"token": token}).raise_for_status().json()["session"]
 
 
-def printed_link(service):
-    """Its path and query. It can be read once."""
-    return service.process.stdout.readline().split()[-1].removeprefix(service.url)
+def make_token(service, scope, url=None):
+    with store_of(service, url) as connection:
+        return tokens.create(connection, scope, f"the {scope} token")[1]
+
+
+@contextmanager
+def served_at_a_terminal(folder):
+    """Its `url`, and the `link` that it printed."""
+    ours, its = pty.openpty()
+    command = [sys.executable, "-m", "shapetune", "serve", "--no-worker", "--port=0"]
+    environment = clean_environment(folder, SHAPETUNE_TOKEN=TOKEN)
+    with open(ours) as screen, subprocess.Popen(command, env=environment, stdout=its) as process:
+        os.close(its)
+        try:
+            url, link = (screen.readline().split()[-1] for _ in range(2))
+            yield SimpleNamespace(url=url, link=link)
+        finally:
+            process.terminate()
+
+
+def publish(service, name, key, times, version="1", device="cuda-example", **result):
+    """As a client that has tuned its own functions. `times` are in microseconds, by candidate."""
+    ranking = [{"name": each, "tunable": each, "params": {}, "time_us": time} for each, time in times.items()]
+    result = {"origin": "node7:41", "checked": "reference", "ranking": ranking, **result}
+    body = {"set": name, "version": version, "device": device, "key": key, "result": result}
+    service.http.put("/v1/results", json=body).raise_for_status()
+
+
+def add_device(connection, like, name, **toolchain):
+    """With no worker. Given a change of `toolchain`, it is the same hardware after an upgrade."""
+    hardware = like.hardware if toolchain else name
+    devices.register(connection, name, name, hardware, like.toolchain | toolchain, Properties(**like.properties))
 
 
 def text_of(reply, status=200):

@@ -1,5 +1,8 @@
 """What `serve` prints about the dashboard."""
 
+import sys
+from contextlib import suppress
+
 from sqlalchemy.exc import OperationalError
 
 from shapetune.api.dashboard.sessions import LINK_MINUTES, Sessions
@@ -7,8 +10,9 @@ from shapetune.api.parts import Parts
 
 
 def invitation(parts: Parts, url: str) -> str:
-    try:
-        link = Sessions(parts.engine, parts.access).link(url)
-    except OperationalError:  # a full disk, which is no reason not to serve what is stored
-        return f"Dashboard: {url}/\n"
-    return f"Dashboard (the link works once, within {LINK_MINUTES} minutes): {link}\n"
+    """Only a terminal gets a link that signs in. A file or a pipe is a log, which others may read."""
+    if sys.stdout.isatty():
+        with suppress(OperationalError):  # a full disk, which is no reason not to serve what is stored
+            link = Sessions(parts.engine, parts.access).link(url)
+            return f"Dashboard (the link works once, within {LINK_MINUTES} minutes): {link}\n"
+    return f"Dashboard (sign in with a token): {url}/\n"

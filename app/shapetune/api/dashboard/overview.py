@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from shapetune import messages
 from shapetune.store import checks, counters, dashboard, devices, sets, sweeps
 from shapetune.store.listings import Page
 
@@ -24,10 +25,14 @@ def overview(connection: sa.Connection) -> dict[str, Any]:
         "depths": depths,
         "unfinished": sum(depth.total() for depth in depths.values()),
         "queue": dashboard.front_of_the_queue(connection, _QUEUE_ROWS),
-        "sweeps": [
-            sweep for name in dashboard.latest_sweeps(connection, _SWEEPS) if (sweep := sweeps.read(connection, name))
-        ],
+        "sweeps": sweep_list(connection, Page(_SWEEPS)),
         "latest": dashboard.latest_ended(connection, _LATEST),
         "rejections": checks.latest(connection, Page(_REJECTIONS)),
         "sets": sets.names(connection, _SETS),
     }
+
+
+def sweep_list(connection: sa.Connection, page: Page) -> list[tuple[messages.Sweep, float]]:
+    """Each with when it was started."""
+    rows = dashboard.latest_sweeps(connection, page)
+    return [(sweep, row.created_at) for row in rows if (sweep := sweeps.read(connection, row.id))]

@@ -9,11 +9,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
-from shapetune.api.access import SCOPE_KEY, Access, Grant, bearer_token
-from shapetune.api.dashboard import cookies
+from shapetune import messages
+from shapetune.api.access import SCOPE_KEY, Access, Grant, bearer_token, who
 from shapetune.api.dashboard.rendering import render
-from shapetune.api.dashboard.sessions import Sessions
-from shapetune.error_codes import RequestError
+from shapetune.api.dashboard.sessions import HEADER, Sessions
+from shapetune.error_codes import Code, RequestError
 from shapetune.spec.errors import invalid
 from shapetune.store import outages
 
@@ -35,21 +35,21 @@ def page_router(access: Access, sessions: Sessions, needs_token: bool) -> APIRou
     """Its routes find the grant with `who`, and in `request.state.session` the session that gave it, if one did."""
 
     async def identify(request: Request) -> Grant | None:
-        if token := bearer_token(request.headers.get("authorization", "").encode("latin-1")):
-            return await access.grant(token)
-        session = cookies.session_of(request)
-        grant = await asyncio.to_thread(sessions.grant, session) if session else None
-        request.state.session = session if grant else ""
-        return grant
+        session = request.headers.get(HEADER, "")
+        if session and (grant := await asyncio.to_thread(sessions.grant, session)):
+            request.state.session = session
+            return grant
+        # A proxy or an extension may add a token to whatever the browser sends, as it does not a session.
+        if request.method == "POST" and _is_from_elsewhere(request):
+            raise RequestError(Code.FORBIDDEN, "", "this form was sent from another site")
+        token = bearer_token(request.headers.get("authorization", "").encode("latin-1"))
+        return await access.grant(token) if token else None
 
     async def answer(handler: _Handler, request: Request) -> Response:
         request.state.session, request.scope[SCOPE_KEY] = "", None
         try:
-            if needs_token:
-                request.scope[SCOPE_KEY] = grant = await identify(request)
-                if grant is None:
-                    return ask_for_token(request, back_to=_address(request) if request.method == "GET" else "/")
-            return await handler(request)
+            request.scope[SCOPE_KEY] = grant = await identify(request)
+            return ask_for_token(request) if needs_token and grant is None else await handler(request)
         except RequestError as error:
             return _failure(request, error.status, str(error))
         except RequestValidationError as error:
@@ -74,15 +74,23 @@ def page_router(access: Access, sessions: Sessions, needs_token: bool) -> APIRou
     return APIRouter(route_class=Page, include_in_schema=False)
 
 
-def ask_for_token(request: Request, back_to: str = "/", problem: str | None = None) -> Response:
-    response = render(request, "sign_in.html", 401, back_to=back_to, problem=problem)
+def ask_for_token(request: Request, problem: str | None = None) -> Response:
+    response = render(request, "sign_in.html", 401, problem=problem)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
-def _address(request: Request) -> str:
-    path, query = (request.scope[part].decode("latin-1") for part in ("raw_path", "query_string"))
-    return f"{path}?{query}" if query else str(path)
+def require(request: Request, scope: messages.Scope) -> None:
+    if not (grant := who(request.scope)).allows(scope):
+        raise RequestError(Code.FORBIDDEN, "", grant.refusal(scope))
+
+
+def _is_from_elsewhere(request: Request) -> bool:
+    """Another port of this host counts as elsewhere."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site != "same-origin"
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("host")
 
 
 def _failure(request: Request, status: int, detail: str) -> Response:

@@ -32,3 +32,8 @@ class Paged(Generic[T]):
 def paged(read: Callable[[Page], Sequence[T]], number: int, total: int | None = None) -> Paged[T]:
     rows = read(Page(PAGE_SIZE + 1, (number - 1) * PAGE_SIZE))
     return Paged(rows[:PAGE_SIZE], number, len(rows) > PAGE_SIZE, total)
+
+
+def page_of(rows: Sequence[T], number: int) -> Paged[T]:
+    """Of a list that is at hand."""
+    return paged(lambda page: rows[page.offset : page.offset + page.limit], number, len(rows))

@@ -1,26 +1,21 @@
-"""From a template to a response."""
+"""From a template to a response. Every address is made here, so that each has a proxy's path prefix."""
 
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import jinja2
 from fastapi import Request
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 
 from shapetune import messages
 from shapetune.api.access import who
 from shapetune.api.dashboard import quantities
-from shapetune.api.dashboard.forms import proof_of
+from shapetune.api.dashboard.scopes import NEEDED
+from shapetune.api.forwarded import route_path
 from shapetune.store.jobs import Priority
 from shapetune.tuning.outcome import gist
-
-
-def _link(path: str, query: dict[str, Any] | None = None, **more: Any) -> str:
-    """Fields that are None are left out."""
-    fields = {name: value for name, value in ((query or {}) | more).items() if value is not None}
-    return f"{path}?{urlencode(fields)}" if fields else path
-
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -31,17 +26,30 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters |= quantities.FILTERS | {"gist": gist}
-_TEMPLATES.globals |= {"link": _link, "ACTIVE": messages.ACTIVE, "Priority": Priority}
+_TEMPLATES.globals |= {"ACTIVE": messages.ACTIVE, "Priority": Priority}
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    session, path, query = request.state.session, request.scope["path"], dict(request.query_params)
+    grant, path, query = who(request.scope), route_path(request.scope), dict(request.query_params)
     text = _TEMPLATES.get_template(template).render(
-        grant=who(request.scope),
-        proof=proof_of(session) if session else None,
-        here=lambda changes: _link(path, query | changes),
+        grant=grant,
+        may=lambda action: grant.allows(NEEDED[action]),
+        has_session=bool(request.state.session),
+        link=lambda *parts, **fields: _address(request, parts, fields),
+        here=lambda changes: _address(request, [path], query | changes),
         path=path,
         status=HTTPStatus(status),
         **values,
     )
     return HTMLResponse(text.encode(errors="replace"), status)
+
+
+def redirect(request: Request, *parts: str, **query: str | None) -> RedirectResponse:
+    return RedirectResponse(_address(request, parts, query), 303)
+
+
+def _address(request: Request, parts: Sequence[str], query: Mapping[str, Any]) -> str:
+    """The path's `parts` are joined with slashes. Fields of the query that are None are left out."""
+    path = quote(request.scope["root_path"] + "/".join(parts))
+    fields = {name: value for name, value in query.items() if value is not None}
+    return f"{path}?{urlencode(fields)}" if fields else path

@@ -2,19 +2,23 @@
 
 import asyncio
 from collections.abc import Mapping
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import RedirectResponse
 
-from shapetune.api.access import who
+from shapetune import messages
 from shapetune.api.actors import actor_of
 from shapetune.api.dashboard.forms import read_form
-from shapetune.api.dashboard.rendering import render
-from shapetune.api.dashboard.tune_form import Mistakes, placed, request_of, variables_of
+from shapetune.api.dashboard.pages import require
+from shapetune.api.dashboard.rendering import redirect, render
+from shapetune.api.dashboard.scopes import NEEDED
+from shapetune.api.dashboard.tune_form import Mistakes, field_of, read_typed, request_of, variables_of
 from shapetune.api.parameters import Filter, Where
 from shapetune.api.parts import Parts
-from shapetune.error_codes import Code, RequestError
-from shapetune.store import devices, sets
+from shapetune.error_codes import RequestError
+from shapetune.spec.properties import Properties
+from shapetune.spec.shapes import bind_named
+from shapetune.store import dashboard, devices, jobs
 
 _FIRST_SET = "matmul"  # built in, so every store has it
 
@@ -22,33 +26,45 @@ _FIRST_SET = "matmul"  # built in, so every store has it
 def add_routes(router: APIRouter, parts: Parts) -> None:
     engine, catalogue = parts.engine, parts.catalogue
 
-    def show(request: Request, typed: Mapping[str, str], mistakes: Mapping[str, str], status: int) -> Response:
+    def form_for(typed: Mapping[str, str]) -> dict[str, Any]:
         with engine.connect() as connection:
-            names = sets.names(connection)
             kernel_set = catalogue.kernel_set(connection, typed.get("set", ""), typed.get("version"))
-            listing = devices.listing(connection)
-        values = {"kernel_set": kernel_set, "variables": variables_of(kernel_set), "sets": names, "devices": listing}
-        return render(request, "new_tune.html", status, typed=typed, mistakes=mistakes, **values)
+            names, listing = dashboard.registered_names(connection), devices.listing(connection)
+        values = {"kernel_set": kernel_set, "variables": variables_of(kernel_set, listing), "typed": typed}
+        return values | {"sets": names, "devices": listing, "mistakes": {}, "answer": None}
 
-    def start(request: Request, form: Mapping[str, str]) -> Response:
+    def start(request: Request, typed: Mapping[str, str]) -> Response:
+        form = form_for(typed)
+        kernel_set, properties, values = form["kernel_set"], None, dict[str, Any]()
         try:
+            require(request, NEEDED["tune"])
+            values, budget = read_typed(form["variables"], typed)
             with engine.connect() as connection:
-                kernel_set = catalogue.kernel_set(connection, form.get("set", ""), form.get("version"))
-                device = catalogue.device(connection, form.get("device"), kernel_set)
-            found = parts.tuning.submit(request_of(kernel_set, device, form), actor_of(request))
+                device = catalogue.device(connection, typed.get("device"), kernel_set)
+            properties = Properties(**device.properties)
+            problem = bind_named(kernel_set, properties, values, "warm" if "warm" in typed else None)
+            found = parts.tuning.submit(request_of(problem, device.id, budget, "force" in typed), actor_of(request))
         except Mistakes as mistakes:
-            return show(request, form, mistakes.by_field, 422)
+            return render(request, "new_tune.html", 422, **form | {"mistakes": mistakes.by_field})
         except RequestError as error:
-            return show(request, form, placed(str(error)), error.status)
-        return RedirectResponse(f"/jobs/{found if isinstance(found, str) else found.job}", 303)
+            placed = {field_of(error, kernel_set, properties, values): error.problem}
+            return render(request, "new_tune.html", error.status, **form | {"mistakes": placed})
+
+        with engine.connect() as connection:
+            job = jobs.row_of(connection, found.job if isinstance(found, messages.Job) else found)
+        if isinstance(found, str):
+            if job and job.problem == problem.values:
+                return redirect(request, "/jobs", found)
+            found = parts.tuning.job(found)
+        # That job's page is about its own shape, and its winner may not serve this one.
+        return render(request, "new_tune.html", 200, **form | {"answer": found, "asked": problem.values, "job": job})
 
     @router.get("/tune")
-    def blank_form(request: Request, where: Where, set: Filter = None) -> Response:
+    def show_form(request: Request, where: Where, set: Filter = None) -> Response:
+        """The query may fill any of its fields."""
         chosen = {"set": set or _FIRST_SET, "version": where.version or "", "device": where.device or ""}
-        return show(request, chosen, {}, 200)
+        return render(request, "new_tune.html", **form_for(dict(request.query_params) | chosen))
 
     @router.post("/tune")
     async def submit_form(request: Request) -> Response:
-        if not (grant := who(request.scope)).allows("tune"):
-            raise RequestError(Code.FORBIDDEN, "", grant.refusal("tune"))
         return await asyncio.to_thread(start, request, await read_form(request))

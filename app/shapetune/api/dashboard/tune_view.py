@@ -12,7 +12,7 @@ from shapetune.api.catalogue import Catalogue
 from shapetune.api.dashboard.paging import paged
 from shapetune.api.dashboard.roofline import roofline
 from shapetune.api.dashboard.search_chart import search_chart
-from shapetune.api.dispatch import why_waiting
+from shapetune.api.dashboard.tune_form import fields_of
 from shapetune.error_codes import Code, RequestError
 from shapetune.store import checks, dashboard, jobs, winners
 
@@ -35,7 +35,7 @@ def tune_view(connection: sa.Connection, catalogue: Catalogue, name: str, pages:
     return {
         "job": job,
         "winner": winner,
-        "waiting": why_waiting(connection, job.device) if job.status in messages.ACTIVE else None,
+        "typed": fields_of(job.problem) | ({"warm": "on"} if problem.device.kind == "cuda" and not job.cold else {}),
         "stored": winners.read(connection, address),
         "rejections": rejections,
         "is_rejected": any(rejection.candidate == first for rejection in rejections),
@@ -43,8 +43,10 @@ def tune_view(connection: sa.Connection, catalogue: Catalogue, name: str, pages:
         "parts": {
             part: paged(partial(dashboard.candidates, connection, name, part, first), page, totals[part])
             for part, page in pages.items()
-            if totals[part]
+            if totals[part] and part != "untimed"
         },
+        "untimed": totals["untimed"],
+        "reasons": paged(partial(dashboard.reasons_untimed, connection, name), pages["untimed"]),
         "roofline": roofline(problem, winner.time_us * 1e-6) if winner and winner.time_us else None,
         "search": messages.Searched(**job.search) if job.search else None,
         "search_chart": search_chart(connection, name, tried) if job.search else None,
