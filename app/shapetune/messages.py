@@ -2,12 +2,16 @@
 
 import hashlib
 import json
+import math
+import re
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, computed_field
+from pydantic import BeforeValidator, ConfigDict, Field, StrictFloat, StrictInt, computed_field, model_validator
 
 from shapetune.error_codes import Code
+from shapetune.spec.errors import SpecError
 from shapetune.spec.properties import Kind
+from shapetune.spec.strict import FailFastModel, StrictModel, expecting
 from shapetune.tuning.exploration import Stop
 from shapetune.tuning.outcome import Outcome, Status
 
@@ -26,6 +30,9 @@ KeyText = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
 Action = Literal["register", "stage", "rollback", "pin", "unpin", "invalidate", "retune", "reject"]
 SetKind = Literal["registered", "functions"]  # Triton kernels count as functions
 Scope = Literal["read", "tune", "publish"]
+_Scalar = Annotated[bool | StrictInt | StrictFloat, expecting("a finite number")]
+_ShapeValue = Annotated[bool | StrictInt | StrictFloat | Word, expecting("a finite number or a dtype")]
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class Where(NamedTuple):
@@ -35,16 +42,12 @@ class Where(NamedTuple):
     version: str | None = None
 
 
-class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class Input(_Request):
+class Input(StrictModel):
     shape: list[StrictInt] = Field(max_length=16)
     dtype: Word | None = Field(None, description="Left out: the set's own dtype for this array, or float32.")
 
 
-class Budget(_Request):
+class Budget(StrictModel):
     """The most that searches may spend on one tune. With neither limit given, 60 seconds."""
 
     seconds: float | None = Field(None, gt=0, le=7 * 86400)
@@ -62,7 +65,7 @@ def _budget(value: object) -> object:
 Effort = Budget | Literal["exhaustive"] | None
 
 
-class Order(_Request):
+class Order(StrictModel):
     """What a tune and a sweep both say."""
 
     set: Word
@@ -75,7 +78,7 @@ class Order(_Request):
 
 class TuneRequest(Order):
     inputs: dict[Word, Input] = Field({}, max_length=64, description="Enough to bind every dimension and dtype.")
-    scalars: dict[Word, bool | StrictInt | Annotated[float, Field(strict=True)]] = Field({}, max_length=64)
+    scalars: dict[Word, _Scalar] = Field({}, max_length=64)
     wait: float = Field(30, ge=0, le=MAX_WAIT, description="The most seconds to hold the reply.")
     check_provisional: bool = Field(False, description="Have a worker check `provisional`, ahead of other jobs.")
     own_build: bool = Field(False, description="Add the values that the set's `defines` use to the key.")
@@ -91,7 +94,10 @@ def too_much_data(size: int) -> str:
     return f"the arrays take {size:,} bytes, and one tune may be sent {MAX_DATA_BYTES >> 30} GiB"
 
 
-Setting = bool | StrictInt | Annotated[float, Field(strict=True)] | Word | Input
+Setting = Annotated[
+    bool | StrictInt | StrictFloat | Word | Input,
+    expecting("a finite number, a dtype, or an array's shape of whole numbers with its dtype"),
+]
 
 
 class SweepRequest(Order):
@@ -104,7 +110,7 @@ class SweepRequest(Order):
     keys: list[KeyText] | None = Field(None, max_length=MAX_SWEEP, description="Of `tuned_in`, only these.")
 
 
-class _Reply(BaseModel):
+class _Reply(FailFastModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
@@ -129,7 +135,7 @@ class Winner(_Reply):
     roofline: float | None = Field(None, description="The ideal time of the set's bounds over its time.")
     speedup: float | None = Field(None, description="The best baseline's time over its time.")
     optimization_factor: int | None = Field(None, description="How many elements it packs into one, if it packs.")
-    requires: list[str] = []
+    requires: list[str] = Field([])
     serves_key: bool = Field(True, description="Whether `requires` holds for every shape of the key.")
     pinned: bool = Field(False, description="Someone chose it, so it may not be the fastest.")
     build: Build | None = Field(None, description="Null for a Python candidate.")
@@ -237,7 +243,7 @@ class Job(_Reply):
     winner: Winner | None = None
     provisional: Provisional | None = Field(None, description="Only while the job is queued or running.")
     search: Searched | None = None
-    candidates: list[CandidateResult] = []
+    candidates: list[CandidateResult] = Field([])
     detail: str | None = None
     progress: Progress | None = None
     timings: Timings | None = None
@@ -401,7 +407,7 @@ def pick_toolchain(devices: list[Device]) -> Device:
     return min((device for device in devices if device.workers), key=lambda device: device.id, default=devices[0])
 
 
-class Subject(_Request):
+class Subject(StrictModel):
     """What an in-process tune's result, or a first-call check, belongs to. `device` is a hardware id, or for a
     registered set also a device id."""
 
@@ -458,18 +464,40 @@ class Publication(Subject):
     result: Published
     holder: Word | None = Field(None, description="That of the lease under which it was tuned.")
 
+    @model_validator(mode="after")
+    def _is_storable(self) -> "Publication":
+        """Not a rule of `Published`, which is also what a tune that nobody shares comes to."""
+        if (path := _unstorable(self.result)) is not None:
+            raise SpecError(f"result{path}", "numbers must be finite, and text must be Unicode with no NUL")
+        return self
+
+
+def _unstorable(value: Any) -> str | None:
+    """The path of the first part that JSON or PostgreSQL cannot hold."""
+    if isinstance(value, float):
+        return None if math.isfinite(value) else ""
+    if isinstance(value, str):
+        return "" if _UNSTORABLE.search(value) else None
+    parts = vars(value) if isinstance(value, _Reply) else value
+    for name, part in parts.items() if isinstance(parts, dict) else enumerate(parts) if isinstance(parts, list) else ():
+        if isinstance(name, str) and _UNSTORABLE.search(name):
+            return ""
+        if not isinstance(part, int | None) and (path := _unstorable(part)) is not None:
+            return (f".{name[:80]}" if isinstance(name, str) else f"[{name}]") + path
+    return None
+
 
 _Report = Annotated[str, Field(max_length=MAX_SIGNATURE, pattern=r"^[^\x00]*$")]
 
 
-class FirstCall(_Request):
+class FirstCall(StrictModel):
     """How a candidate did the first time that it was called with a signature, on the caller's own data."""
 
     candidate: KeyText
     signature: _Report = Field(description="Such as `x=float32[100,10000] shift=2 beta=0`. Never data.")
     passed: bool
     detail: _Report | None = Field(None, description="What was wrong, with no values from the arrays.")
-    shape: dict[Word, bool | StrictInt | Annotated[float, Field(strict=True)] | Word] | None = Field(
+    shape: dict[Word, _ShapeValue] | None = Field(
         None, max_length=256, description="For a registered set: the dimensions, dtype variables and free scalars."
     )
 
@@ -482,7 +510,7 @@ class Checks(_Reply):
     """What clients' first calls have found at one key."""
 
     passed: dict[str, list[str]] = Field({}, description="Each candidate's signatures.")
-    rejections: list[Rejected] = []
+    rejections: list[Rejected] = Field([])
 
 
 class Error(_Reply):

@@ -1,6 +1,9 @@
 """Tokens, their scopes and their limits."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from unittest import mock
 from urllib.parse import quote
 
 import numpy as np
@@ -9,10 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as some
 
 import shapetune as st
-from shapetune.api.gate import MAX_NESTING, _nests_too_deeply
+from shapetune.api import bodies
+from shapetune.api.bodies import MAX_NESTING, check_body
+from shapetune.spec.errors import SpecError
 from shapetune.store import database, tokens
 from tests.service_process import TOKEN, eventually
-from tests.sets import kernel, make_set, run
+from tests.sets import kernel, make_set, run, sleeper, start_job
 
 NEEDS = {
     ("post", "/v1/plan"): "read",
@@ -106,6 +111,32 @@ def test_a_token_is_stored_hashed_never_logged_and_can_be_revoked(start_service,
     assert not any(secret in service.log.read_text() for secret in (token[-48:-1], TOKEN))
 
 
+@pytest.mark.slow
+def test_revoking_a_token_ends_its_streams_and_long_polls_and_no_others(start_service, database_url):
+    start_service(f"--database={database_url}").stop()
+    service = start_service(f"--database={database_url}", devices=None)
+    document = sleeper()
+    job, sweep = start_job(service, document), service.client.start_sweep(document["name"], grid={"N": [1]}).sweep
+    token, other = (new_token(service, "tune", database_url) for _ in range(2))
+    tune = {"set": document["name"], "inputs": {"x": {"shape": [2]}}, "wait": 300}
+    with ThreadPoolExecutor(4) as pool:
+        spared = pool.submit(service.http.get, f"/v1/jobs/{job}?wait=300", headers=bearer(other))
+        polls = [
+            pool.submit(service.http.get, f"/v1/jobs/{job}?wait=300", headers=bearer(token)),
+            pool.submit(service.http.get, f"/v1/sweeps/{sweep}?wait=300", headers=bearer(token)),
+            pool.submit(service.http.post, "/v1/tune", json=tune, headers=bearer(token)),
+        ]
+        eventually(lambda: len(service.client.jobs()) == 3)
+        with service.http.stream("GET", f"/v1/jobs/{job}/events", headers=bearer(token)) as stream:
+            with st.Store(service.data, database_url) as store:
+                store.revoke_token(token)
+            assert b'"status":"queued"' in stream.read()
+        assert [poll.result().json()["code"] for poll in polls] == ["unauthorized"] * 3
+        service.client.cancel(job)
+        assert spared.result().json()["status"] == "cancelled"
+    assert "Traceback" not in service.log.read_text()
+
+
 def test_a_token_may_have_only_so_many_jobs_waiting(start_service):
     start_service().stop()
     service = start_service(devices=None, SHAPETUNE_MAX_QUEUED_JOBS=3)
@@ -129,7 +160,7 @@ def test_a_token_may_have_only_so_many_jobs_waiting(start_service):
     assert service.client.get_sweep(sweep.sweep).counts == {"queued": 3}
 
 
-TEXT = some.text('[]{}"\\ab', max_size=40)
+TEXT = some.text('[]{}":,\\ab', max_size=40)
 
 
 @given(some.integers(MAX_NESTING - 2, MAX_NESTING + 2), some.lists(TEXT, min_size=1, max_size=4))
@@ -137,4 +168,5 @@ def test_nesting_is_counted_outside_of_strings(depth, texts):
     value = texts
     for level in range(depth - 1):
         value = {texts[0]: value} if level % 2 else [*texts, value]
-    assert _nests_too_deeply(json.dumps(value).encode()) == (depth > MAX_NESTING)
+    with mock.patch.object(bodies, "_PIECE", 7), pytest.raises(SpecError) if depth > MAX_NESTING else nullcontext():
+        check_body(json.dumps(value).encode())

@@ -67,6 +67,7 @@ def test_every_v1_route_needs_the_token_even_for_a_cached_answer(service, header
 def test_a_bad_tune_request_names_its_cause(service, body, status, words):
     response = service.http.post("/v1/tune", json=body)
     assert (response.status_code, words in response.json()["detail"]) == (status, True), response.text
+    assert response.json()["detail"].startswith(response.json()["field"] + ": ")
 
 
 @pytest.mark.parametrize(
@@ -76,6 +77,7 @@ def test_a_bad_tune_request_names_its_cause(service, body, status, words):
         (b"{", 422),
         (b"\xff\xfe\xfd", 422),
         (b"[" * 200_000, 422),
+        ('{"set": "matmul"}'.encode("utf-16"), 422),
         (b'{"set": "\\ud800", "name": "\\ud800"}', 422),
         (b'{"set": "matmul", "wait": NaN}', 422),
         (b'{"set": "matmul", "wait": ' + b"9" * 9000 + b"}", 422),
@@ -86,7 +88,7 @@ def test_a_bad_tune_request_names_its_cause(service, body, status, words):
 def test_a_malformed_body_is_refused(service, content, status):
     for method, path in (("POST", "/v1/tune"), ("PUT", "/v1/sets/x")):
         response = service.http.request(method, path, content=content)
-        assert (response.status_code, type(response.json()["detail"])) == (status, str)
+        assert (response.status_code, bool(response.json()["field"])) == (status, True)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@
 
 import asyncio
 import hmac
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple, get_args
 
 import sqlalchemy as sa
@@ -14,6 +15,7 @@ from shapetune.store.models import Row
 
 SCOPE_KEY = "shapetune.token"
 _RANKS = {scope: rank for rank, scope in enumerate(get_args(messages.Scope))}
+_RECHECK_SECONDS = 0.2
 _FOR_TUNING = ("tune", "jobs", "sweeps", "leases", "results", "imports", "checks")
 
 
@@ -52,6 +54,10 @@ def who(scope: Mapping[str, Any]) -> Grant:
     return grant
 
 
+class Revoked(Exception):
+    """The token of a request that was under way is valid no longer."""
+
+
 class Access:
     """Stored tokens are remembered for as long as answers are, which a revocation ends. Tokens are matched by
     their hashes, so the time that it takes tells nothing about them."""
@@ -60,6 +66,7 @@ class Access:
         self._engine, self._answers, self._own_token = engine, answers, own_token.encode()
         self._own = {tokens.digest_of(self._own_token): SERVICE}
         self._grants, self._generation = dict(self._own), answers.generation
+        self._under_way: dict[asyncio.Timeout, bytes] = {}
 
     async def grant(self, token: bytes) -> Grant | None:
         if self._generation != self._answers.generation:
@@ -69,6 +76,30 @@ class Access:
             row = await asyncio.to_thread(self._find, digest)
             grants |= {digest: Grant(*row)} if row else {}
         return grants.get(digest)
+
+    @asynccontextmanager
+    async def while_valid(self, token: bytes) -> AsyncIterator[None]:
+        """Cancels the block, and raises `Revoked`, soon after the token is revoked."""
+        try:
+            async with asyncio.timeout(None) as deadline:
+                self._under_way[deadline] = token
+                try:
+                    yield
+                finally:
+                    self._under_way.pop(deadline, None)
+        except TimeoutError:
+            if deadline.expired():
+                raise Revoked from None
+            raise
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_RECHECK_SECONDS)
+            with suppress(sa.exc.SQLAlchemyError):  # the watcher reports outages
+                revoked = {token for token in set(self._under_way.values()) if await self.grant(token) is None}
+                for deadline in [deadline for deadline, token in self._under_way.items() if token in revoked]:
+                    del self._under_way[deadline]
+                    deadline.reschedule(0)
 
     def seal(self, secret: bytes) -> str:
         """A hash that only a process with the same own token arrives at."""

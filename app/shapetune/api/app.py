@@ -34,7 +34,9 @@ def make_app(parts: Parts) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         await parts.watcher.refresh(with_devices=True)
-        chores = [asyncio.create_task(chore.run()) for chore in (parts.watcher, parts.misses, parts.uploads)]
+        chores = [
+            asyncio.create_task(chore.run()) for chore in (parts.watcher, parts.misses, parts.uploads, parts.access)
+        ]
         yield
         for chore in chores:
             chore.cancel()

@@ -24,9 +24,9 @@ def error_response(error: RequestError) -> Response:
     return Response(body.model_dump_json(), error.status, _HEADERS.get(error.code), "application/json")
 
 
-def unavailable(error: sa.exc.SQLAlchemyError) -> Response:
+def outage(error: sa.exc.SQLAlchemyError) -> RequestError:
     outages.note(error)
-    return error_response(RequestError(Code.UNAVAILABLE, "", "the service's database is not answering; try again"))
+    return RequestError(Code.UNAVAILABLE, "", "the service's database is not answering; try again")
 
 
 def install(app: FastAPI) -> None:
@@ -40,7 +40,8 @@ def install(app: FastAPI) -> None:
         if problems[0]["type"] == "json_invalid":
             where = f"{problems[0]['ctx']['error']} at character {problems[0]['loc'][-1]}"
             return error_response(SpecError("body", f"not valid JSON: {where}"))
-        return error_response(invalid({**p, "loc": p["loc"][1:] or p["loc"]} for p in problems))
+        mistake = invalid({**problem, "loc": problem["loc"][1:]} for problem in problems)
+        return error_response(SpecError(mistake.field or problems[0]["loc"][0], mistake.problem))
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
@@ -54,4 +55,9 @@ def install(app: FastAPI) -> None:
     async def database_failed(request: Request, error: sa.exc.SQLAlchemyError) -> Response:
         if not outages.is_outage(error):
             raise error
-        return unavailable(error)
+        return error_response(outage(error))
+
+    @app.exception_handler(Exception)
+    async def failed(request: Request, error: Exception) -> Response:
+        """Starlette raises it again once this is sent, and uvicorn logs it."""
+        return error_response(RequestError(Code.INTERNAL, "", "the service has failed at this; its log says why"))

@@ -1,24 +1,23 @@
 """In front of FastAPI: the token, the limits on bodies, and the answers that are already known."""
 
+import asyncio
 from collections.abc import Callable
 
-import numpy as np
 import sqlalchemy as sa
 from pydantic import BaseModel
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shapetune.api.access import SCOPE_KEY, Access, bearer_token, scope_needed
+from shapetune.api.access import SCOPE_KEY, Access, Revoked, bearer_token, scope_needed
 from shapetune.api.answers import Answer, Answers, offered
-from shapetune.api.errors import error_response, unavailable
+from shapetune.api.bodies import check_body
+from shapetune.api.errors import error_response, outage
 from shapetune.api.forwarded import route_path
 from shapetune.error_codes import Code, RequestError
 
 Shortcut = Callable[[Scope, bytes], BaseModel | None]
 MAX_BODY_BYTES = 8 * 2**20
-MAX_NESTING = 32
 _MAX_REMEMBERED_BODY = 4096
-_STRUCTURE = bytes.maketrans(b'[{]}"', b"\x01\x01\xff\xff\x00")
-_OTHER = bytes(set(range(256)) - set(b'[{]}"'))
+_CHECKED_AT_ONCE = 2**16
 _JSON = (b"content-type", b"application/json")
 
 
@@ -31,21 +30,14 @@ class Gate:
             return await self._app(scope, receive, send)
 
         headers = dict(scope["headers"])
-        if refusal := await self._admit(scope, headers.get(b"authorization", b"")):
-            return await refusal(scope, receive, send)
-
-        if path == "/v1/tune/data":  # too large to hold, so its route reads it and has its limits
-            return await self._app(scope, receive, send)
-
-        method, body = scope["method"], b""
-        if method in ("POST", "PUT"):
-            whole = await read_body(receive, int(headers.get(b"content-length", 0)), MAX_BODY_BYTES)
-            if whole is None:
-                error = RequestError(Code.TOO_LARGE, "body", f"larger than {MAX_BODY_BYTES >> 20} MiB")
-                return await error_response(error)(scope, receive, send)
-            if _nests_too_deeply(body := whole):
-                error = RequestError(Code.INVALID, "body", f"nests deeper than {MAX_NESTING} levels")
-                return await error_response(error)(scope, receive, send)
+        token = bearer_token(headers.get(b"authorization", b""))
+        try:
+            await self._admit(scope, token)
+            if path == "/v1/tune/data":  # too large to hold, so its route reads it and has its limits
+                return await self._run(scope, receive, send, token)
+            body = await _json_body(receive, headers) if (method := scope["method"]) in ("POST", "PUT") else b""
+        except RequestError as error:
+            return await error_response(error)(scope, receive, send)
 
         # The route's length tells it from the prefix, so that no client can leave a reply under another's address.
         request = b"%b %d %b?%b %b" % (method.encode(), len(path), scope["raw_path"], scope["query_string"], body)
@@ -54,7 +46,9 @@ class Gate:
             generation, is_small = self._answers.generation, len(body) <= _MAX_REMEMBERED_BODY
             stored = self._shortcut(scope, body) if self._shortcut and is_small else None
             answer = (
-                Answer.of(stored.model_dump_json().encode()) if stored else await self._ask(scope, body, receive, send)
+                Answer.of(stored.model_dump_json().encode())
+                if stored
+                else await self._ask(scope, body, receive, send, token)
             )
             if answer and is_small:
                 self._answers.put(request, answer, generation)
@@ -63,22 +57,36 @@ class Gate:
             await _reply(send, answer, headers.get(b"if-none-match") if method == "GET" else None)
         return None
 
-    async def _admit(self, scope: Scope, authorization: bytes) -> ASGIApp | None:
-        """The refusal, if there is one."""
-        token = bearer_token(authorization)
+    async def _admit(self, scope: Scope, token: bytes) -> None:
         try:
             grant = await self._access.grant(token)
         except sa.exc.SQLAlchemyError as error:
-            return unavailable(error)
+            raise outage(error) from None
         if grant is None:
             detail = "the token is not valid" if token else "send a token, as Authorization: Bearer TOKEN"
-            return error_response(RequestError(Code.UNAUTHORIZED, "", detail))
+            raise RequestError(Code.UNAUTHORIZED, "", detail)
         if not grant.allows(needed := scope_needed(scope["method"], route_path(scope))):
-            return error_response(RequestError(Code.FORBIDDEN, "", grant.refusal(needed)))
+            raise RequestError(Code.FORBIDDEN, "", grant.refusal(needed))
         scope[SCOPE_KEY] = grant
-        return None
 
-    async def _ask(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> Answer | None:
+    async def _run(self, scope: Scope, receive: Receive, send: Send, token: bytes) -> None:
+        """The route, for only as long as the token is valid."""
+        sent: list[Message] = []
+
+        async def note(message: Message) -> None:
+            sent[:] = [message]
+            await send(message)
+
+        try:
+            async with self._access.while_valid(token):
+                await self._app(scope, receive, note)
+        except Revoked:
+            if not sent:
+                await error_response(RequestError(Code.UNAUTHORIZED, "", "the token was revoked"))(scope, receive, send)
+            elif sent[0].get("more_body"):
+                await send({"type": "http.response.body"})
+
+    async def _ask(self, scope: Scope, body: bytes, receive: Receive, send: Send, token: bytes) -> Answer | None:
         """Pass the request on. A reusable answer is returned; any other is sent as it comes."""
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
@@ -91,8 +99,19 @@ class Gate:
 
         # Every body is JSON, also from a `curl -d` that calls it a form.
         scope["headers"] = [header for header in scope["headers"] if header[0] != _JSON[0]] + [_JSON]
-        await self._app(scope, replay, pass_on)
+        await self._run(scope, replay, pass_on, token)
         return offered(scope)
+
+
+async def _json_body(receive: Receive, headers: dict[bytes, bytes]) -> bytes:
+    body = await read_body(receive, int(headers.get(b"content-length", 0)), MAX_BODY_BYTES)
+    if body is None:
+        raise RequestError(Code.TOO_LARGE, "body", f"larger than {MAX_BODY_BYTES >> 20} MiB")
+    if len(body) <= _CHECKED_AT_ONCE:
+        check_body(body)
+    else:
+        await asyncio.to_thread(check_body, body)
+    return body
 
 
 async def read_body(receive: Receive, declared: int, limit: int) -> bytes | None:
@@ -105,14 +124,6 @@ async def read_body(receive: Receive, declared: int, limit: int) -> bytes | None
         if not message.get("more_body") and size <= limit:
             return b"".join(parts)
     return None
-
-
-def _nests_too_deeply(body: bytes) -> bool:
-    if body.count(b"[") + body.count(b"{") <= MAX_NESTING:
-        return False
-    codes = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STRUCTURE, _OTHER), np.int8)
-    is_text = np.logical_xor.accumulate(codes == 0)
-    return bool(np.cumsum(codes[~is_text], dtype=np.int32).max(initial=0) > MAX_NESTING)
 
 
 async def _reply(send: Send, answer: Answer, known: bytes | None) -> None:

@@ -16,7 +16,8 @@ ERRORS: dict[int | str, dict[str, Any]] = {
         403: "Outside the token's scope, or the device's workers refuse uploaded code.",
         404: "No such set, version, device, job, sweep or winner.",
         413: "The body is too large.",
-        422: "Malformed or inconsistent; `detail` names the field.",
+        422: "Malformed or inconsistent; `field` says where.",
+        500: "A fault of the service's own. Its log has the cause.",
         503: "The database is not answering.",
     }.items()
 }
@@ -30,7 +31,7 @@ Wait = Annotated[float, Query(ge=0, le=messages.MAX_WAIT)]
 Filter = Annotated[Word | None, Query()]
 NamedSet = Annotated[Word, Path(openapi_examples=examples.only("matmul"))]
 SetName = Annotated[Word, Path(alias="set", openapi_examples=examples.only("matmul"))]
-Key = Annotated[str, Path(max_length=4000, openapi_examples=examples.only("K=256,M=512,N=512,T=float32"))]
+Key = Annotated[messages.KeyText, Path(openapi_examples=examples.only("K=256,M=512,N=512,T=float32"))]
 
 
 async def _page(limit: Limit = 1000, offset: Offset = 0) -> listings.Page:

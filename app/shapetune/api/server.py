@@ -1,5 +1,6 @@
 """The application on uvicorn."""
 
+import gc
 import socket
 from collections.abc import Callable
 
@@ -30,6 +31,7 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        gc.freeze()  # or a large body has the collector go through every imported module, again and again
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

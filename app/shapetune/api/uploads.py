@@ -52,7 +52,8 @@ class Uploads:
         try:
             request = messages.DataRequest.model_validate_json(line)
         except ValidationError as error:
-            raise SpecError("the body's first line", str(invalid(error.errors()))) from None
+            mistake = invalid(error.errors())
+            raise SpecError(mistake.field or "body", f"{mistake.problem} (in the body's first line)") from None
         admitted = await asyncio.to_thread(self._admit, request, actor, declared - len(line) if declared else None)
         try:
             for position, start in enumerate(range(0, admitted.size, uploads.CHUNK_BYTES)):
@@ -62,7 +63,7 @@ class Uploads:
                 await asyncio.to_thread(self._keep, admitted.job, position, content)
             if await body.read(1):
                 raise _wrong_length(admitted.size, "more")
-        except Exception:
+        except (Exception, asyncio.CancelledError):
             await asyncio.to_thread(self._delete, admitted.job)
             raise
         await asyncio.to_thread(self._enqueue, admitted, actor)
@@ -87,8 +88,8 @@ class Uploads:
             self._dispatch.ensure_tunable(problem, device)
             self._dispatch.ensure_room(connection, terms, 1)
             if uploads.begin(connection, job, actor.token, request.data, size) > MAX_TOKEN_BYTES:
-                detail = f"data: this token's unfinished jobs may hold {MAX_TOKEN_BYTES >> 30} GiB of arrays"
-                raise RequestError(Code.TOO_MANY, "", detail)
+                detail = f"this token's unfinished jobs may hold {MAX_TOKEN_BYTES >> 30} GiB of arrays"
+                raise RequestError(Code.TOO_MANY, "data", detail)
         return _Admitted(job, problem, device, terms, size)
 
     def _keep(self, job: str, position: int, content: bytes) -> None:

@@ -2,30 +2,28 @@
 
 import hashlib
 import json
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, model_validator
 
 from shapetune.messages import Registration, Word
+from shapetune.spec.errors import SpecError
 from shapetune.spec.model import Name
+from shapetune.spec.strict import StrictModel, expecting
 from shapetune.tuning.outcome import Status
 
 MAX_RESULTS = 10_000
 MAX_PARAMS = 256
 HistoryFormat = Literal["t4", "kernel_tuner"]
 ExportFormat = Literal["t4", "csv"]
-Value = StrictBool | StrictInt | StrictFloat | Word | None
-
-
-class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+Value = Annotated[StrictBool | StrictInt | StrictFloat | Word, expecting("a finite number, a word or null")] | None
 
 
 class _Reply(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Trial(_Request):
+class Trial(StrictModel):
     """One configuration that another tuner tried."""
 
     values: list[Value] = Field(max_length=MAX_PARAMS, description="One for each of `params`; null if it has none.")
@@ -33,7 +31,7 @@ class Trial(_Request):
     tunable: Word | None = Field(None, description="Left out: whichever tunables have these params.")
 
 
-class History(_Request):
+class History(StrictModel):
     """Another tuner's results, for the searches of a set that need not be registered yet."""
 
     set: Name
@@ -46,12 +44,12 @@ class History(_Request):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if len(set(self.params)) < len(self.params):
-            raise ValueError("params: a name is there twice")
+            raise SpecError("params", "a name is there twice")
         for index, trial in enumerate(self.results):
             if len(trial.values) != len(self.params):
-                raise ValueError(f"results[{index}].values: expected one for each of the {len(self.params)} params")
+                raise SpecError(f"results[{index}].values", f"expected one for each of the {len(self.params)} params")
         if not any(trial.seconds for trial in self.results):
-            raise ValueError("results: none has a time, so there is nothing to learn from")
+            raise SpecError("results", "none has a time, so there is nothing to learn from")
         return self
 
     @property

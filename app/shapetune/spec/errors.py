@@ -7,7 +7,7 @@ from typing import Any
 
 from shapetune.error_codes import Code, RequestError
 
-_MOST_REPORTED = 5
+MOST_REPORTED = 5
 
 
 class SpecError(RequestError, ValueError):
@@ -25,11 +25,13 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 
 def invalid(errors: Iterable[Mapping[str, Any]]) -> SpecError:
     """Pydantic's errors as one, at the first one's field: `tunables[0].grid: ...`."""
-    first, *more = map(_mistake, islice(errors, _MOST_REPORTED))
+    first, *more = map(_mistake, islice(errors, MOST_REPORTED))
     return SpecError(first.field, "; ".join([first.problem, *map(str, more)]))
 
 
 def _mistake(error: Mapping[str, Any]) -> SpecError:
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in error["loc"])
+    if isinstance(cause := error.get("ctx", {}).get("error"), SpecError) and cause.field:
+        return SpecError(f"{path}.{cause.field}".removeprefix("."), cause.problem)  # a validator named the part
     message = "unknown field" if error["type"] == "extra_forbidden" else error["msg"]
     return SpecError(path.removeprefix("."), message.removeprefix("Value error, "))

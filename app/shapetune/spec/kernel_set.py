@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from shapetune.spec.candidates import MAX_LISTED, Candidate, Candidates, combinations, count
 from shapetune.spec.errors import SpecError, invalid, unknown
-from shapetune.spec.model import SetSpec
+from shapetune.spec.model import ExpressionBudget, SetSpec
 from shapetune.spec.validation import key_fields, validate, validate_flags
 
 
@@ -27,7 +27,7 @@ class KernelSet:
 
     @classmethod
     def parse(cls, document: object) -> "KernelSet":
-        kernel_set = cls(_spec_of(document))
+        kernel_set = cls(_spec_of(document, ExpressionBudget()))
         validate_flags(kernel_set.spec)
         return kernel_set
 
@@ -53,8 +53,8 @@ class KernelSet:
         return [Candidate.of(kernel, params) for params in combinations(kernel)]
 
 
-def _spec_of(document: object) -> SetSpec:
+def _spec_of(document: object, budget: ExpressionBudget | None = None) -> SetSpec:
     try:
-        return SetSpec.model_validate(document)
+        return SetSpec.model_validate(document, context=budget)
     except ValidationError as error:
         raise invalid(error.errors()) from None

@@ -7,20 +7,23 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     PlainSerializer,
     PlainValidator,
+    ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
 
 from shapetune.spec.dtypes import DTYPES, dtype_named, is_dtype_variable
 from shapetune.spec.expression import Expression
+from shapetune.spec.strict import StrictModel
 
 MAX_SOURCE = 1_000_000
+MAX_EXPRESSIONS = 50_000
+MAX_EXPRESSION_TEXT = 200_000
 _NOT_YET = {"strides": "strided arguments", "stride": "strided arguments", "fields": "structs"}
 _NOT_YET |= {"struct": "structs", "tensor_map": "tensor maps"}
 
@@ -40,9 +43,29 @@ def _not_a_keyword(name: str) -> str:
     return name
 
 
-def _expression(value: object) -> Expression:
+class ExpressionBudget:
+    """A validation's context. Parsing an expression takes a hundred times the time and memory of reading its text."""
+
+    def __init__(self) -> None:
+        self._count, self._length = 0, 0
+        self._seen: set[str] = set()
+
+    def spend(self, text: str) -> None:
+        self._count += 1
+        if self._count > MAX_EXPRESSIONS:
+            raise ValueError(f"a set may have {MAX_EXPRESSIONS:,} expressions")
+        if text not in self._seen:
+            self._seen.add(text)
+            self._length += len(text)
+        if self._length > MAX_EXPRESSION_TEXT:
+            raise ValueError(f"a set's different expressions may have {MAX_EXPRESSION_TEXT:,} characters together")
+
+
+def _expression(value: object, info: ValidationInfo) -> Expression:
     if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
         raise ValueError("expected an expression or a finite number")
+    if info.context:
+        info.context.spend(str(value))
     return Expression(value)
 
 
@@ -74,7 +97,7 @@ _EXPRESSION_SCHEMA = WithJsonSchema({"type": ["string", "number"]})
 Expr = Annotated[Expression, PlainValidator(_expression), PlainSerializer(_text), _EXPRESSION_SCHEMA]
 ScalarValue = Annotated[
     Expression | float,
-    PlainValidator(lambda value: _expression(value) if isinstance(value, str) else _number(value)),
+    PlainValidator(lambda value, info: _expression(value, info) if isinstance(value, str) else _number(value)),
     PlainSerializer(_text),
     _EXPRESSION_SCHEMA,
 ]
@@ -97,16 +120,17 @@ Conditions = Annotated[list[Expr], BeforeValidator(_listed), Field(max_length=32
 Language = Literal["cuda", "c", "c++", "python"]
 
 
-class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+class Model(StrictModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
     def _explain_absent_features(cls, data: Any) -> Any:
-        for field in data if isinstance(data, dict) else ():
-            if field in _NOT_YET:
-                raise ValueError(f"{field}: {_NOT_YET[field]} are not in the set format yet")
-            if field == "source_file":
+        if isinstance(data, dict):
+            for field, feature in _NOT_YET.items():
+                if field in data:
+                    raise ValueError(f"{field}: {feature} are not in the set format yet")
+            if "source_file" in data:
                 raise ValueError("source_file works in a set's file only; over HTTP, send source")
         return data
 
@@ -231,9 +255,9 @@ class Bound(Model):
     threshold: Expr
 
 
-def _reference(value: object) -> "Reference | str":
+def _reference(value: object, info: ValidationInfo) -> "Reference | str":
     # Not a plain union, whose errors would speak of both alternatives.
-    return value if isinstance(value, str) else Reference.model_validate(value)
+    return value if isinstance(value, str) else Reference.model_validate(value, context=info.context)
 
 
 class SetSpec(Model):
