@@ -163,6 +163,6 @@ def test_a_fault_of_the_services_own_has_a_code_too(start_service):
     service = start_service(devices=None)
     service.http.post("/v1/imports", json=HISTORY)
     with closing(sqlite3.connect(service.data / "shapetune.db")) as store, store:
-        store.execute("UPDATE imported_tunes SET params = 'not JSON'")
+        store.execute("UPDATE imported_tunes SET about = 'not JSON'")
     reply = service.http.get("/v1/imports")
     assert (reply.status_code, reply.json()["code"], reply.json()["field"]) == (500, "internal", None)

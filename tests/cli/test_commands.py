@@ -95,3 +95,5 @@ def test_a_command_says_which_store_it_uses_while_the_service_is_away(shapetune,
         assert f"{service.data}/shapetune.db is not running" in note
         assert f"uses the store {tmp_path}/shapetune/shapetune.db" in note
         service.start()
+    assert f"for your service's, {service.data}/shapetune.db" in shapetune("prune").stderr
+    assert shapetune("prune", f"--data={service.data}").stderr == ""

@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
         port = stack.enter_context(_listen(settings)) if serves and not embedded else None
         # The workers start first, so that their imports overlap with this process's.
         supervisor = stack.enter_context(closing(Supervisor(settings, embedded=embedded)))
-        engine = stack.enter_context(store_of(settings, create=True)).engine
+        engine = stack.enter_context(store_of(settings, create=True, to_serve=True)).engine
         _report_deaths(supervisor, engine)
         if serves:
             _serve(settings, engine, port, supervisor, stack)

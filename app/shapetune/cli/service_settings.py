@@ -1,13 +1,16 @@
 """The settings and the store that `--data` and `--database` name."""
 
 import argparse
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from shapetune.cli.failure import BAD_INPUT, Failure
+from shapetune import local
+from shapetune.cli.failure import BAD_INPUT, Failure, printable
 from shapetune.settings import Settings
 from shapetune.spec.errors import invalid
 
@@ -41,7 +44,7 @@ def store_name(settings: Settings) -> str:
 
 
 @contextmanager
-def store_of(settings: Settings, create: bool) -> Iterator["Store"]:
+def store_of(settings: Settings, create: bool, to_serve: bool = False) -> Iterator["Store"]:
     """Its errors become the command's."""
     import sqlalchemy as sa
 
@@ -50,6 +53,8 @@ def store_of(settings: Settings, create: bool) -> Iterator["Store"]:
 
     try:
         with Store(settings.data, settings.database, create=create) as store:
+            if not (to_serve or settings.model_fields_set & {"data", "database"}):
+                _note_default_store(store_name(settings))
             yield store
     except ValueError as error:
         raise Failure(str(error), BAD_INPUT) from None
@@ -57,3 +62,11 @@ def store_of(settings: Settings, create: bool) -> Iterator["Store"]:
         raise Failure(str(error)) from None
     except sa.exc.OperationalError as error:
         raise Failure(f"the database failed: {error.orig}") from None
+
+
+def _note_default_store(used: str) -> None:
+    """Whoever names no store may well mean their service's."""
+    served = [notice.store for notice in local.notices() if os.path.exists(notice.data)]
+    if served and used not in served:
+        note = f"shapetune: this uses the store {used}; for your service's, {served[0]}, give --data or --database"
+        print(printable(note), file=sys.stderr)
