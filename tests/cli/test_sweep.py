@@ -58,8 +58,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, ignored):
 
 
 def test_numbers_are_read_as_spreadsheets_and_scripts_write_them(tmp_path):
-    shapes, _ = read(tmp_path, "M;alpha;beta\n11\xa0008;1,5;0,125\n1.6e1;1.125;\uff11\uff0e\uff15")
-    assert repr(shapes) == repr([{"M": 11008, "alpha": 1.5, "beta": 0.125}, {"M": 16, "alpha": 1.125, "beta": 1.5}])
+    shapes, _ = read(tmp_path, "M;alpha;beta\n11\xa0008;1,5;0,125\n1.6e1;\u22121.125;\uff11\uff0e\uff15")
+    assert repr(shapes) == repr([{"M": 11008, "alpha": 1.5, "beta": 0.125}, {"M": 16, "alpha": -1.125, "beta": 1.5}])
     objects = '[{"m": "8", "T": null, "calls": 3}, {"x": ["1", 4096.0]}, {"x": {"shape": [1, 2], "dtype": "int8"}}]'
     shapes = [{"M": 8}, {"x": ([1, 4096], None)}, {"x": ([1, 2], "int8")}]
     assert repr(read(tmp_path, objects, "s.json")) == repr((shapes, ["calls"]))
@@ -74,6 +74,7 @@ def test_numbers_are_read_as_spreadsheets_and_scripts_write_them(tmp_path):
         ("M,x\n1,#N/A\n", "s.csv", "line 2: x: expected a shape"),
         ('[{"M": NaN}]', "s.json", "item 1: M: expected a whole number .* not nan"),
         ('[{"M": true}]', "s.json", "item 1: M: expected a whole number"),
+        ("layer,M\nq,1\nTotal,1\n", "s.csv", "line 3: it looks like a row of totals"),
         ("M,alpah\n1,2\n", "s.csv", "'alpah' may be 'alpha' misspelt"),
         ("8,16\n32,64\n", "s.csv", "must name the columns, with some of M, N, T,"),
         ("M,M\n1,2\n", "s.csv", "'M' is there twice"),

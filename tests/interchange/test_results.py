@@ -121,7 +121,7 @@ def test_thinning_keeps_the_order_and_both_ends_and_repeats_nothing(total, count
         ("", "not valid JSON"),
         ('{"results": [{"configuration": {}}', "line 1, column 35: not valid JSON: Expecting ',' delimiter"),
         ('{"ConfigurationSpace": {\n\n"a" 1}}', r"file.json, line 3, column 5: not valid JSON"),
-        (b'{"results":\n"\xe9"}', "line 2: not UTF-8"),
+        (b'{"results":\n"\xe9"}', "line 2: not valid JSON: it is not UTF-8"),
         ('{"ConfigurationSpace": {"TuningParameters": [{}, {}]}}', r"TuningParameters\[0\].Values: [^[]*$"),
         ("[" * 100_000, "not valid JSON"),
         (gzip.compress(b'{"results": []}', mtime=0)[:-9], "cannot read"),

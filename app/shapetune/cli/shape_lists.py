@@ -94,8 +94,8 @@ def _shape(row: Mapping[str, Any], names: Mapping[str, str], kernel_set: KernelS
 
 
 def _plain(name: str, cell: str, is_array: bool) -> str:
-    """Without a spreadsheet's spaces between thousands, and its decimal comma."""
-    text = re.sub(r"(?<=\d) (?=\d{3}\b)", "", unicodedata.normalize("NFKC", cell).strip())
+    """Without a spreadsheet's spaces between thousands, its minus sign and its decimal comma."""
+    text = re.sub(r"(?<=\d) (?=\d{3}\b)", "", unicodedata.normalize("NFKC", cell).strip()).replace("\u2212", "-")
     if is_array or not re.fullmatch(r"-?\d+,\d+(e[-+]?\d+)?", text, re.IGNORECASE):
         return text
     if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
@@ -127,6 +127,8 @@ def _table(text: str, kernel_set: KernelSet) -> tuple[list[str], Shapes]:
         for cells in islice(filter(any, map(_stripped, reader)), messages.MAX_SWEEP + 1):
             if any(cells[len(header) :]):
                 raise csv.Error("it has more values than the header has columns")
+            if re.fullmatch(r"(grand )?totals?:?", cells[0], re.IGNORECASE):
+                raise csv.Error("it looks like a row of totals; delete it, or start it with '# '")
             rows[f"line {above + reader.line_num}"] = {n: cell for n, cell in zip(header, cells, strict=False) if cell}
     except csv.Error as error:
         raise ValueError(f"line {above + reader.line_num}: {error}") from None

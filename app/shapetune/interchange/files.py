@@ -82,20 +82,19 @@ def _check_size(path: Path) -> None:
 
 
 def _parsed(path: Path, data: bytes, notes: Notes) -> Any:
+    is_meant_as_json = ".json" in path.name.lower() or b"{" in data[:16]
+    fault = "not valid JSON" if is_meant_as_json else "not a whole export of a store, and not valid JSON"
     try:
         return json.loads(data)
     except json.JSONDecodeError as error:
         if (document := _unclosed_cache(data, notes)) is not None:
             return document
-        where = f"{path}, line {error.lineno}, column {error.colno}"
-        has_begun = error.doc[: error.pos].strip()
-        kind = "not valid JSON" if has_begun else "not a whole export of a store, and not valid JSON"
-        raise SpecError(where, f"{kind}: {error.msg}") from None
+        raise SpecError(f"{path}, line {error.lineno}, column {error.colno}", f"{fault}: {error.msg}") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise SpecError(f"{path}, line {line}", "not UTF-8 text, and not a whole export of a store") from None
+        raise SpecError(f"{path}, line {line}", f"{fault}: it is not UTF-8 text") from None
     except (ValueError, RecursionError) as error:
-        raise SpecError(str(path), f"not valid JSON: {error}") from None
+        raise SpecError(str(path), f"{fault}: {error}") from None
 
 
 def _unclosed_cache(data: bytes, notes: Notes) -> dict[str, Any] | None:

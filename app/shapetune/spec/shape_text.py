@@ -43,9 +43,10 @@ def default_dtypes(kernel_set: KernelSet, named: Mapping[str, Any], dtype: str |
 
 
 def _size(name: str, value: Any) -> int:
-    """`16`, `16.0` and `1.6e1` are one size. `1.000` is none, since its point may mark thousands."""
-    is_plain = isinstance(value, str) and not re.fullmatch(r"\d{1,3}\.\d{3}", value.strip())
-    number = read_value(value) if is_plain else value
+    """`16`, `16.0` and `1.6e1` are one size."""
+    if isinstance(value, str) and re.fullmatch(r"\d{1,3}\.\d{3}", value):
+        raise SpecError(name, f"expected a whole number, and the point in {value} may mark thousands; leave it out")
+    number = read_value(value) if isinstance(value, str) else value
     is_whole = isinstance(number, float) and number.is_integer()
     return checked_size(name, int(number) if is_whole else number if type(number) is int else value)
 
