@@ -12,6 +12,7 @@ from shapetune import local
 from shapetune.device_names import GPU_NAME
 
 _DEVICE = f"(cpu|{GPU_NAME})"
+MAX_SEARCH_SECONDS = 3600.0
 
 
 class Settings(BaseSettings):
@@ -29,6 +30,9 @@ class Settings(BaseSettings):
     answer_cache_bytes: int = Field(56 * 2**20, gt=0)
     max_queued_jobs: int = Field(20_000, gt=0)
     max_published_bytes: int = Field(2**28, gt=0)
+    max_search_seconds: float = Field(MAX_SEARCH_SECONDS, gt=0, le=7 * 86400)
+    worker_wait_seconds: float = Field(86400, gt=0, allow_inf_nan=False)
+    owner: str | None = Field(None, pattern=r"^[0-9a-f]{32}$")  # an embedded service's id: see store/owners.py
     search_seed: int | None = Field(None, ge=0)
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"

@@ -15,17 +15,18 @@ from shapetune.api.tuning import Tuning
 from shapetune.api.uploads import Uploads
 from shapetune.api.watcher import Watcher
 from shapetune.settings import Settings
-from shapetune.store import bell
+from shapetune.store import bell, owners
 from shapetune.store.neighbours import Neighbours
 
 
 class Parts:
     def __init__(self, settings: Settings, engine: sa.Engine, token: str) -> None:
+        owners.act_for(engine, settings.owner)
         self.settings, self.engine = settings, engine
         self.answers, self.misses = Answers(settings.answer_cache_bytes), MissCounter(engine)
         self.access = Access(engine, token, self.answers)
         self.dispatch = Dispatch(engine, settings)
-        self.watcher = Watcher(engine, self.dispatch.bells.listen(bell.API), self.answers)
+        self.watcher = Watcher(engine, self.dispatch.bells.listen(bell.API), self.answers, self.dispatch.expire)
         self.catalogue = Catalogue(lambda: self.watcher.devices)
         self.lookups = Lookups(engine, self.catalogue)
         self.control = Control(engine, self.catalogue)

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.api.catalogue import Catalogue, Place, canonical_key
-from shapetune.api.dispatch import Dispatch, why_waiting
+from shapetune.api.dispatch import Dispatch
 from shapetune.api.lookups import address_of, stored_answer
 from shapetune.api.misses import MissCounter
 from shapetune.error_codes import Code, RequestError
@@ -23,7 +23,7 @@ from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem, RuledOut
 from shapetune.spec.properties import Properties
 from shapetune.spec.shapes import bind_named, shape_again, shape_of_key
-from shapetune.store import bell, changes, jobs, misses, published, sweeps, winners
+from shapetune.store import bell, changes, devices, jobs, misses, owners, published, sweeps, waiting, winners
 from shapetune.store.changes import Actor
 from shapetune.store.models import Row
 from shapetune.store.neighbours import Neighbours, likeness_for, point_of
@@ -38,6 +38,7 @@ class Sweeping:
     ) -> None:
         self._engine, self._catalogue, self._dispatch = engine, catalogue, dispatch
         self._neighbours, self._misses = neighbours, misses
+        self._own: set[str] = set()  # an embedded service's sweeps
 
     def start(self, request: messages.SweepRequest, actor: Actor) -> str:
         with self._engine.connect() as connection:
@@ -58,12 +59,14 @@ class Sweeping:
         for problem in problems:
             by_slot.setdefault(jobs.slot_of(address_of(problem, device), problem, request.budget), problem)
 
-        terms = jobs.Terms(request.force, request.budget, jobs.Priority.SWEEP, actor.token)
+        terms = self._dispatch.terms(request, actor, jobs.Priority.SWEEP)
         with self._engine.connect() as connection:
-            rows = list(self._jobs(connection, request, by_slot, device, terms))
+            rows = list(self._jobs(connection, self._dispatch.capped(request), by_slot, device, terms))
             self._dispatch.ensure_room(connection, terms, sum(row["status"] == "queued" for row in rows))
         with self._engine.begin() as connection:
             sweep = sweeps.create(connection, kernel_set.version, device.id, rows, skipped)
+            if owners.of(connection):
+                self._own.add(sweep)
             if request.force:
                 about = {
                     "version": kernel_set.version,
@@ -81,8 +84,21 @@ class Sweeping:
             sweep = sweeps.read(connection, name)
             if sweep is None:
                 raise RequestError(Code.NOT_FOUND, "sweep", f"there is no sweep {name!r}")
-            detail = why_waiting(connection, sweep.device) if sweep.status == "running" else sweep.detail
-        return sweep.model_copy(update={"detail": detail})
+            if sweep.status != "running":
+                return sweep.model_copy(update={"detail": sweep.detail or sweeps.cap_notice(connection, name)})
+            self._take_up(connection, sweep)
+            return sweep.model_copy(update={"detail": waiting.of_sweep(connection, name)})
+
+    def _take_up(self, connection: sa.Connection, sweep: messages.Sweep) -> None:
+        """A command that follows a sweep with no service running goes on with it. It may be anyone's, and following
+        is no leave to run its code unconfined."""
+        if not owners.of(connection) or sweep.sweep in self._own or not waiting.lacks_a_worker(connection, sweep.sweep):
+            return
+        if self._dispatch.is_built_in(sweep.version) or devices.confines_own_jobs(connection):
+            sweeps.join(connection, sweep.sweep)
+            connection.commit()
+            self._own.add(sweep.sweep)
+            self._dispatch.bells.ring(sweep.device)
 
     def shapes(self, name: str, limit: int, offset: int) -> list[messages.Swept]:
         self.sweep(name)

@@ -7,13 +7,13 @@ import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.api.catalogue import Catalogue
-from shapetune.api.dispatch import Dispatch, why_waiting
+from shapetune.api.dispatch import Dispatch
 from shapetune.api.lookups import address_of, stored_answer
 from shapetune.api.misses import MissCounter
 from shapetune.error_codes import Code, RequestError
 from shapetune.logs import fields
 from shapetune.spec.problem import Problem
-from shapetune.store import bell, changes, jobs, winners
+from shapetune.store import bell, budgets, changes, jobs, waiting, winners
 from shapetune.store.changes import Actor
 from shapetune.store.jobs import Priority
 from shapetune.store.models import Row
@@ -50,12 +50,12 @@ class Tuning:
         device: messages.Device,
         actor: Actor,
     ) -> messages.Job | str:
-        if hit := stored_answer(connection, request, problem, device):
+        address, terms = address_of(problem, device), self._dispatch.terms(request, actor)
+        if hit := self._stored(connection, request, problem, device, terms):
             return hit
         self._dispatch.ensure_tunable(problem, device)
         if not request.force:
             self._misses.count(problem.kernel_set, device.id, problem.key, problem.values)
-        address, terms = address_of(problem, device), jobs.Terms(request.force, request.budget, token=actor.token)
         is_checked_first = request.check_provisional or (not request.force and winners.outdated(connection, address))
         if is_checked_first and self._neighbours.offers(connection, address, problem):
             terms = replace(terms, priority=Priority.VETTING)
@@ -66,7 +66,7 @@ class Tuning:
             self._dispatch.ensure_room(connection, terms, 1)
             created = jobs.create(connection, slot, address, problem, terms)
             # The key's job may have ended since the first look, which shows once the slot is ours.
-            hit = stored_answer(connection, request, problem, device)
+            hit = self._stored(connection, request, problem, device, terms)
             if created and not hit:
                 self._dispatch.tickets.issue(connection, device.id, created, terms.priority)
                 if request.force:
@@ -94,15 +94,28 @@ class Tuning:
         self._dispatch.bells.ring(bell.API)
         return self.job(job)
 
+    def _stored(
+        self,
+        connection: sa.Connection,
+        request: messages.TuneRequest,
+        problem: Problem,
+        device: messages.Device,
+        terms: jobs.Terms,
+    ) -> messages.Job | None:
+        hit = stored_answer(connection, self._dispatch.capped(request), problem, device)
+        if hit and hit.search and not budgets.is_enough(hit.search, request.budget):
+            return hit.model_copy(update={"detail": budgets.cap_notice(request.budget, terms.max_seconds, hit.search)})
+        return hit
+
     def _join(self, connection: sa.Connection, found: Row, device: str, terms: jobs.Terms) -> messages.Job | str:
         if found.status not in messages.ACTIVE:
             return self._read_job(connection, found.id).model_copy(update={"cached": True})
         priority = Priority.REQUEST if found.vetted else terms.priority
-        if priority < found.priority:
-            moved = self._dispatch.tickets.hurry(connection, device, found.id, priority)
-            connection.commit()
-            if moved:
-                self._dispatch.bells.ring(device)
+        is_new_here = jobs.join(connection, found.id)
+        moved = priority < found.priority and self._dispatch.tickets.hurry(connection, device, found.id, priority)
+        connection.commit()
+        if moved or is_new_here:
+            self._dispatch.bells.ring(device)
         return str(found.id)
 
     def _read_job(self, connection: sa.Connection, name: str) -> messages.Job:
@@ -117,5 +130,5 @@ class Tuning:
             problem = self._catalogue.problem_of_job(connection, row)
             offers = self._neighbours.offers(connection, Address(row.version, row.device, row.key), problem)
             provisional = next(iter(offers), None)
-        detail = why_waiting(connection, job.device) or (job.detail if job.status == "queued" else None)
+        detail = jobs.with_cap_notice(row, waiting.of_job(connection, row))
         return job.model_copy(update={"provisional": provisional, "detail": detail})

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 
 import sqlalchemy as sa
@@ -14,10 +15,16 @@ from shapetune.store.bell import Bell
 
 _POLL_SECONDS = 0.2
 _STALE_SECONDS = 3.0
+_UPKEEP_SECONDS = 5.0
 
 
 class Watcher:
-    def __init__(self, engine: sa.Engine, bell: Bell, answers: Answers) -> None:
+    """It also calls `upkeep` every few seconds, in a thread."""
+
+    def __init__(
+        self, engine: sa.Engine, bell: Bell, answers: Answers, upkeep: Callable[[], None] = lambda: None
+    ) -> None:
+        self._upkeep = upkeep
         self.devices: list[messages.Device] = []
         self._engine, self._bell, self._answers = engine, bell, answers
         self._state: object = None
@@ -40,6 +47,7 @@ class Watcher:
             self._rung.set()
 
         asyncio.get_running_loop().add_reader(bell.fileno(), hear)
+        upkeep = asyncio.create_task(self._keep_up())
         try:
             while True:
                 # Not `wait_for`, which in Python 3.11 loses a cancellation that comes as the wait ends.
@@ -53,7 +61,16 @@ class Watcher:
                     self._answers.clear()  # there is no telling what has changed
                     outages.note(error)
         finally:
+            upkeep.cancel()
             asyncio.get_running_loop().remove_reader(bell.fileno())
+
+    async def _keep_up(self) -> None:
+        while True:
+            try:
+                await asyncio.to_thread(self._upkeep)
+            except sa.exc.SQLAlchemyError as error:
+                outages.note(error)
+            await asyncio.sleep(_UPKEEP_SECONDS)
 
     async def refresh(self, with_devices: bool = False) -> None:
         """After this, no cached answer is older than the call."""

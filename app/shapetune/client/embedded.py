@@ -16,12 +16,15 @@ from shapetune.device_names import GPU_NAME
 def embedded_service(device: str | None) -> Iterator[tuple[str, str]]:
     """Its URL and token. Given a `device`, it has one worker, and for the device `none` it has none."""
     token, parent = secrets.token_urlsafe(32), os.getpid()
-    # It gets only code that this user chose to run, so a host that cannot confine is no reason to refuse.
+    # As an owner it runs only the jobs that this process asks for, so a host that cannot confine is no reason to
+    # refuse, and there are no other users to cap its searches for.
+    own = {"SHAPETUNE_OWNER": secrets.token_hex(16), "SHAPETUNE_TOKEN": token}
+    defaults = {"SHAPETUNE_LOG_LEVEL": "error", "SHAPETUNE_MAX_SEARCH_SECONDS": str(7 * 86400)}
     command = ["serve", "--embedded", "--unconfined", "--host=127.0.0.1", "--port=0"]
     devices = {"SHAPETUNE_DEVICES": _workers_for(device)} if device else {}
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "shapetune", *command],
-        env={"SHAPETUNE_LOG_LEVEL": "error", **os.environ, **devices, "SHAPETUNE_TOKEN": token},
+        env={**defaults, **os.environ, **devices, **own},
         stdin=subprocess.PIPE,  # it stops when this closes, however this process ends
         stdout=subprocess.PIPE,
         text=True,

@@ -1,4 +1,4 @@
-"""What a device is, and its id: `hardware.toolchain`. Results never cross from one id to another."""
+"""What a device is, and its id: `hardware.toolchain`."""
 
 import hashlib
 import json
@@ -76,7 +76,7 @@ def cpu_hardware() -> Hardware:
     properties = Properties(
         kind="cpu",
         cores=cores,
-        memory_bytes=_host_memory(),
+        memory_bytes=host_memory_bytes(),
         cache_bytes=max((int(size.read_text().strip("K\n")) * 1024 for size in caches), default=0),
         vector_bytes=64 if "avx512f" in flags else 32 if "avx" in flags else 16,
     )
@@ -105,8 +105,14 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def _host_memory() -> int:
+def host_memory_bytes(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
+    """As of now, since a container's limit can be changed while it runs. Each cgroup above this process may set one."""
+    files = [cgroups / "memory.max", cgroups / "memory/memory.limit_in_bytes"]  # a container's own, in v2 and v1
+    with suppress(OSError):
+        for group in map(Path, re.findall(r"^0::/(.+)$", own.read_text(), re.MULTILINE)):
+            files += [cgroups / folder / "memory.max" for folder in (group, *group.parents)]
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with suppress(OSError, ValueError):  # no container, or one whose limit is "max"
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for file in files:
+        with suppress(OSError, ValueError):  # there is no such file, or the limit is "max"
+            limits.append(int(file.read_text()))
     return min(limits)

@@ -50,6 +50,8 @@ class Device(Base):
     toolchain: Mapped[dict[str, Any]]
     properties: Mapped[dict[str, Any]]
     last_started_at: Mapped[float]
+    served_at: Mapped[float] = mapped_column(server_default="0")  # the last heartbeat, embedded workers' aside
+    uploads_served_at: Mapped[float] = mapped_column(server_default="0")  # the last of one that runs uploaded code
 
 
 class Worker(Base):
@@ -60,13 +62,15 @@ class Worker(Base):
     confined: Mapped[bool]
     refusal: Mapped[str | None]
     seen_at: Mapped[float]
+    owner: Mapped[str | None]  # the embedded service that it works for: see owners.py
+    memory_bytes: Mapped[int | None]
 
 
 class Job(Base):
     __tablename__ = "jobs"
     __table_args__ = (
         Index("one_active_job", "slot", unique=True, **_WHERE_ACTIVE),
-        Index("jobs_in_line", "device", "status", "priority", "created_at", **_WHERE_ACTIVE),
+        Index("jobs_in_line", "device", "status", "priority", "yielded_at", "created_at", **_WHERE_ACTIVE),
         Index("jobs_of_a_token", "token", "priority", **_WHERE_ACTIVE),
         Index("recent_jobs", "created_at"),
     )
@@ -99,6 +103,9 @@ class Job(Base):
     provisional: Mapped[dict[str, Any] | None]
     search: Mapped[dict[str, Any] | None]
     has_data: Mapped[bool] = mapped_column(server_default=false())  # it runs on the arrays of an `Upload`
+    owners: Mapped[str] = mapped_column(server_default="")  # the ids of the embedded services that asked for it
+    max_seconds: Mapped[float] = mapped_column(server_default="3600")  # the cap on its search, whatever its budget
+    yielded_at: Mapped[float] = mapped_column(server_default="0")  # when its last turn ended
 
 
 class Upload(Base):

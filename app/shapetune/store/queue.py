@@ -40,6 +40,9 @@ class Producer:
             job,
         )
 
+    def cancel(self, ticket: str) -> None:
+        self._client.cancel_workflow(ticket)
+
     def declare(self, device: str) -> None:
         self._client.register_queue(device, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
 

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from shapetune import messages
+from shapetune.store import budgets, owners
 from shapetune.store.database import insert
-from shapetune.store.jobs import Priority
+from shapetune.store.jobs import Priority, with_cap_notice
 from shapetune.store.models import IS_ACTIVE, Job, SetVersion, Sweep, SweepJob
 
 T = TypeVar("T")
@@ -35,7 +36,20 @@ def create(connection: sa.Connection, version: str, device: str, rows: Sequence[
     members = [{"sweep": sweep, "position": place, "job": chosen[row["slot"]]} for place, row in enumerate(rows)]
     if members:
         connection.execute(sa.insert(SweepJob), members)
+        join(connection, sweep)
     return sweep
+
+
+def join(connection: sa.Connection, sweep: str) -> None:
+    """Its jobs become an embedded service's own."""
+    owners.claim(connection, Job.id.in_(sa.select(SweepJob.job).where(SweepJob.sweep == sweep)))
+
+
+def cap_notice(connection: sa.Connection, sweep: str) -> str | None:
+    """If its budget names more seconds than the cap."""
+    first = sa.select(Job.budget, Job.max_seconds).join(SweepJob).where(SweepJob.sweep == sweep, SweepJob.position == 0)
+    row = connection.execute(first).first()
+    return budgets.cap_notice(budgets.load(row.budget), row.max_seconds, None) if row and row.budget else None
 
 
 def read(connection: sa.Connection, sweep: str) -> messages.Sweep | None:
@@ -56,9 +70,10 @@ def read(connection: sa.Connection, sweep: str) -> messages.Sweep | None:
 
 def shapes(connection: sa.Connection, sweep: str, limit: int, offset: int) -> list[messages.Swept]:
     columns = (Job.id.label("job"), Job.problem.label("shape"), Job.key, Job.status, Job.cached, Job.winner, Job.detail)
-    page = sa.select(*columns).join(SweepJob).where(SweepJob.sweep == sweep, SweepJob.position >= offset)
+    page = sa.select(*columns, Job.budget, Job.max_seconds, Job.search).join(SweepJob)
+    page = page.where(SweepJob.sweep == sweep, SweepJob.position >= offset)
     rows = connection.execute(page.order_by(SweepJob.position).limit(limit))
-    return [messages.Swept(**row._asdict()) for row in rows]
+    return [messages.Swept(**row._asdict() | {"detail": with_cap_notice(row, row.detail)}) for row in rows]
 
 
 def cancel(connection: sa.Connection, sweep: str) -> None:

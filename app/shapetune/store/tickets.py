@@ -12,8 +12,8 @@ import sqlalchemy as sa
 
 from shapetune.store.clock import NOW
 from shapetune.store.devices import IS_ALIVE
-from shapetune.store.jobs import UPDATE_IF_ACTIVE, UPDATE_IF_HELD, Priority
-from shapetune.store.models import IS_ACTIVE, Job, Worker
+from shapetune.store.jobs import LINE_ORDER, UPDATE_IF_ACTIVE, UPDATE_IF_HELD, Priority
+from shapetune.store.models import IS_ACTIVE, Job, SweepJob, Worker
 from shapetune.store.queue import Producer
 
 _FRONT = 16
@@ -25,7 +25,7 @@ _IS_QUEUED = Job.status == "queued"
 _FRONT_OF_THE_LINE = (
     sa.select(Job.id, Job.ticket, Job.priority, (Job.ticketed_at < NOW - _OVERDUE_SECONDS).label("is_overdue"))
     .where(_ON_THE_DEVICE, _IS_QUEUED)
-    .order_by(Job.priority, Job.created_at)
+    .order_by(*LINE_ORDER)
     .limit(_FRONT)
 )
 _ORPHANS = sa.select(Job.id, Job.ticket, Job.priority).where(
@@ -34,11 +34,14 @@ _ORPHANS = sa.select(Job.id, Job.ticket, Job.priority).where(
     ~sa.exists().where(Worker.id == Job.worker, Worker.id != sa.bindparam("idle"), IS_ALIVE),
 )
 _OWN_PRIORITY = sa.select(Job.priority).where(Job.id == sa.bindparam("job")).correlate(None).scalar_subquery()
-_MORE_URGENT = (
-    sa.select(Job.id)
-    .where(_ON_THE_DEVICE, _IS_QUEUED, Job.priority < _OWN_PRIORITY, Job.ticketed_at < NOW - _PATIENCE_SECONDS)
-    .limit(1)
+_IS_PASSED_OVER = sa.func.coalesce(Job.ticketed_at, 0) < NOW - _PATIENCE_SECONDS
+_WAITING = sa.select(Job.id).where(_ON_THE_DEVICE, _IS_QUEUED, _IS_PASSED_OVER).limit(1)
+_MORE_URGENT = _WAITING.where(Job.priority < _OWN_PRIORITY)
+_OWN_SWEEPS = sa.select(SweepJob.sweep).where(SweepJob.job == sa.bindparam("job")).correlate(None)
+_IS_OF_THE_SAME_SWEEP = sa.and_(
+    Job.priority == Priority.SWEEP, sa.exists().where(SweepJob.job == Job.id, SweepJob.sweep.in_(_OWN_SWEEPS))
 )
+_AS_URGENT = _WAITING.where(Job.priority == _OWN_PRIORITY, ~_IS_OF_THE_SAME_SWEEP)
 _IN_LINE = {"status": "queued", "worker": None, "ticketed_at": NOW}
 _IS_UNCHANGED = sa.and_(
     Job.ticket.is_not_distinct_from(sa.bindparam("old", type_=sa.Text)), Job.status == sa.bindparam("was")
@@ -48,6 +51,7 @@ _IS_LESS_URGENT = Job.priority > sa.bindparam("urgency")
 _MOVE_UP = UPDATE_IF_ACTIVE.where(_IS_QUEUED, _IS_LESS_URGENT).values(_IN_LINE)
 _ADOPT = UPDATE_IF_ACTIVE.where(_IS_LESS_URGENT)
 _HAND_BACK = UPDATE_IF_HELD.values(**_IN_LINE, attempts=Job.attempts - sa.bindparam("refund")).returning(Job.priority)
+_END_TURN = _HAND_BACK.values(yielded_at=NOW)
 
 
 class Tickets:
@@ -82,6 +86,14 @@ class Tickets:
             self.queue.enqueue(connection, device, job, ticket, priority - ("priority" not in fields))
         return priority is not None
 
+    def end_turn(self, connection: sa.Connection, device: str, job: str, worker: str) -> bool:
+        """As `hand_back`, but it goes behind all of its priority: those that have had no turn, and then the rest."""
+        ticket = uuid.uuid4().hex
+        priority = connection.scalar(_END_TURN, {"job": job, "holder": worker, "ticket": ticket, "refund": 1})
+        if priority is not None:
+            self.queue.enqueue(connection, device, job, ticket, priority + _FRONT)
+        return priority is not None
+
     def feed(self, connection: sa.Connection, device: str, idle: bool = False) -> tuple[bool, bool]:
         """Give tickets to those at the front, and say whether any were, and whether any job waits. An `idle`
         worker would have been handed an overdue job, so the queue has lost that ticket."""
@@ -109,6 +121,11 @@ class Tickets:
         return bool(replaced)
 
 
-def is_outranked(connection: sa.Connection, device: str, job: str) -> bool:
-    """Is a more urgent job waiting, with no worker free for it?"""
-    return connection.scalar(_MORE_URGENT, {"device": device, "job": job}) is not None
+def is_outranked(connection: sa.Connection, device: str, job: str, which: sa.ColumnElement[bool]) -> bool:
+    """Is a more urgent job among `which` waiting, with no worker free for it?"""
+    return connection.scalar(_MORE_URGENT.where(which), {"device": device, "job": job}) is not None
+
+
+def is_awaited(connection: sa.Connection, device: str, job: str, which: sa.ColumnElement[bool]) -> bool:
+    """Or one of the same priority? A sweep's jobs take no turns with each other: each learns from those before it."""
+    return connection.scalar(_AS_URGENT.where(which), {"device": device, "job": job}) is not None

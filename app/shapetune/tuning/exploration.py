@@ -84,13 +84,14 @@ class Exploration:
                 return None
             name = self._waiting.pop(0)
             lane = self._evaluate(race, name)
-            self.budget.spent_evaluations += name not in self.revisit
-            self.budget.spent_seconds += time.monotonic() - since
+            if is_new := name not in self.revisit:
+                self.budget.spent_evaluations += 1
+                self.budget.spent_seconds += time.monotonic() - since
             since = time.monotonic()
             if limit is not None and race.confirm(lane, limit):
                 self.stopped = "bound"
                 return lane
-            if self.budget.spent_seconds >= self.budget.seconds and self._leader < math.inf:
+            if is_new and self.budget.spent_seconds >= self.budget.seconds and self._leader < math.inf:
                 self.stopped = "budget"
                 return None
 

@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -13,7 +14,6 @@ from typing import Any
 import sqlalchemy as sa
 from cachetools import LRUCache
 
-from shapetune.kernels import builtin_sets
 from shapetune.locks import Cancelled
 from shapetune.logs import fields
 from shapetune.spec.problem import Problem
@@ -38,31 +38,33 @@ log = logging.getLogger(__name__)
 
 
 class Attempts:
-    """With a `refusal`, only built-in sets run."""
+    """`device` gives the device's properties as they are now."""
 
     def __init__(
-        self, name: str, engine: sa.Engine, tickets: Tickets, station: Station, device: Properties, refusal: str | None
+        self, name: str, engine: sa.Engine, tickets: Tickets, station: Station, device: Callable[[], Properties]
     ) -> None:
         self.current: TuneJob | None = None
         self._name, self._engine, self._tickets, self._station = name, engine, tickets, station
-        self.device, self._refusal = device, refusal
+        self._device = device
         self.has_outrun_the_peaks = False
-        self._builtin = {kernel_set.version for kernel_set in builtin_sets()}
         self._versions = sets.Versions()
         self._neighbours = Neighbours()
         self._waiting_since = LRUCache[str, float](1000)
 
-    def make(self, job: str, ticket: str) -> None:
+    def make(self, job: str, ticket: str | None) -> None:
         row = insist(self._engine, partial(jobs.start, job=job, ticket=ticket, worker=self._name))
         if row is None:
             return
         try:
             self._make(row)
         except Cancelled:
+            assert self.current
             with suppress(sa.exc.SQLAlchemyError):
-                assert self.current
                 self.current.report()  # the last of its measurements
-            self._hand_back(row)
+            if self.current.has_had_its_turn:
+                insist(self._engine, partial(self._tickets.end_turn, device=row.device, job=job, worker=self._name))
+            else:
+                self._hand_back(row)
         except DeviceUnavailable as error:
             self._await_device(row, str(error))
         except Exception as error:
@@ -79,11 +81,9 @@ class Attempts:
         if row.attempts > MAX_ATTEMPTS:
             detail = f"its worker died {MAX_ATTEMPTS} times while running it"
             return self._end(row, None, Verdict(failure="worker_died", detail=detail))
-        if self._refusal and row.version not in self._builtin:
-            return self._end(row, None, Verdict(failure="refused", detail=self._refusal))
         kernel_set = insist(self._engine, partial(self._versions.get, version=row.version))
         assert kernel_set
-        problem = Problem(kernel_set, self.device, row.problem, row.cold)
+        problem = Problem(kernel_set, self._device(), row.problem, row.cold)
         log.debug("started", extra=fields(job=row.id, attempt=row.attempts))
         self.current = job = TuneJob(self._engine, self._station, self._neighbours, row, problem)
         if row.priority == Priority.VETTING:

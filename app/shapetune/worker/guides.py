@@ -1,11 +1,13 @@
 """Who names a big round's next candidates: the search, or a plain list."""
 
+import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from shapetune.locks import Cancelled
 from shapetune.spec.candidates import Candidate, split_name
 from shapetune.spec.expression import Expression, Scope
 from shapetune.spec.problem import Problem
@@ -17,10 +19,12 @@ _TUNABLE = ""  # in a config, the key that no param can have
 
 
 class Field:
-    """A round's candidates, as configs: those that are listed, and a space for each tunable's families."""
+    """A round's candidates, as configs: those that are listed, and a space for each tunable's families.
 
-    def __init__(self, problem: Problem, planned: Sequence[str]) -> None:
-        self._candidates = problem.kernel_set.candidates
+    Every long loop over them converts between names and configs, so that is where `cancel` is noticed."""
+
+    def __init__(self, problem: Problem, planned: Sequence[str], cancel: threading.Event) -> None:
+        self._candidates, self._cancel = problem.kernel_set.candidates, cancel
         self._tunables = {tunable.name: tunable for tunable in problem.kernel_set.spec.tunables}
         self.listed: list[str] = []
         families: dict[str, list[Candidate]] = defaultdict(list)
@@ -42,10 +46,14 @@ class Field:
         return names if len(names) <= limit else None
 
     def name_of(self, config: Mapping[str, Any]) -> str:
+        if self._cancel.is_set():
+            raise Cancelled
         return Candidate.of(self._tunables[config[_TUNABLE]], config).name
 
     def config_of(self, name: str) -> dict[str, Any]:
         """The name may be from another version of the set, with params or values that this one lacks."""
+        if self._cancel.is_set():
+            raise Cancelled
         tunable, texts = split_name(name)
         values = {param: self._candidates.value(tunable, param, text) for param, text in texts.items()}
         return {_TUNABLE: tunable} | {

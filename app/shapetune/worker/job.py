@@ -13,7 +13,7 @@ from shapetune import locks, messages
 from shapetune.spec.coverage import Coverage
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
-from shapetune.store import jobs, precedents, winners
+from shapetune.store import budgets, jobs, precedents, winners
 from shapetune.store.models import Row
 from shapetune.store.neighbours import Neighbours
 from shapetune.store.outages import insist
@@ -28,10 +28,10 @@ from shapetune.worker.journal import Journal
 from shapetune.worker.rounds import Rounds
 from shapetune.worker.session import ReferenceFailed
 from shapetune.worker.station import Station
-from shapetune.worker.verdict import Verdict
+from shapetune.worker.turns import Turn
+from shapetune.worker.verdict import Verdict, improves
 
 _MOST_VETTED = 3
-_SHORTEST_TURN = 2.0
 
 
 class TuneJob:
@@ -40,8 +40,10 @@ class TuneJob:
     def __init__(self, engine: sa.Engine, station: Station, neighbours: Neighbours, row: Row, problem: Problem) -> None:
         self.row = row
         self.cancel = threading.Event()
+        self.turn, self.has_had_its_turn = Turn(station.hardware.serial), False
         self._engine, self._station, self._neighbours, self._problem = engine, station, neighbours, problem
         self._address = winners.Address(row.version, row.device, row.key)
+        self._budget = budgets.load(row.budget)
         self._lanes: dict[str, Lane] = {}
         self._search: tuple[Rounds, Journal] | None = None
         self._started = time.perf_counter()
@@ -54,7 +56,7 @@ class TuneJob:
         search = self._search and self._search[0].current
         if not search or not search.is_running or len(search.entered) <= len(search.revisit):
             return False
-        return time.perf_counter() - self._started > _SHORTEST_TURN
+        return self.turn.may_be_cut_short
 
     def report(self) -> bool:
         """Store its progress. Returns whether the job is still wanted of this worker."""
@@ -74,10 +76,12 @@ class TuneJob:
             self._data = data.fetch(self._engine, self.row.id, self._problem.layout)
             if self._data is None:
                 return Verdict(failure="worker", detail="its arrays are no longer in the store")
-        with locks.holding_device(self._station.hardware.serial, self.cancel):
+        with self.turn.taken(self.cancel):
             try:
                 while not self._still_holds(verdict := self._run()):
                     self._lanes, self._search = {}, None
+                if self._is_overtaken(verdict):
+                    raise locks.Cancelled  # it is queued again, and goes on with that winner as the one to beat
                 return verdict
             except ReferenceFailed as error:
                 detail = data.without_values(str(error)) if self._data else str(error)
@@ -91,7 +95,7 @@ class TuneJob:
         offers = insist(self._engine, partial(self._neighbours.offers, address=self._address, problem=problem))
         coverage = Coverage(problem)
         with (
-            locks.holding_device(self._station.hardware.serial, self.cancel),
+            self.turn.taken(self.cancel),
             closing(WorkerBench(self._station, problem, coverage, self.cancel)) as bench,
             suppress(ReferenceFailed, SpecError),  # the tune will say so
         ):
@@ -110,29 +114,38 @@ class TuneJob:
         gained a winner that this job did not race as the one to beat."""
         if verdict.winner is None:
             return True
-        if self._data and (stored := insist(self._engine, partial(winners.read, address=self._address))):
-            served = winners.answer(stored.ranking, self._problem)
-            if served and served.name not in (verdict.winner.name, self._incumbent and self._incumbent.name):
-                return False
+        if self._data and self._has_a_new_rival(verdict.winner):
+            return False
         return verdict.without(insist(self._engine, partial(rejected, address=self._address))).winner is not None
 
+    def _is_overtaken(self, verdict: Verdict) -> bool:
+        """Has a search with a smaller budget, on an identical device, stored another winner meanwhile?"""
+        return bool(verdict.search and verdict.ranking and self._has_a_new_rival(verdict.ranking[0]))
+
+    def _has_a_new_rival(self, winner: messages.Winner) -> bool:
+        """One that this job would replace, and has not raced."""
+        stored = insist(self._engine, partial(winners.read, address=self._address))
+        served = winners.answer(stored.ranking, self._problem) if stored and improves(self.row, stored) else None
+        return bool(served and served.name not in (winner.name, self._incumbent and self._incumbent.name))
+
     def _run(self) -> Verdict:
-        row, problem, effort = self.row, self._problem, jobs.budget_of(self.row)
+        row, problem = self.row, self._problem
 
         def look_back(connection: sa.Connection) -> tuple[winners.Stored | None, History, Journal]:
             history = recall(connection, self._neighbours, self._address, problem, row.force)
-            return winners.read(connection, self._address), history, Journal(connection, row, problem)
+            stored = winners.read(connection, self._address)
+            return stored, history, Journal(connection, row, problem, stored)
 
         stored, history, journal = insist(self._engine, look_back)
         self._incumbent = incumbent = winners.answer(stored.ranking, problem) if stored else None
-        if stored and incumbent and stored.satisfies(effort) and not (row.force or row.has_data):
-            return Verdict(cached=incumbent)  # a job for another shape of the key got there first
+        if stored and incumbent and not improves(row, stored):
+            return Verdict(cached=incumbent)  # a job for another shape of the key, or another budget, got there first
         problem.ensure_tunable()
         earlier = partial(precedents.earlier_tunes, neighbours=self._neighbours, address=self._address, problem=problem)
-        rounds = Rounds(problem, effort, history.doomed, journal.resumed, partial(insist, self._engine, earlier))
-        if row.search:
-            rounds.budget.spent_seconds = row.search["seconds"]
-            rounds.budget.spent_evaluations = row.search["evaluated"]
+        lessons = partial(insist, self._engine, earlier)
+        rounds = Rounds(problem, self._budget, history.doomed, journal.resumed, lessons, self.cancel)
+        rounds.budget.seconds = min(rounds.budget.seconds, row.max_seconds)
+        rounds.budget.spent_seconds, rounds.budget.spent_evaluations = journal.spent
         self._search = rounds, journal
         return self._race(history, rounds, journal, incumbent.name if incumbent else None)
 
@@ -164,7 +177,6 @@ class TuneJob:
         total = time.perf_counter() - self._started
         return Verdict(
             ranking,
-            replaces=self.row.force or self.row.has_data or incumbent is not None,
             outcomes=outcomes,
             casualties={} if self._data else bench.casualties,  # the fault may lie in the arrays
             # If nothing is right on them, the fault may again lie in the arrays.

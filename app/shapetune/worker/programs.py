@@ -51,6 +51,7 @@ class Programs:
             self._pool.finish(self._cancel)
 
     def resolve(self, candidate: Candidate, problem: Problem) -> tuple[Unit, Call]:
+        self._stop_if_cancelled()
         key = (candidate, problem.layout)
         if key not in self._resolved:
             try:
@@ -60,6 +61,7 @@ class Programs:
         return self._resolved[key]
 
     def get(self, candidate: Candidate, problem: Problem) -> Program:
+        self._stop_if_cancelled()
         key = (candidate, problem.layout)
         if (program := self._programs.get(key)) is None:
             unit, call = self.resolve(candidate, problem)
@@ -80,6 +82,11 @@ class Programs:
         if self._station.kind == "cpu" and self._quiet is None:
             self._quiet = ExitStack()
             self._quiet.enter_context(locks.timing_on_the_cpu(self._cancel))
+
+    def _stop_if_cancelled(self) -> None:
+        """Every candidate passes here, even one that never runs: a duplicate, or one that is known not to compile."""
+        if self._cancel.is_set():
+            raise locks.Cancelled
 
     def _let_compilers_in(self) -> None:
         if self._quiet:

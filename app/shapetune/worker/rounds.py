@@ -1,21 +1,21 @@
 """Which of a tune's rounds are raced whole and which are searched, and what the searches came to."""
 
-import math
 import os
 import secrets
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 from shapetune import messages
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
+from shapetune.store import budgets
 from shapetune.tuning.evidence import Rules
 from shapetune.tuning.exploration import RACED_WHOLE, Budget, Exploration
 from shapetune.tuning.outcome import Outcome
 from shapetune.tuning.tune import SMALL_FIELD
 from shapetune.worker.guides import Field, ListGuide, SearchGuide
 
-DEFAULT_SECONDS = 60.0
 _REVISITED = 8
 # Small batches teach sooner, and two for each core keep the compilers busy.
 _BATCH_PER_CORE, _SMALLEST_BATCH, _LARGEST_BATCH = 2, 4, 32
@@ -33,10 +33,11 @@ class Rounds:
         doomed: Mapping[str, Outcome],
         resumed: Sequence[Outcome],
         earlier: Callable[[], list[list[Outcome]]],
+        cancel: threading.Event,
     ) -> None:
         self._problem, self._effort, self._doomed = problem, effort, doomed
-        self._resumed, self._earlier = resumed, earlier
-        self.budget = _budget_for(effort)
+        self._resumed, self._earlier, self._cancel = resumed, earlier, cancel
+        self.budget = Budget(*budgets.limits_of(effort))
         self.current: Exploration | None = None
         self._searches: list[tuple[Exploration, set[str], tuple[int, bool]]] = []
         self._lessons = 0
@@ -59,7 +60,7 @@ class Rounds:
         )
 
     def open(self, planned: Sequence[str]) -> Sequence[str] | Exploration:
-        field = Field(self._problem, planned)
+        field = Field(self._problem, planned, self._cancel)
         names = field.names(self._most_raced_whole())
         if names is not None:
             return [name for name in names if name not in self._doomed]
@@ -99,11 +100,3 @@ class Rounds:
         # Under a bound the plan's order is the author's advice on who will meet it.
         opening = field.listed[:SMALL_FIELD] if self._problem.bounds else []
         return SearchGuide(field, earlier, opening, seed=secrets.randbits(32) if self.seed is None else self.seed)
-
-
-def _budget_for(effort: messages.Effort) -> Budget:
-    if effort == "exhaustive":
-        return Budget()
-    given = effort or messages.Budget()
-    seconds = given.seconds or (math.inf if given.evaluations else DEFAULT_SECONDS)
-    return Budget(seconds, given.evaluations or messages.MAX_EVALUATIONS, given.stop_early)

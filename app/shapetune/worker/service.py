@@ -10,14 +10,17 @@ from functools import partial
 import sqlalchemy as sa
 
 from shapetune import locks
+from shapetune.kernels import builtin_sets
 from shapetune.logs import fields
 from shapetune.settings import Settings
-from shapetune.spec.properties import Properties
-from shapetune.store import bell, devices, outages
+from shapetune.store import bell, devices, jobs, outages, owners
 from shapetune.store.queue import Consumer
-from shapetune.store.tickets import Tickets, is_outranked
+from shapetune.store.tickets import Tickets, is_awaited, is_outranked
 from shapetune.tuning.outcome import Rejection
+from shapetune.worker.adoption import Adoption
 from shapetune.worker.attempts import Attempts
+from shapetune.worker.job import TuneJob
+from shapetune.worker.picker import Picker
 from shapetune.worker.presence import Presence
 from shapetune.worker.station import Station
 
@@ -41,13 +44,21 @@ class Worker:
         self._bells = bell.bells_for(engine, settings.data)
         self._bell = self._bells.listen(self._device)
         self._tickets = Tickets(engine)
-        self._attempts = Attempts(name, engine, self._tickets, station, self._register(), refusal)
+        owners.act_for(engine, settings.owner)
+        self._which = jobs.open_to(settings.owner, [each.version for each in builtin_sets()] if refusal else None)
+        self._register()
         self._busy = threading.Lock()
         self._stopping = self._is_rested = self._has_checked_peaks = False
         self._changed_at = self._reported_at = time.monotonic()  # when a job last began or ended
-        self._presence = Presence(engine, name, self._device, station.why_unconfined is None, refusal)
-        self._tickets.queue.declare(self._device)  # before the launch, which then serves it at once
-        self._queue = Consumer(engine, name, self._device, self._run)
+        self._presence = presence = Presence(engine, name, station, refusal)
+        self._attempts = Attempts(name, engine, self._tickets, station, lambda: presence.properties)
+        self._adoption = Adoption(engine, station, self._which, refusal)
+        self._queue: Consumer | Picker
+        if settings.owner or refusal:
+            self._queue = Picker(engine, self._tickets.queue, self._device, self._which, self._run)
+        else:
+            self._tickets.queue.declare(self._device)  # before the launch, which then serves it at once
+            self._queue = Consumer(engine, name, self._device, self._run_for_the_queue)
         self._patrol()
         if station.why_unconfined:
             log.warning("%s: %s", self._device, refusal or f"unconfined: {station.why_unconfined}")
@@ -85,14 +96,13 @@ class Worker:
         self._presence.leave()
         self._bells.ring(self._device)
 
-    def _register(self) -> Properties:
+    def _register(self) -> None:
         station, hardware = self._station, self._station.hardware
         with self._engine.connect() as connection:
-            facts = devices.properties(connection, self._device)
-        facts = facts or station.measure_peaks()
+            is_known = devices.properties(connection, self._device) is not None
+        facts = hardware.properties if is_known else station.measure_peaks()
         with self._engine.begin() as connection:
             devices.register(connection, self._device, hardware.name, hardware.id, station.toolchain, facts)
-            return devices.properties(connection, self._device) or facts
 
     def _chores(self) -> None:
         if self._presence.is_due:
@@ -101,7 +111,7 @@ class Worker:
         now = time.monotonic()
         if (job := self._attempts.current) and now - max(self._reported_at, self._changed_at) > _TICK_SECONDS * 0.9:
             self._reported_at = now
-            if not job.report() or (job.can_pause and self._is_outranked(job.row.id)):
+            if not job.report() or (job.can_pause and self._must_give_way(job)):
                 job.cancel.set()
         idle_seconds = now - self._changed_at
         doubts_peaks = not self._has_checked_peaks and (
@@ -128,27 +138,36 @@ class Worker:
             with suppress(Rejection):
                 measured = self._station.measure_peaks()
                 with self._engine.begin() as connection:
-                    self._attempts.device = devices.raise_peaks(connection, self._device, measured)
+                    devices.raise_peaks(connection, self._device, measured)
+                self._presence.beat()
 
-    def _is_outranked(self, job: str) -> bool:
+    def _must_give_way(self, job: TuneJob) -> bool:
         with self._engine.connect() as connection:
-            return is_outranked(connection, self._device, job)
+            line = (connection, self._device, job.row.id, self._which)
+            if is_outranked(*line):
+                return True
+            job.has_had_its_turn |= job.turn.is_over(partial(is_awaited, *line))
+        return job.has_had_its_turn
 
     def _patrol(self) -> None:
-        """Find the jobs that nobody else will: those of dead workers, and those with no ticket or a lost one."""
+        """Find the jobs that nobody else will: those of dead workers and of toolchains that are gone, and those with
+        no ticket or a lost one."""
+        queue, may_judge = self._queue if isinstance(self._queue, Consumer) else None, self._presence.may_judge
+        moved = may_judge and self._adoption.adopt(self._presence.properties)
+        if may_judge and self._adoption.refuse():
+            self._bells.ring(bell.API)
         is_idle = not self._busy.locked() and time.monotonic() - self._changed_at > _LONG_IDLE_SECONDS
         with self._engine.begin() as connection:
-            idle_worker = self._name if is_idle else ""
-            rescued = self._presence.may_judge and self._tickets.rescue(connection, self._device, idle_worker)
-            issued, _ = self._tickets.feed(connection, self._device, is_idle)
-        if self._presence.may_judge:
-            self._presence.bury_the_dead(self._queue.take_over)
+            rescued = may_judge and self._tickets.rescue(connection, self._device, self._name if is_idle else "")
+            issued = queue and self._tickets.feed(connection, self._device, is_idle)[0]
+        if may_judge:
+            self._presence.bury_the_dead(queue.take_over if queue else None)
         if rescued:
             log.warning("took back a dead worker's jobs", extra=fields(device=self._device))
-        if rescued or issued:
+        if moved or rescued or issued:
             self._bells.ring(self._device)
 
-    def _run(self, job: str, ticket: str) -> None:
+    def _run(self, job: str, ticket: str | None = None) -> None:
         with self._busy:
             if not self._stopping:
                 self._changed_at = time.monotonic()
@@ -156,7 +175,10 @@ class Worker:
                 self._bells.ring(bell.API)
                 self._changed_at, self._is_rested = time.monotonic(), False
         if self._stopping:
-            threading.Event().wait()  # returning would ask DBOS for another job
+            threading.Event().wait()  # returning would ask for another job
+
+    def _run_for_the_queue(self, job: str, ticket: str) -> None:
+        self._run(job, ticket)
         issued, any_waiting = outages.insist(self._engine, partial(self._tickets.feed, device=self._device))
         if issued:
             self._bells.ring(self._device)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from shapetune import locks
-from shapetune.devices.identity import Hardware, device_id
+from shapetune.devices.identity import Hardware, device_id, host_memory_bytes
 from shapetune.spec.properties import Kind, Properties
 from shapetune.spec.recipe import Binary, Unit
 from shapetune.tuning.outcome import Rejection
@@ -21,6 +21,7 @@ from shapetune.worker.compile_pool import CompilePool
 from shapetune.worker.compiler import Compiler
 from shapetune.worker.runner import Runner
 from shapetune.worker.sandbox import Policy
+from shapetune.worker.turns import Turn
 
 PATIENCE = 120.0  # for our own code, which only a broken machine makes slow
 _TIDYING_SECONDS = 5.0  # a set's code can stall its runner, and another is soon made
@@ -59,6 +60,10 @@ class Station:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def memory_bytes(self) -> int:
+        return host_memory_bytes() if self.kind == "cpu" else self.hardware.properties.memory_bytes
 
     def compile_pool(self, timeout: float, retry: bool = False, set_name: str = "") -> CompilePool:
         policy = self._policy and replace(self._policy, gpu=False)
@@ -108,7 +113,7 @@ class Station:
     def measure_peaks(self) -> Properties:
         runner = self.take_runner("")
         quiet = locks.timing_on_the_cpu() if self.kind == "cpu" else nullcontext()
-        with locks.holding_device(self.hardware.serial), quiet:
+        with Turn(self.hardware.serial).taken(threading.Event()), quiet:
             peaks = runner.child.call("peaks", timeout=PATIENCE)
         runner.child.call("release", timeout=PATIENCE)
         self._spare = self._background.submit(RunnerHandle, runner.child)  # it has run only our own code

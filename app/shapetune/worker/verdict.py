@@ -8,10 +8,15 @@ import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.spec.problem import Problem
-from shapetune.store import checks, counters, jobs, measurements, winners
+from shapetune.store import budgets, checks, counters, jobs, measurements, winners
 from shapetune.store.models import Row
 from shapetune.tuning.outcome import Outcome, Rejection, why_all_failed
 from shapetune.worker.history import rejected
+
+
+def improves(job: Row, stored: winners.Stored) -> bool:
+    """Does the job ask for more than the tune that is stored has done?"""
+    return job.force or job.has_data or not stored.satisfies(budgets.capped(budgets.load(job.budget), job.max_seconds))
 
 
 @dataclass
@@ -21,7 +26,6 @@ class Verdict:
 
     ranking: list[messages.Winner] = field(default_factory=list)
     cached: messages.Winner | None = None
-    replaces: bool = False
     outcomes: Sequence[Outcome] = ()
     casualties: Mapping[str, Rejection] = field(default_factory=dict)
     wrong_on_data: Sequence[str] = ()
@@ -58,6 +62,7 @@ class Verdict:
     def _store(self, connection: sa.Connection, row: Row, problem: Problem | None) -> bool:
         parts = {"winner": self.winner, "timings": self.timings, "search": self.search}
         ending: dict[str, Any] = {name: part.model_dump() for name, part in parts.items() if part}
+        ending |= {"search": None} if self.outcomes and not self.search else {}  # it was raced whole in the end
         detail = f"the winner is not stored, since {self.disturbance}" if self.disturbance else self.detail
         ending |= {"cached": self.cached is not None, "detail": detail, "conclusive": self.conclusive}
         if not jobs.end(connection, row.id, "failed" if self.failure else "done", row.worker, **ending):
@@ -82,6 +87,9 @@ class Verdict:
         if self.disturbance:
             winners.merge(connection, address, row.id, problem, [], failed, False, None)
             return
-        answer = winners.merge(connection, address, row.id, problem, self.ranking, failed, self.replaces, self.search)
+        stored = winners.read(connection, address, lock=True)
+        is_answered = stored and winners.answer(stored.ranking, problem)
+        replaces = row.force or row.has_data or bool(stored and is_answered and improves(row, stored))
+        answer = winners.merge(connection, address, row.id, problem, self.ranking, failed, replaces, self.search)
         if self.ranking and answer and answer != self.winner:  # an identical device answered this key meanwhile
             jobs.set_winner(connection, row.id, answer)
