@@ -66,8 +66,8 @@ def registered_names(connection: sa.Connection) -> list[str]:
     return list(connection.scalars(sa.select(Set.name).order_by(Set.name).limit(_MOST_NAMES)))
 
 
-def has_device(connection: sa.Connection, device: str) -> bool:
-    return connection.scalar(sa.select(Device.id).filter_by(id=device)) is not None
+def has_hardware(connection: sa.Connection, hardware: str) -> bool:
+    return connection.scalar(sa.select(Device.id).filter_by(hardware=hardware)) is not None
 
 
 def served(connection: sa.Connection, version: str, device: str) -> Served:

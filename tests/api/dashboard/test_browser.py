@@ -270,8 +270,7 @@ def test_a_cell_leads_to_its_tune_in_either_theme(page, service):
     expect(page.locator("body")).not_to_have_css("background-color", light)
 
 
-@pytest.mark.parametrize("width", [390, 900])
-def test_nothing_is_off_a_narrow_screen_or_too_small_to_read(page, service, width):
+def test_nothing_is_off_a_narrow_screen_or_too_small_to_read(page, service):
     document = make_set(scripted_bowl())
     document["name"] = document["name"].replace("-", "_").ljust(61, "w")
     job = run(service.client, document, budget={"evaluations": 12})
@@ -279,18 +278,25 @@ def test_nothing_is_off_a_narrow_screen_or_too_small_to_read(page, service, widt
     sweep = service.client.start_sweep(job.set, grid={"N": [100]}, device="cpu").sweep
     service.http.get(f"/v1/sweeps/{sweep}?wait=60")
     address, old = f"/sets/{job.set}", f"version={job.version}"
-    page.set_viewport_size({"width": width, "height": 700})
     enter(page, "/")
+    outside = """parts => parts.filter(part => part.getBoundingClientRect().right > innerWidth)
+        .map(part => part.outerHTML.slice(0, 200))"""
     for path in (
         *("/", "/sets", "/jobs", "/sweeps", f"/sweeps/{sweep}", f"/tune?set={job.set}", f"{address}?{old}"),
         *(f"{address}/source", f"{address}/compare", f"{address}/ranking?key={job.key}&{old}", f"/jobs/{job.job}"),
     ):
         page.goto(path)
-        outside = """parts => parts.filter(part => part.getBoundingClientRect().right > innerWidth)
-            .map(part => part.outerHTML.slice(0, 200))"""
-        assert page.locator("body *:not(summary *)").evaluate_all(outside) == [], path
+        for width in (900, 390):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.locator("body *:not(summary *)").evaluate_all(outside) == [], path
     sizes = "labels => labels.map(label => parseFloat(getComputedStyle(label).fontSize) * label.getScreenCTM().a)"
     assert min(page.locator(".chart text").evaluate_all(sizes)) >= 11
+
+    page.goto("/")
+    page.goto(f"/jobs/{job.job}#untimed")
+    expect(page.locator("#untimed")).to_be_in_viewport()
+    page.reload()
+    expect(page.locator("#untimed")).to_be_in_viewport()
 
 
 def test_hostile_names_keys_and_logs_stay_text(page, service):

@@ -204,8 +204,12 @@ def test_a_client_s_results_have_the_same_pages_beside_a_set_of_their_name(servi
     assert "wrong result sloppy out: 3 elements differ" in page
     assert "stay in the programs" in text_of(service.http.get(f"/sets/{job.set}/source?version={version}"), 404)
 
+    [cpu] = [device for device in service.client.devices() if device.kind == "cpu"]
+    publish(service, job.set, key, {"on_the_cpu": 3}, device=cpu.hardware)
+    assert "on_the_cpu" in text_of(service.http.get(f"/sets/{job.set}?version={version}&device={cpu.id}"))
+
     publish(service, job.set, key, {"fused": 25}, version="2")
-    page = text_of(service.http.get(f"/sets/{job.set}/compare?old=1&new=2"))
+    page = text_of(service.http.get(f"/sets/{job.set}/compare?old=1&new=2&device=cuda"))
     assert "fused 12.5 µs fused 25 µs 2.00\N{MULTIPLICATION SIGN} slower" in page
     assert "a client's functions" in text_of(service.http.get(f"/sets/{job.set}/compare?old=1"), 422)
 

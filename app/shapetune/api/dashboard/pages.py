@@ -39,10 +39,10 @@ def page_router(access: Access, sessions: Sessions, needs_token: bool) -> APIRou
         if session and (grant := await asyncio.to_thread(sessions.grant, session)):
             request.state.session = session
             return grant
-        # A proxy or an extension may add a token to whatever the browser sends, as it does not a session.
-        if request.method == "POST" and _is_from_elsewhere(request):
-            raise RequestError(Code.FORBIDDEN, "", "this form was sent from another site")
         token = bearer_token(request.headers.get("authorization", "").encode("latin-1"))
+        # A proxy or an extension may add a token to whatever the browser sends. Only our own pages add a session.
+        if token and request.method == "POST" and _is_from_elsewhere(request):
+            raise RequestError(Code.FORBIDDEN, "", "this form was sent from another site")
         return await access.grant(token) if token else None
 
     async def answer(handler: _Handler, request: Request) -> Response:

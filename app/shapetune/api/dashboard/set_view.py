@@ -42,7 +42,7 @@ def choose(connection: sa.Connection, catalogue: Catalogue, name: str, where: me
     served = {device: dashboard.served(connection, place.version, device) for device in known}
     if where.device and where.device not in served:
         # Functions whose last winner on it has gone are still shown there.
-        is_hardware = not kernel_set and dashboard.has_device(connection, where.device)
+        is_hardware = not kernel_set and dashboard.has_hardware(connection, where.device)
         device = where.device if is_hardware else catalogue.place(connection, name, where).device
         served.setdefault(device, Served())
     else:

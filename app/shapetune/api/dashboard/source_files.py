@@ -84,7 +84,7 @@ def _is_named(part: Any) -> bool:
 
 def _outline(part: dict[str, Any], indent: str) -> Iterator[str]:
     """As YAML, with a line for each field, so that a change to one is a change to one line."""
-    for name, value in part.items():
+    for name, value in sorted(part.items(), key=lambda field: field[0] != "name"):
         if isinstance(value, dict) and value:
             yield f"{indent}{name}:"
             yield from _outline(value, indent + "  ")

@@ -144,16 +144,17 @@ def _number(text: str) -> float | None:
         return None
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=8)
 def _dtypes_taken(kernel_set: KernelSet, name: str, devices: tuple[Properties, ...]) -> tuple[str, ...]:
     """Those with which some plain shape can be tuned. If the set takes no plain shape, there is no telling."""
     others = [other for other in kernel_set.spec.dtype_variables if other != name]
+    partners = ["float32", *(DTYPES if len(others) == 1 else ["int32"])] if others else []
 
     def is_taken(dtype: str) -> bool:
         return any(
             _can_tune(kernel_set, device, sizes | dict.fromkeys(others, beside) | {name: dtype})
             for sizes in (dict[str, Any].fromkeys(kernel_set.dimensions, size) for size in _TRIED_SIZES)
-            for beside in (dict.fromkeys([dtype, "float32", *DTYPES]) if others else [dtype])
+            for beside in dict.fromkeys([dtype, *partners])
             for device in devices
         )
 
