@@ -9,7 +9,7 @@ from shapetune import locks
 from shapetune.spec.recipe import Binary, Unit
 from shapetune.worker.binary_cache import BinaryCache, Failure
 from tests.service_process import eventually
-from tests.sets import DOUBLE, by_name, dawdle, kernel, make_set, run, statuses
+from tests.sets import DOUBLE, by_name, dawdle, kernel, make_set, python, run, statuses
 from tests.worker.test_confinement import WITHOUT_LANDLOCK
 from tests.worker.test_faults import start_job
 
@@ -112,9 +112,20 @@ def test_the_binary_cache_is_bounded_and_survives_damage(tmp_path):
 def test_the_binary_cache_keeps_sets_apart_and_forgets_a_full_disk(tmp_path):
     cache, unit = BinaryCache(tmp_path, "toolchain", 2**20), Unit("c", "", ())
     cache.for_set("one").put(unit, Failure("error: expected ';'"))
-    cache.for_set("two").put(unit, Failure("cc1: error writing to .library: No space left on device"))
+    cache.for_set("two").put(unit, Failure("cc1: error writing to .library", is_accident=True))
     assert cache.for_set("one").get(unit) == Failure("error: expected ';'")
     assert cache.for_set("two").get(unit) is None
+
+
+def test_only_a_real_want_of_space_has_a_job_tried_again(service, client):
+    def waits(tunable):
+        job = run(client, make_set(tunable, kernel("good")))
+        assert job.winner.name == "good"
+        return sum("the disk is full" in line and job.job in line for line in service.log.read_text().splitlines())
+
+    assert waits(python("def f(x): raise ValueError('No space left on device')", "k")) == 0
+    assert waits(python("import errno\ndef f(x): raise OSError(errno.ENOSPC, 'in any language')", "k")) == 2
+    assert waits(kernel("k", before="#error No space left on device")) == 2
 
 
 def test_a_compiler_that_is_killed_gets_another_try_and_leaves_no_record(start_service, tmp_path):

@@ -1,8 +1,6 @@
 """One attempt at a job: taking it, running it, and ending it or handing it back."""
 
-import errno
 import logging
-import os
 import shutil
 import tempfile
 import time
@@ -24,6 +22,7 @@ from shapetune.store.models import Row
 from shapetune.store.neighbours import Neighbours
 from shapetune.store.outages import insist
 from shapetune.store.tickets import Tickets
+from shapetune.worker.channel import is_for_want_of_space
 from shapetune.worker.job import TuneJob
 from shapetune.worker.station import DeviceUnavailable, Station
 from shapetune.worker.verdict import Verdict
@@ -68,7 +67,7 @@ class Attempts:
         except DeviceUnavailable as error:
             self._await_device(row, str(error))
         except Exception as error:
-            if self._awaits_space(row, str(error)):
+            if is_for_want_of_space(error) and self._awaits_space(row):
                 return
             log.exception("the worker failed", extra=fields(job=job))
             self._end(
@@ -91,11 +90,12 @@ class Attempts:
             return self._hand_back(
                 row, priority=Priority.REQUEST, vetted=True, provisional=provisional and provisional.model_dump()
             )
+        space_errors = self._station.space_errors
         verdict = job.run()
         if verdict.disturbance and row.id not in self._waiting_since:  # it may pass, so there is one more try
             raise DeviceUnavailable(verdict.disturbance)
         self.has_outrun_the_peaks |= any((entry.roofline or 0) > _IMPOSSIBLE_SHARE for entry in verdict.ranking)
-        if self._awaits_space(row, verdict.detail, *(outcome.detail for outcome in verdict.outcomes)):
+        if self._station.space_errors > space_errors and self._awaits_space(row):
             return None
         return self._end(row, problem, verdict)
 
@@ -129,11 +129,9 @@ class Attempts:
         self._hand_back(row, detail=f"waiting for the device: {reason}")
         return time.sleep(min(max(waited / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
-    def _awaits_space(self, row: Row, *complaints: str | None) -> bool:
+    def _awaits_space(self, row: Row) -> bool:
         """What failed for want of space is no candidate's fault and must not decide a winner, so the job is handed
-        back. A kernel can print anything, so that costs an attempt unless the disk is seen to be full."""
-        if not any(os.strerror(errno.ENOSPC) in complaint for complaint in filter(None, complaints)):
-            return False
+        back. A kernel can raise anything, so that costs an attempt unless the disk is seen to be full."""
         is_full = shutil.disk_usage(tempfile.gettempdir()).free < _LEAST_FREE_BYTES
         if not is_full and row.attempts >= MAX_ATTEMPTS:
             return False

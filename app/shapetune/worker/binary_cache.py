@@ -1,7 +1,6 @@
 """Compiled code on disk, shared by shapes, versions and restarts. Only workers write here, never children."""
 
 import copy
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,22 +12,13 @@ from shapetune.spec.recipe import Binary, Resources, Unit
 
 _FORMAT = 2  # changes with whatever `compilers/` does to a unit
 _MEMORY_BYTES = 32 * 2**20
-# A full disk; cc killed, or the pass that it started; the compile child killed.
-_ACCIDENT = re.compile(
-    r"No space left on device|^the compiler died|(Killed|Terminated) signal terminated program"
-    r"|^the compiler failed: it crashed: SIG(KILL|TERM)"
-)
 
 
 @dataclass(frozen=True)
 class Failure:
     log: str
     timeout: float | None = None  # the seconds that the compiler was given, if it ran out of them
-
-    @property
-    def is_accident(self) -> bool:
-        """It is the machine's doing, and says nothing about the code."""
-        return _ACCIDENT.search(self.log) is not None
+    is_accident: bool = False  # it is the machine's doing, and says nothing about the code
 
 
 class BinaryCache:
@@ -69,5 +59,5 @@ class BinaryCache:
 
 def _record(result: Binary | Failure) -> dict[str, Any]:
     if isinstance(result, Failure):
-        return vars(result)
+        return {"log": result.log, "timeout": result.timeout}
     return {"digest": result.digest, "symbols": result.symbols, "resources": [vars(used) for used in result.resources]}

@@ -1,5 +1,6 @@
 """Messages between a worker and a child. Requests are pickles; replies, which user code could forge, are JSON."""
 
+import errno
 import json
 import math
 import pickle
@@ -67,7 +68,15 @@ def serve(connection: socket.socket, handler: Any) -> None:
             status = error.status if isinstance(error, Rejection) else Status.RUNTIME_ERROR
             detail = _explain(error)[:DETAIL_CHARACTERS]
             reply = {"status": status, "detail": detail, "fatal": not handler.survives(error)}
+            reply["no_space"] = is_for_want_of_space(error)
         send(connection, json.dumps({"serial": serial, **reply}).encode())
+
+
+def is_for_want_of_space(error: BaseException) -> bool:
+    """Also if a library has raised an error of its own in its place."""
+    return any(
+        isinstance(each, OSError) and each.errno == errno.ENOSPC for each in (error, error.__cause__, error.__context__)
+    )
 
 
 def _explain(error: BaseException) -> str:

@@ -37,7 +37,11 @@ _LONGEST_GAP_SECONDS = 0.25  # any more between two polls, and the host was froz
 
 
 class Fatal(Rejection):
-    """A fault that took the child with it."""
+    """A fault that took the child with it. `killed_by` is the signal that ended it, unless it had passed a limit."""
+
+    def __init__(self, status: Status, detail: str, killed_by: int | None = None) -> None:
+        super().__init__(status, detail)
+        self.killed_by = killed_by
 
 
 class _Died(RuntimeError):
@@ -45,9 +49,10 @@ class _Died(RuntimeError):
 
 
 class Nursery:
-    """Makes children that serve `handler`'s methods."""
+    """Makes children that serve `handler`'s methods. `space_errors` counts their calls that failed on a full disk."""
 
     def __init__(self, handler: type, *preload: str) -> None:
+        self.space_errors = 0
         self._arguments = [f"{handler.__module__}:{handler.__name__}", *preload]
         self._lock = threading.Lock()
         self._start()
@@ -158,6 +163,7 @@ class Child:
             payload = channel.receive(self._connection, replies.most_bytes(method), watch)
             reply = replies.read(payload, self._serial, method, args)
             if isinstance(reply, replies.Complaint):
+                self._nursery.space_errors += reply.no_space
                 raise (Fatal if reply.fatal else Rejection)(reply.status, reply.detail)
             return reply
         except (Fatal, Cancelled):
@@ -167,7 +173,7 @@ class Child:
             self.end()
             raise Fatal(Status.RUNTIME_ERROR, "its process sent the worker a malformed reply") from None
         except (EOFError, OSError):
-            raise Fatal(Status.RUNTIME_ERROR, self.end()) from None
+            raise self.end() from None
 
     def use_cupy_cache(self, version: str) -> None:
         """Share what CuPy compiles with this version's other children. Call it before any set's code runs."""
@@ -178,15 +184,16 @@ class Child:
         self._paused = True
         self._nursery.tell("signal", self._pid, signal.SIGSTOP)
 
-    def end(self) -> str:
+    def end(self) -> Fatal:
         """Kill it if it still runs, and say how it ended."""
         if not self.alive:
-            return "it had ended already"
+            return Fatal(Status.RUNTIME_ERROR, "it had ended already")
         self.alive = False
         code, offence, log = self._nursery.end(self._pid)
         self._connection.close()
         cause = f"it exited with code {code}" if code >= 0 else f"it crashed: {_signal_name(-code)}"
-        return replies.storable(f"{offence or cause}\n{log}".strip())
+        detail = replies.storable(f"{offence or cause}\n{log}".strip())
+        return Fatal(Status.RUNTIME_ERROR, detail, killed_by=-code if code < 0 and not offence else None)
 
 
 def _signal_name(number: int) -> str:

@@ -3,6 +3,7 @@
 import base64
 import math
 import os
+import signal
 import threading
 from collections import defaultdict
 from collections.abc import Iterable
@@ -16,7 +17,7 @@ from shapetune.locks import Cancelled
 from shapetune.spec.recipe import Binary, Resources, Unit
 from shapetune.tuning.outcome import Rejection, Status
 from shapetune.worker.binary_cache import BinaryCache, Failure
-from shapetune.worker.children import Child, Nursery
+from shapetune.worker.children import Child, Fatal, Nursery
 from shapetune.worker.sandbox import Policy
 
 _MAX_BATCH = 16
@@ -130,7 +131,9 @@ class CompilePool:
                 return [Failure(f"the compiler did not finish within the compile_timeout of {timeout:g} s", timeout)]
             if rejection.status is Status.COMPILE_ERROR:
                 return [Failure(rejection.detail)]
-            return [Failure(f"the compiler failed: {rejection.detail}")]
+            # A child that lives to tell of another error met it on the machine. No crash raises these signals.
+            is_accident = not isinstance(rejection, Fatal) or rejection.killed_by in (signal.SIGKILL, signal.SIGTERM)
+            return [Failure(f"the compiler failed: {rejection.detail}", is_accident=is_accident)]
         finally:
             if child.alive:
                 self._idle.put(child)

@@ -1,6 +1,9 @@
 """What a compile child does."""
 
 import base64
+import errno
+import os
+import re
 import resource
 from typing import Any
 
@@ -10,6 +13,8 @@ from shapetune.spec.recipe import Entry, Unit
 from shapetune.tuning.outcome import Rejection, Status
 
 _MAX_MEMORY = 4 * 2**30
+# The compiler exits with 1 whatever went wrong in the passes that it started, so only its log tells.
+_PASS_KILLED = re.compile(r"(Killed|Terminated) signal terminated program")
 
 
 class Compiler:
@@ -26,7 +31,7 @@ class Compiler:
             nvrtc.compile_unit(Unit("cuda", "__global__ void k() {}", (Entry("k", ()),)), "sm_80")
 
     def survives(self, error: BaseException) -> bool:
-        return isinstance(error, Rejection)
+        return isinstance(error, Rejection | OSError)
 
     def toolchain(self, kind: str) -> dict[str, Any]:
         if kind == "cuda":
@@ -37,6 +42,7 @@ class Compiler:
         return {"versions": {name: text for name, text in versions.items() if text}, "folders": cc.folders()}
 
     def compile(self, units: list[Unit], compute_capability: int) -> dict[str, Any]:
+        """Only a `COMPILE_ERROR` is the fault of the code."""
         try:
             if units[0].language == "cuda":
                 from shapetune.compilers import nvrtc
@@ -45,7 +51,11 @@ class Compiler:
             else:
                 binaries = cc.compile_units(units)
         except CompileError as error:
-            raise Rejection(Status.COMPILE_ERROR, str(error)) from None
+            log = str(error)
+            if os.strerror(errno.ENOSPC) in log:
+                raise OSError(errno.ENOSPC, log) from None
+            was_killed = log.startswith("the compiler died") or _PASS_KILLED.search(log)
+            raise Rejection(Status.RUNTIME_ERROR if was_killed else Status.COMPILE_ERROR, log) from None
         return {
             "code": base64.b64encode(binaries[0].code).decode(),
             "symbols": [binary.symbols for binary in binaries],

@@ -124,7 +124,7 @@ class _Nursery:
         try:
             reply = getattr(self, method)(*descriptors, *arguments)
         except Exception as error:
-            reply = RuntimeError(f"{type(error).__name__}: {error}")
+            reply = error if channel.is_for_want_of_space(error) else RuntimeError(f"{type(error).__name__}: {error}")
         if wants_reply:
             self._worker.send(pickle.dumps(reply))
         return True

@@ -30,6 +30,7 @@ class Complaint:
     status: Status
     detail: str
     fatal: bool
+    no_space: bool
 
 
 def most_bytes(method: str) -> int:
@@ -39,13 +40,14 @@ def most_bytes(method: str) -> int:
 def read(payload: bytes, serial: int, method: str, args: Sequence[Any]) -> Any:
     """The value of `method(*args)`, or a `Complaint`."""
     try:
-        match json.loads(payload):
+        match reply := json.loads(payload):
             case {"serial": number, "value": value} if number == serial:
                 if method not in _VALUES or _VALUES[method](value, args):
                     return value
             case {"serial": number, "status": status, "detail": str(detail), "fatal": bool(fatal)} if number == serial:
                 if Status(status).failed:
-                    return Complaint(Status(status), storable(detail[:DETAIL_CHARACTERS]), fatal)
+                    no_space = reply.get("no_space") is True
+                    return Complaint(Status(status), storable(detail[:DETAIL_CHARACTERS]), fatal, no_space)
     except (ValueError, RecursionError):
         pass
     raise Malformed

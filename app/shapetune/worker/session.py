@@ -1,5 +1,6 @@
 """One job's use of a runner: starting it, making trials in it, and replacing it when it dies."""
 
+import signal
 import threading
 import time
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
@@ -212,7 +213,7 @@ class Session:
             return self._runner.child.call(method, *args, timeout=timeout, cancel=self._cancel)
         except Fatal as fatal:
             # No fault raises SIGKILL. An operator or the OOM killer sent it, unless it keeps happening.
-            if self._killed_retries and fatal.detail.startswith("it crashed: SIGKILL"):
+            if self._killed_retries and fatal.killed_by == signal.SIGKILL:
                 self._killed_retries -= 1
                 raise StartAgain from None
             raise

@@ -65,6 +65,11 @@ class Station:
     def memory_bytes(self) -> int:
         return host_memory_bytes() if self.kind == "cpu" else self.hardware.properties.memory_bytes
 
+    @property
+    def space_errors(self) -> int:
+        """How many calls to its children have failed on a full disk."""
+        return self._compilers.space_errors + self._runners.space_errors
+
     def compile_pool(self, timeout: float, retry: bool = False, set_name: str = "") -> CompilePool:
         policy = self._policy and replace(self._policy, gpu=False)
         capability = self.hardware.properties.compute_capability
