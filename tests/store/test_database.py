@@ -11,7 +11,7 @@ import sqlalchemy as sa
 import shapetune as st
 from shapetune.cli.parser import make_parser
 from shapetune.store import database, sqlite_support
-from shapetune.store.urls import read_url
+from shapetune.store.urls import postgresql_name, read_url
 from shapetune.tools import doctor
 from tests.sets import kernel, make_set, run
 
@@ -32,6 +32,7 @@ def test_a_url_is_read_and_prints_no_password(url, user, password, options):
     assert (address.username, address.password, address.database, address.query) == (user, password, "d", options)
     assert sa.make_url(address.render_as_string(hide_password=False)) == address
     assert not password or quote(password, safe="") not in str(address)
+    assert not password or password not in postgresql_name(url)
 
 
 @pytest.mark.parametrize(

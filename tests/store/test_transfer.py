@@ -148,14 +148,15 @@ def test_another_stores_users_have_a_say_only_with_their_tokens(export, engine, 
     built_in = KernelSet.parse(DOCUMENT | {"tunables": [kernel("shipped")]})
     with engine.begin() as connection:
         sets.register(connection, built_in, builtin=True)
-    session = "INSERT INTO tokens VALUES ('id', 'digest', 'service', 'publish', 0, NULL, 1e12)"
-    transfer.import_store(engine, edited(export, tmp_path, session), tokens=is_own)
+    rights = "INSERT INTO tokens VALUES ('id', 'digest', 'service', 'publish', 0, NULL, 1e12)"
+    rights += "; UPDATE jobs SET owners = 'embedded '"
+    transfer.import_store(engine, edited(export, tmp_path, rights), tokens=is_own)
     with engine.connect() as connection:
         assert winners.read(connection, ADDRESS).ranking == [ENTRY]
         assert published.read(connection, FUNCTIONS) == RESULT.model_copy(update={"retune": is_own})
         assert connection.scalar(sa.select(Winner.token).filter_by(job="")) == ("service" if is_own else None)
-        status = connection.scalar(sa.select(Job.status).filter_by(slot="waiting"))
-        assert status == ("queued" if is_own else "cancelled")
+        waiting = connection.execute(sa.select(Job.status, Job.owners).filter_by(slot="waiting")).one()
+        assert waiting == ("queued" if is_own else "cancelled", "")
         assert sets.current_version(connection, built_in.name) == (ADDRESS.version if is_own else built_in.version)
         assert tokens.holder_of_pass(connection, ["digest"]) is None
 

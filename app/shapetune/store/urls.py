@@ -23,6 +23,13 @@ def read_url(url: str) -> sa.URL:
     raise ValueError(f"its URL must be sqlite:///FILE or {_FORM}")
 
 
+def postgresql_name(url: str) -> str:
+    """For people."""
+    address = read_url(url)
+    hosts = ",".join(address.normalized_query.get("host", ()))
+    return f"PostgreSQL's database {address.database}" + f" on {hosts}" * bool(hosts)
+
+
 def _postgresql(parts: re.Match[str]) -> sa.URL:
     from psycopg import ProgrammingError, conninfo, pq
 
