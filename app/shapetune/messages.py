@@ -20,6 +20,7 @@ MAX_SWEEP = 10_000
 MAX_EVALUATIONS = 100_000
 MAX_CHECKS = 256
 MAX_SIGNATURE = 2000
+MAX_RESULT_BYTES = 2**20
 MAX_DATA_BYTES = 2 * 2**30
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 ACTIVE: tuple[JobStatus, ...] = ("queued", "running")

@@ -4,7 +4,6 @@ import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query, Request
-from pydantic_core import PydanticSerializationError
 
 from shapetune import messages
 from shapetune.api import examples
@@ -12,7 +11,6 @@ from shapetune.api.actors import actor_of
 from shapetune.api.parameters import ERRORS
 from shapetune.api.parts import Parts
 from shapetune.error_codes import Code, RequestError
-from shapetune.spec.errors import SpecError
 from shapetune.store import published
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -41,10 +39,7 @@ def make_router(parts: Parts) -> APIRouter:
             with engine.begin() as connection:
                 return published.publish(connection, publication, actor_of(http), parts.settings.max_published_bytes)
 
-        try:
-            standing = await asyncio.to_thread(store)
-        except PydanticSerializationError as error:
-            raise SpecError("result", str(error)) from None
+        standing = await asyncio.to_thread(store)
         await parts.watcher.refresh()  # a process sees its own writes at once
         return standing
 

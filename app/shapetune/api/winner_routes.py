@@ -55,9 +55,3 @@ def make_router(parts: Parts) -> APIRouter:
         return Response(lookups.binary(digest), media_type="application/octet-stream")
 
     return router
-
-
-def _job_so_far(job: messages.Job) -> Response:
-    unfinished = job.status in messages.ACTIVE
-    headers = {"Location": f"/v1/jobs/{job.job}"} if unfinished else None
-    return Response(job.model_dump_json(), 202 if unfinished else 200, headers, "application/json")

@@ -1,6 +1,6 @@
 """The SDK. `shapetune` itself offers these names."""
 
-from shapetune.client.comparison import Comparison, KeyComparison
+from shapetune.client.comparison import Comparison
 from shapetune.client.errors import (
     InvalidRequest,
     NotFound,
@@ -19,6 +19,7 @@ from shapetune.client.http import AsyncClient, Client
 from shapetune.client.kernels.kernel import Kernel
 from shapetune.client.operations import Shape
 from shapetune.client.shelf import export_lock
+from shapetune.comparison import KeyComparison
 from shapetune.interchange.messages import ExportReport, Imported, ImportReport
 from shapetune.kernels.elementwise import elementwise
 from shapetune.messages import (

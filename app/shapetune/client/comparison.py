@@ -1,23 +1,14 @@
 """Two versions of a set, key by key."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 from pydantic import BaseModel, computed_field
 
 from shapetune import messages
 from shapetune.client import catalogue, errors, operations, sweeps
 from shapetune.client.operations import Operation
-
-
-class KeyComparison(BaseModel, frozen=True, defer_build=True):
-    """`missing` if the new version has no winner that was timed at the same shape."""
-
-    key: str
-    verdict: Literal["slower", "same", "faster", "missing"]
-    old: messages.Winner
-    new: messages.Winner | None = None
-    ratio: float | None = None
+from shapetune.comparison import THRESHOLD, KeyComparison, compare_keys
 
 
 class Comparison(BaseModel, frozen=True, defer_build=True):
@@ -40,7 +31,7 @@ def compare(
     new: str | None = None,
     *,
     device: str | None = None,
-    threshold: float = 0.05,
+    threshold: float = THRESHOLD,
     tune: bool = False,
     on_progress: Callable[[messages.Sweep], None] | None = None,
 ) -> Operation[Comparison]:
@@ -57,8 +48,7 @@ def compare(
     def read() -> Operation[list[KeyComparison]]:
         before = yield from catalogue.winners(set, device=device, version=old)
         after = yield from catalogue.winners(set, device=device, version=new)
-        by_shape = {_shape(tuned): tuned.winner for tuned in after}
-        return [_judge(tuned, by_shape.get(_shape(tuned)), threshold) for tuned in before]
+        return compare_keys(before, after, threshold)
 
     keys = yield from read()
     for verdict, versions in (("missing", [new]), ("slower", [old, new])) if tune else ():
@@ -68,16 +58,3 @@ def compare(
                 yield from sweeps.sweep(set, tuned_in=old, keys=chosen, on_progress=on_progress, **options)
             keys = yield from read()
     return Comparison(set=set, old=old, new=new, threshold=threshold, keys=keys)
-
-
-def _shape(tuned: messages.TunedKey) -> Sequence[object]:
-    return (tuned.key,) if tuned.publisher else (tuned.cache, *sorted(tuned.timed_at.items()))
-
-
-def _judge(old: messages.TunedKey, new: messages.Winner | None, threshold: float) -> KeyComparison:
-    if new is None:
-        return KeyComparison(key=old.key, verdict="missing", old=old.winner)
-    ratio = new.time_us / old.winner.time_us
-    margin = 1 + max(threshold, ((old.winner.spread or 0) + (new.spread or 0)) / 2)
-    verdict: Any = "slower" if ratio > margin else "faster" if ratio < 1 / margin else "same"
-    return KeyComparison(key=old.key, verdict=verdict, old=old.winner, new=new, ratio=round(ratio, 4))

@@ -24,7 +24,6 @@ from shapetune.store.winners import Address
 from shapetune.tuning.evidence import Rules
 
 LEASE_SECONDS = 6.0
-MAX_RESULT_BYTES = 2**20
 _ROW_BYTES = 1000  # what a result costs beside its text
 
 
@@ -84,9 +83,9 @@ def publish(
     """Returns the key's result: this one, unless another came first. A token may store `allowance` bytes."""
     address, result = address_of(publication), publication.result
     size = len(publication.model_dump_json(exclude_defaults=True).encode())
-    if size > MAX_RESULT_BYTES:
+    if size > messages.MAX_RESULT_BYTES:
         raise RequestError(
-            Code.TOO_LARGE, "result", f"it takes {size:,} bytes, and may take {MAX_RESULT_BYTES >> 20} MiB"
+            Code.TOO_LARGE, "result", f"it takes {size:,} bytes, and may take {messages.MAX_RESULT_BYTES >> 20} MiB"
         )
     checks.lock(connection, address.version, address.key)
     standing = read(connection, address)

@@ -54,7 +54,9 @@ class Outcome:
 def gist(detail: str) -> str:
     """The one line of a log that says most."""
     lines = detail.splitlines() or [""]
-    return next((line for line in lines if "error" in line.lower()), lines[0])[:300]
+    # A linker names what is missing in a line that does not say "error", and then only that it failed.
+    telling = (line for line in lines if "error" in line.lower() or "undefined reference" in line)
+    return next(telling, lines[0])[:300]
 
 
 def why_all_failed(outcomes: Sequence[Outcome]) -> str:

@@ -103,6 +103,13 @@ def test_a_failed_tune_says_why(service):
     assert re.search("every candidate failed .* wrong result idle y", text_of(service.http.get(f"/jobs/{job.job}")))
 
 
+def test_a_link_error_names_what_is_undefined(service):
+    job = run(service.client, make_set(kernel("k", "extern void missing(void); missing();")))
+    summary = re.search("<summary>.*</summary>", service.http.get(f"/jobs/{job.job}").text)[0]
+    for line in (summary, text_of(service.http.get(f"/jobs?set={job.set}"))):
+        assert re.search("undefined reference to .missing", line)
+
+
 @pytest.mark.parametrize(
     ("path", "status", "words"),
     [

@@ -20,7 +20,6 @@ from shapetune.client.resolver import UNSHARED, Query, Record, Resolver
 from shapetune.client.shelf import Shelf
 
 Usable = Callable[[messages.Published], messages.Published | None]  # gives what of a result may be used here
-_MOST_BYTES = 2**20
 _LONGEST_PAUSE = 0.2
 _NEIGHBOUR_PATIENCE = 60.0  # after which a process that holds the device is taken to be stuck
 log = logging.getLogger("shapetune")
@@ -140,5 +139,5 @@ def _read(record: Record | None, usable: Usable = lambda result: result) -> mess
 def _abridged(result: messages.Published) -> messages.Published:
     """Without the last of the candidates' outcomes, if a service would not take them all."""
     sizes = accumulate(len(each.model_dump_json(exclude_defaults=True).encode()) + 1 for each in result.candidates)
-    count = sum(size < 0.9 * _MOST_BYTES for size in sizes)
+    count = sum(size < 0.9 * messages.MAX_RESULT_BYTES for size in sizes)
     return result.model_copy(update={"candidates": result.candidates[:count]})
