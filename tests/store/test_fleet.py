@@ -12,7 +12,7 @@ from shapetune.spec.kernel_set import KernelSet
 from shapetune.store import database, queue
 from shapetune.store.models import Job
 from tests.service_process import eventually
-from tests.sets import kernel, make_set, python, racing, run, sleeper, start_job
+from tests.sets import bowl, kernel, make_set, python, racing, run, sleeper, start_job
 
 
 def workers_of(api):
@@ -50,6 +50,19 @@ def test_identical_devices_share_the_load_and_others_get_none(fleet, tmp_path):
     eventually(lambda: len(ended_by(one)) + len(ended_by(two)) == 20)
     assert min(len(ended_by(one)), len(ended_by(two))) >= 3
     assert not ended_by(other)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_the_larger_of_two_searches_at_once_is_the_one_that_is_stored(fleet, tmp_path):
+    api, _ = fleet(*({"SHAPETUNE_LOCKS": tmp_path / name} for name in "ab"))
+    document, budget = make_set(bowl((200, 200))), {"seconds": 3, "stop_early": False}
+    large = start_job(api, document, budget=budget)
+    racing(api, large)
+    assert run(api.client, document, budget={"evaluations": 1}).winner
+    done = api.client.job(large, wait=60)
+    again = run(api.client, document, budget=budget)
+    assert (again.cached, again.job, again.winner) == (True, large, done.winner)
 
 
 def test_two_workers_never_run_on_one_device_at_once(fleet):

@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from shapetune.devices.identity import host_memory_bytes
-from shapetune.store import database, devices, jobs, owners, sets, stranded, tokens, winners
+from shapetune.store import database, devices, jobs, owners, sets, stranded, sweeps, tickets, tokens, winners
 from shapetune.store.models import Device, Job
 from tests.sets import CPU, kernel, make_set, problem_of, run, start_job
 
@@ -87,6 +87,25 @@ def test_a_job_names_the_token_that_asked(connection):
     assert jobs.read(connection, queue(connection, OLD, token=identifier)).asked_by == "nightly"
 
 
+def test_a_sweeps_job_takes_turns_with_other_sweeps_and_not_with_its_own(connection):
+    def sweep(*sizes):
+        terms, problems = jobs.Terms(priority=jobs.Priority.SWEEP), [PROBLEM.at({"N": size}) for size in sizes]
+        address = winners.Address(PROBLEM.kernel_set.version, OLD, PROBLEM.key)
+        rows = [jobs.new_row(problem.key, address, problem, terms) for problem in problems]
+        sweeps.create(connection, address.version, OLD, rows, 0)
+        return [row["id"] for row in rows]
+
+    first, second = sweep(1, 2)
+    assert jobs.start(connection, first, None, "worker")
+    assert not jobs.start(connection, first, None, "another")
+    assert not tickets.is_awaited(connection, OLD, first, sa.true())
+    sweep(3)
+    assert tickets.is_awaited(connection, OLD, first, sa.true())
+    assert not tickets.is_awaited(connection, OLD, first, jobs.open_to("a" * 32, None))
+    assert tickets.Tickets(connection.engine).end_turn(connection, OLD, first, "worker")
+    assert jobs.first_in_line(connection, OLD, sa.true()).id == second
+
+
 def test_a_device_has_the_memory_of_its_smallest_live_worker(connection):
     def gib_after(worker, gib, owner=None):
         beat(connection, worker, gib * 2**30, owner)
@@ -116,6 +135,7 @@ def test_the_hosts_memory_is_the_tightest_limit_as_it_is_now(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_jobs_and_sweeps_follow_a_change_of_toolchain(start_service, database_url):
     option = f"--database={database_url}"
     start_service(option).stop()

@@ -27,6 +27,7 @@ def command_without_landlock(*words):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_command_that_cannot_confine_leaves_anothers_upload_alone(api, start_service, database_url, tmp_path):
     mark = tmp_path / "ran"
     document = make_set(python(f"def f(x):\n    open({str(mark)!r}, 'w').close()\n    return 2 * x", "k"), kernel("c"))

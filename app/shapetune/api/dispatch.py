@@ -14,7 +14,7 @@ from shapetune.settings import Settings
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
-from shapetune.store import bell, budgets, devices, jobs, stranded, waiting
+from shapetune.store import bell, budgets, jobs, stranded
 from shapetune.store.changes import Actor
 from shapetune.store.tickets import Tickets
 
@@ -69,7 +69,3 @@ class Dispatch:
         if (held := jobs.waiting(connection, terms)) + more > self._most_waiting:
             detail = f"this token may have {self._most_waiting} unfinished jobs; it has {held}, and this adds {more}"
             raise RequestError(Code.TOO_MANY, "", detail)
-
-
-def why_waiting(connection: sa.Connection, device: str) -> str | None:
-    return None if devices.is_served(connection, device) else waiting.for_a_worker(device)

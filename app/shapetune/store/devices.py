@@ -105,10 +105,6 @@ def forget_workers(connection: sa.Connection, workers: list[str]) -> None:
     connection.execute(sa.delete(Worker).where(Worker.id.in_(workers)))
 
 
-def is_served(connection: sa.Connection, device: str) -> bool:
-    return any(worker.device == device for worker in _live_workers(connection))
-
-
 def confines_own_jobs(connection: sa.Connection) -> bool:
     """Does this embedded service have workers, which all confine code?"""
     return {worker.confined for worker in _live_workers(connection) if worker.owner} == {True}

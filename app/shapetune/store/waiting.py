@@ -12,11 +12,13 @@ _MOST_COUNTED = 1000
 def of_job(connection: sa.Connection, row: Row) -> str | None:
     """For one that has not ended."""
     if not connection.scalar(sa.select(Job.id).where(Job.id == row.id, HAS_A_WORKER)):
-        return for_a_worker(row.device)
+        return _no_worker(row.device)
     if row.status != "queued":
         return None
-    if row.detail or not (running := _running(connection, row.device)):
-        return str(row.detail) if row.detail else None
+    if row.detail:  # its worker has said why
+        return str(row.detail)
+    if not (running := _running(connection, row.device)):
+        return None
     is_ahead = sa.tuple_(*jobs.LINE_ORDER) < sa.tuple_(*(sa.literal(getattr(row, c.key)) for c in jobs.LINE_ORDER))
     ahead = sa.select(Job.id).where(IS_ACTIVE, Job.device == row.device, Job.status == "queued", is_ahead)
     count = connection.scalars(sa.select(sa.func.count()).select_from(ahead.limit(_MOST_COUNTED).subquery())).one()
@@ -31,7 +33,7 @@ def of_sweep(connection: sa.Connection, sweep: str) -> str | None:
     if (member := running or connection.execute(members).first()) is None:
         return None
     if not member.has_a_worker:
-        return for_a_worker(member.device)
+        return _no_worker(member.device)
     is_another = ~sa.exists().where(SweepJob.job == Job.id, SweepJob.sweep == sweep)
     return None if running else _running(connection, member.device, is_another)
 
@@ -42,7 +44,7 @@ def lacks_a_worker(connection: sa.Connection, sweep: str) -> bool:
     return connection.scalar(members.where(~HAS_A_WORKER).limit(1)) is not None
 
 
-def for_a_worker(device: str) -> str:
+def _no_worker(device: str) -> str:
     return f"no worker is serving {device}; the job waits for one"
 
 
