@@ -48,10 +48,10 @@ def test_a_shape_that_fails_costs_only_itself(client):
         ({}, "shapes: give shapes, a grid, missed"),
         ({"grid": {"M": [1], "N": [1]}}, "K is not bound"),
         ({"grid": {"Q": [1]}}, "unknown name 'Q'"),
-        ({"shapes": [{"M": 1, "N": 1, "K": 1}, {"M": 0, "N": 1, "K": 1}]}, "at shapes[1]: M: expected a whole number"),
+        ({"shapes": [{"M": 1, "N": 1, "K": 1}, {"M": 0, "N": 1, "K": 1}]}, "shapes[1]: M: expected a whole number"),
         ({"shapes": [{"M": 1}], "grid": {"M": [2]}}, "shapes[0]: M is in the grid too"),
         ({"grid": {"M": [1], "N": [1], "K": [1], "T": ["float33"]}}, "T: "),
-        ({"grid": {"M": [2**20], "N": [2**20], "K": [1]}}, "at M=1048576, N=1048576, K=1: inputs: too large"),
+        ({"grid": {"M": [2**20], "N": [2**20], "K": [1]}}, "M=1048576, N=1048576, K=1: inputs: too large"),
         ({"grid": {name: list(range(1, 1000)) for name in "MNK"}}, "a sweep may have 10000"),
     ],
 )

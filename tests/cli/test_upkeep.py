@@ -71,6 +71,7 @@ def test_a_store_moves_to_another_database_and_back_without_loss(shapetune, star
     service.client.cancel(waiting)
     service.stop()
     tested_elsewhere = {"changes", "imported_tunes", "passed_checks", "rejections", "uploads", "upload_chunks"}
+    tested_elsewhere |= {"invalidated_results", "leases", "updates"}
     assert {table for table, rows in contents(origin).items() if not rows} <= tested_elsewhere
 
     for arguments in (

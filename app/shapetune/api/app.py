@@ -28,6 +28,7 @@ from shapetune.api.forwarded import Forwarded
 from shapetune.api.gate import Gate
 from shapetune.api.parts import Parts
 from shapetune.api.shortcut import stored_reply
+from shapetune.store.database import has_write_ahead_log
 
 
 def make_app(parts: Parts) -> ASGIApp:
@@ -63,5 +64,5 @@ def make_app(parts: Parts) -> ASGIApp:
         return schema
 
     app.openapi = with_security  # type: ignore[method-assign]
-    shortcut = partial(stored_reply, parts.lookups) if parts.engine.dialect.name == "sqlite" else None
+    shortcut = partial(stored_reply, parts.lookups) if has_write_ahead_log(parts.engine) else None
     return Forwarded(Gate(app, parts.access, parts.answers, shortcut), parts.settings.root_path)

@@ -14,7 +14,7 @@ from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
 from shapetune.spec.properties import Properties
 from shapetune.spec.shapes import shape_of_key
-from shapetune.store import checks, published, winners
+from shapetune.store import binaries, checks, published, winners
 from shapetune.tuning.exploration import RACED_WHOLE
 from shapetune.tuning.key import format_key, parse_key
 from shapetune.tuning.values import read_value
@@ -79,7 +79,7 @@ class Lookups:
 
     def binary(self, digest: str) -> bytes:
         with self._engine.connect() as connection:
-            code = winners.binary(connection, digest)
+            code = binaries.read(connection, digest)
         if code is None:
             raise RequestError(Code.NOT_FOUND, "digest", f"there is no binary {digest!r}")
         return code

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,9 +19,9 @@ from shapetune.error_codes import Code, RequestError
 from shapetune.logs import fields
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.problem import Problem, RuledOut
+from shapetune.spec.problem import Problem
 from shapetune.spec.properties import Properties
-from shapetune.spec.shapes import bind_named, shape_again, shape_of_key
+from shapetune.spec.shapes import bind_sweep, shape_again, shape_of_key
 from shapetune.store import bell, changes, devices, jobs, misses, owners, published, sweeps, waiting, winners
 from shapetune.store.changes import Actor
 from shapetune.store.models import Row
@@ -190,26 +189,9 @@ def _problems(request: messages.SweepRequest, kernel_set: KernelSet, device: Pro
     count = max(len(request.shapes), 1) * math.prod(map(len, request.grid.values()))
     if count > messages.MAX_SWEEP:
         raise SpecError("grid", f"this makes {count} shapes, and a sweep may have {messages.MAX_SWEEP}")
-    problems, ruled_out = [], []
-    for index, shape in enumerate(request.shapes or [{}]):
-        if both := shape.keys() & request.grid.keys():
-            raise SpecError(f"shapes[{index}]", f"{min(both)} is in the grid too")
-        for values in product(*request.grid.values()):
-            point = dict(zip(request.grid, values, strict=True))
-            try:
-                problem = bind_named(
-                    kernel_set, device, {n: _plain(v) for n, v in (shape | point).items()}, request.cache
-                )
-                problem.ensure_tunable()
-                problems.append(problem)
-            except SpecError as error:
-                place = [f"shapes[{index}]"] * bool(request.shapes) + [f"{n}={_plain(v)}" for n, v in point.items()]
-                ruled_out.append(SpecError(f"at {', '.join(place)}", str(error)))
-                if not (point and isinstance(error, RuledOut)):
-                    raise ruled_out[-1] from None
-    if not problems:
-        raise ruled_out[0]
-    return problems, len(ruled_out)
+    shapes = {f"shapes[{n}]": {k: _plain(v) for k, v in shape.items()} for n, shape in enumerate(request.shapes)}
+    grid = {name: list(map(_plain, values)) for name, values in request.grid.items()}
+    return bind_sweep(kernel_set, device, shapes, grid, request.cache)
 
 
 def _plain(setting: messages.Setting) -> object:

@@ -37,10 +37,9 @@ def store_name(settings: Settings) -> str:
     """For people, and with no password."""
     if files := settings.database_files:
         return str(files[0])
-    import sqlalchemy as sa
+    from shapetune.store.urls import postgresql_name
 
-    url = sa.make_url(settings.database_url)
-    return f"PostgreSQL's database {url.database}" + (f" on {url.host.rpartition('@')[2]}" if url.host else "")
+    return postgresql_name(settings.database_url)
 
 
 @contextmanager

@@ -92,7 +92,7 @@ def publish(
     if standing and not standing.retune:
         return standing
     ours = sa.delete(Lease).filter_by(id=_digest(*address), holder=publication.holder or "")
-    if not connection.execute(ours).rowcount and _was_invalidated(connection, address, result):
+    if not connection.execute(ours).rowcount and was_invalidated(connection, address, result):
         raise RequestError(Code.INVALIDATED, "result", "an operator has invalidated it; tune the key again")
     rejected = {rejection.candidate for rejection in checks.rejections_at(connection, address)}
     ranking = [entry.model_copy(update={"pinned": False}) for entry in result.ranking if entry.name not in rejected]
@@ -162,7 +162,7 @@ def _forbid(connection: sa.Connection, version: str, device: str, key: str | Non
         connection.execute(insert(connection, InvalidatedResult).on_conflict_do_nothing(), rows)
 
 
-def _was_invalidated(connection: sa.Connection, address: Address, result: messages.Published) -> bool:
+def was_invalidated(connection: sa.Connection, address: Address, result: messages.Published) -> bool:
     digests = [_entry_digest(address, result.origin, entry) for entry in result.ranking]
     return bool(connection.scalar(sa.select(sa.exists().where(InvalidatedResult.digest.in_(digests)))))
 

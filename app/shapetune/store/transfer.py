@@ -152,7 +152,7 @@ def _add_winners(target: sa.Connection, rows: list[dict[str, Any]], tokens: bool
         if row["publication"]:
             publication = json.loads(row["publication"])
             result = messages.Published(**publication, ranking=json.loads(row["ranking"]))
-            if published._was_invalidated(target, winners.Address(row["version"], row["device"], row["key"]), result):
+            if published.was_invalidated(target, winners.Address(row["version"], row["device"], row["key"]), result):
                 continue
             if not tokens:  # it asks no client here for a tune, and takes none of any token's allowance
                 publication.pop("retune", None)

@@ -12,7 +12,7 @@ from shapetune import messages
 from shapetune.spec.problem import Problem
 from shapetune.store import budgets, toolchains
 from shapetune.store.database import insert_if_new
-from shapetune.store.models import Binary, Device, Fault, Row, Winner
+from shapetune.store.models import Device, Fault, Row, Winner
 from shapetune.store.revisions import outdate_answers
 from shapetune.tuning.outcome import Rejection
 
@@ -53,7 +53,6 @@ _FAULTS = (
     .order_by(Fault.key != sa.bindparam("key"))
     .limit(_MOST_FAULTS)
 )
-_HAS_BINARY = sa.select(Binary.digest).where(Binary.digest == sa.bindparam("digest"))
 _ENTRIES = TypeAdapter(list[messages.Winner])
 
 
@@ -235,16 +234,6 @@ def forgive(connection: sa.Connection, address: Address, candidates: Collection[
     connection.execute(
         here.where(Fault.device.in_(_sources(connection, address).valid), Fault.candidate.in_(candidates))
     )
-
-
-def keep_binaries(connection: sa.Connection, code_by_digest: Mapping[str, bytes]) -> None:
-    for digest, code in code_by_digest.items():
-        if not connection.scalar(_HAS_BINARY, {"digest": digest}):
-            connection.execute(insert_if_new(connection, Binary), {"digest": digest, "code": code})
-
-
-def binary(connection: sa.Connection, digest: str) -> bytes | None:
-    return connection.scalar(sa.select(Binary.code).where(Binary.digest == digest))
 
 
 def storable(text: str) -> str:

@@ -13,7 +13,7 @@ from shapetune import locks, messages
 from shapetune.spec.coverage import Coverage
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
-from shapetune.store import budgets, jobs, precedents, winners
+from shapetune.store import binaries, budgets, jobs, precedents, winners
 from shapetune.store.models import Row
 from shapetune.store.neighbours import Neighbours
 from shapetune.store.outages import insist
@@ -105,7 +105,7 @@ class TuneJob:
                     bench.check(offer.name, thorough=True)
                     entries = Entries(problem, coverage, bench)
                     build = entries.build(offer.name, is_an_answer=True)
-                    insist(self._engine, partial(winners.keep_binaries, code_by_digest=entries.binaries))
+                    insist(self._engine, partial(binaries.keep, code_by_digest=entries.binaries))
                     return offer.model_copy(update={"checked": True, "build": build})
         return None
 

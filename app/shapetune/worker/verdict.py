@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from shapetune import messages
 from shapetune.spec.problem import Problem
-from shapetune.store import budgets, checks, counters, jobs, measurements, winners
+from shapetune.store import binaries, budgets, checks, counters, jobs, measurements, winners
 from shapetune.store.models import Row
 from shapetune.tuning.outcome import Outcome, Rejection, why_all_failed
 from shapetune.worker.history import rejected
@@ -78,7 +78,7 @@ class Verdict:
         if self.search or row.search:
             measurements.clear(connection, row.id)  # what its journal wrote
         measurements.add(connection, row.id, self.outcomes)
-        winners.keep_binaries(connection, self.binaries)
+        binaries.keep(connection, self.binaries)
         if row.force:
             winners.forgive(connection, address, [outcome.name for outcome in self.outcomes if outcome.samples])
         winners.record_faults(connection, address, problem, self.casualties)
