@@ -1,5 +1,7 @@
 """Results that clients publish are winners like any other."""
 
+import csv
+import json
 import uuid
 
 import pytest
@@ -92,6 +94,19 @@ def test_a_retune_replaces_a_winner_only_for_a_clear_gain(client, subject, times
     assert publish(client, subject, result("host:2", **times), "first") == list(served)
     assert client.winner(subject.set, subject.key).pinned == bool(pin)
     assert publish(client, subject, result(d=0.1)) == list(served)
+
+
+def test_results_are_exported_as_a_table_and_as_t4(client, subject, tmp_path):
+    publish(client, subject, result(a=1, b=2))
+    client.export(subject.set, tmp_path / "winners.csv")
+    (row,) = csv.DictReader((tmp_path / "winners.csv").read_text("utf-8-sig").splitlines())
+    assert (row["set"], row["key"], row["candidate"], row["time_us"]) == (subject.set, subject.key, "a", "1.0")
+    client.export(subject.set, tmp_path / "key.json", key=subject.key)
+    results = json.loads((tmp_path / "key.json").read_text())["results"]
+    assert [(each["configuration"], each["times"]["runtimes"]) for each in results] == [
+        ({"tunable": "a"}, [0.001]),
+        ({"tunable": "b"}, [0.002]),
+    ]
 
 
 def test_one_result_is_bounded(client, subject):

@@ -121,3 +121,15 @@ def test_a_lock_file_answers_with_no_service_and_no_cache(monkeypatch, tmp_path)
     assert CALLS == ["twice"]
     with pytest.raises(st.InvalidRequest, match="cannot use the lock file"):
         st.Tuner(lock=tmp_path / "missing.lock")
+
+
+def test_a_damaged_record_of_a_lock_file_is_named(client, tmp_path):
+    tunable_set, job = st.TunableSet("damaged", by_length, [twice, added]), run(client, make_set(kernel("k")))
+    st.Tuner().execute(tunable_set, random(3))
+    client.kernel(job.set)(random(100))
+    st.export_lock(lock := tmp_path / "winners.lock")
+    lock.write_text(lock.read_text().replace('"time_us"', '"time"'))
+    with pytest.raises(st.InvalidRequest, match=r"lock file .*: functions damaged .*: ranking\[0\].time_us"):
+        st.Tuner(lock=lock).execute(tunable_set, random(3))
+    with pytest.raises(st.InvalidRequest, match=r"lock file .*: winners set-.*: ranking\[0\].time_us"):
+        st.Client(client.url, TOKEN, lock=lock).kernel(job.set)(random(100))

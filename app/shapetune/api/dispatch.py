@@ -11,7 +11,6 @@ from shapetune.error_codes import Code, RequestError
 from shapetune.kernels import builtin_sets
 from shapetune.logs import fields
 from shapetune.settings import Settings
-from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
 from shapetune.store import bell, budgets, jobs, stranded
@@ -60,9 +59,7 @@ class Dispatch:
 
     def ensure_tunable(self, problem: Problem, device: messages.Device) -> None:
         self.ensure_accepted(problem.kernel_set, device)
-        if not problem.plan.names:
-            reasons = list(dict.fromkeys(problem.exclusions.values()))[:3] or ["every priority is negative"]
-            raise SpecError("inputs", f"no candidate serves this shape on {device.id}: {'; '.join(reasons)}")
+        problem.ensure_a_candidate(device.id)
         problem.ensure_tunable()
 
     def ensure_room(self, connection: sa.Connection, terms: jobs.Terms, more: int) -> None:

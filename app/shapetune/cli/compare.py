@@ -6,24 +6,24 @@ from contextlib import ExitStack
 
 from shapetune import client as sdk
 from shapetune.cli import session
-from shapetune.cli.arguments import document_in
 from shapetune.cli.failure import BAD_INPUT, FAILED, INCOMPLETE, Failure
+from shapetune.cli.given_set import GivenSet
 from shapetune.cli.report import microseconds, show_table
+from shapetune.spec.files import names_a_file
 
 
 def run(options: argparse.Namespace) -> None:
     with session.plain_errors(), ExitStack() as stack:
-        document = document_in(options.set)
-        if document and options.new:
+        if options.new and names_a_file(options.set):
             raise Failure("a file is the new version, so give at most the old one", BAD_INPUT)
+        given = GivenSet(options.set, options.new)
         with session.progress() as progress:
             client, _ = stack.enter_context(session.service(options.device if options.tune else "none"))
-            new = session.stored_set(client, options.set, document, options.new, current=False)
-            old = options.old or (client.get_set(new.name).version if document else "previous")
+            old = options.old or (client.get_set(given.name).version if given.is_a_file else "previous")
             comparison = client.compare(
-                new.name,
+                given.name,
                 old,
-                new.version,
+                given.store(client),
                 device=options.device,
                 threshold=options.threshold / 100,
                 tune=options.tune,

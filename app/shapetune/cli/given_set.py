@@ -17,13 +17,13 @@ class GivenSet:
         if document is not None and version:
             raise Failure("a file is a version of its own, so it does not go with --version", BAD_INPUT)
         self._file = None if document is None else KernelSet.parse(document)
-        self._name, self._version = (self._file.name, self._file.version) if self._file else (set_or_file, version)
+        self.name, self._version = (self._file.name, self._file.version) if self._file else (set_or_file, version)
         self.is_a_file = self._file is not None
 
     def read(self, client: sdk.Client) -> KernelSet:
         if self._file:
             return self._file
-        stored = client.get_set(self._name, version=self._version)
+        stored = client.get_set(self.name, version=self._version)
         if stored.kind == "functions":
             raise SpecError("set", f"{stored.name} is a set of functions, which only the programs that call it can run")
         self._version = stored.version
@@ -40,9 +40,9 @@ class GivenSet:
             client.register(self._file.document)
 
     def waits_to_be_current(self, client: sdk.Client) -> bool:
-        return self.is_a_file and client.get_set(self._name).version != self._version
+        return self.is_a_file and client.get_set(self.name).version != self._version
 
     def other_version(self, client: sdk.Client, wanted: str) -> str:
         """To a file that is not current yet, `previous` is the version that it will replace."""
         is_the_current = wanted == "previous" and self.waits_to_be_current(client)
-        return client.get_set(self._name, version=None if is_the_current else wanted).version
+        return client.get_set(self.name, version=None if is_the_current else wanted).version

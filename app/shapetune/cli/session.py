@@ -61,18 +61,6 @@ def _note_other_store(is_own: bool) -> None:
         print(printable(note), file=sys.stderr)
 
 
-def stored_set(
-    client: sdk.Client, name: str, document: dict[str, Any] | None, version: str | None = None, current: bool = True
-) -> sdk.StoredSet:
-    """A file's `document` is registered first."""
-    if document is None:
-        return client.get_set(name, version=version)
-    if version:
-        raise Failure("a file is a version of its own, so it does not go with --version", BAD_INPUT)
-    registration = client.register(document, current=current)
-    return client.get_set(registration.name, version=registration.version)
-
-
 def tuning_choices(options: argparse.Namespace) -> dict[str, Any]:
     limits = {name: value for name in ("seconds", "evaluations") if (value := getattr(options, name)) is not None}
     if limits and options.exhaustive:

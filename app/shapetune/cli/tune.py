@@ -12,7 +12,6 @@ from shapetune.cli.failure import FAILED, Failure
 from shapetune.cli.given_set import GivenSet
 from shapetune.cli.report import show
 from shapetune.client.upload import Upload
-from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
 from shapetune.spec.properties import Properties
@@ -49,9 +48,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _tunable(kernel_set: KernelSet, named: dict[str, Any], cache: str | None, device: Properties) -> Problem:
     problem = bind_named(kernel_set, device, named, cache)
-    if not problem.plan.names:
-        reasons = list(dict.fromkeys(problem.exclusions.values()))[:3] or ["every priority is negative"]
-        raise SpecError("inputs", f"no candidate serves this shape on {device.kind}: {'; '.join(reasons)}")
+    problem.ensure_a_candidate(device.kind)
     problem.ensure_tunable()
     return problem
 

@@ -41,7 +41,7 @@ def compare(
     tuned at the old one's shapes, and where it seems slower both are timed again, since devices drift.
     """
     if not 0 <= threshold < float("inf"):
-        raise errors.InvalidRequest(f"threshold: expected 0 or more, not {threshold}")
+        raise errors.invalid_request("threshold", f"expected 0 or more, not {threshold}")
     old = (yield from operations.get_set(set, version=old)).version
     new = (yield from operations.get_set(set, version=new)).version
 

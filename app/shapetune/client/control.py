@@ -7,7 +7,6 @@ from shapetune import messages
 from shapetune.client import errors, operations, sweeps
 from shapetune.client.operations import Operation, Request, key_path, parse, segment
 from shapetune.error_codes import Code, RequestError
-from shapetune.spec.errors import SpecError
 
 Key = str | Mapping[str, Any]
 
@@ -31,7 +30,7 @@ def invalidate(
 ) -> Operation[messages.Change]:
     """Drop a key's ranking and remembered failures, or with `all` those of every key that is not pinned."""
     if (key is None) != all:
-        raise errors.refusal(SpecError("key", "give one key, or ask for all of them"))
+        raise errors.invalid_request("key", "give one key, or ask for all of them")
     path = f"/v1/winners/{segment(set)}" if key is None else key_path(set, key)
     params = {"device": device, "version": version, "all": all or None}
     return parse(messages.Change, (yield Request("DELETE", path, params=params)))

@@ -73,10 +73,10 @@ def export(
         if key == "":
             raise SpecError("key", "it is empty; a key with no fields is written _")
         stored = yield from get_set(set, version=version)
-        kernel_set = KernelSet.stored(stored.document, stored.version)
+        kernel_set = None if stored.kind == "functions" else KernelSet.stored(stored.document, stored.version)
         path = f"/v1/exports/{segment(set)}" + (f"/{segment(key)}" if key else "")
         with new_file(Path(file), WRITERS[format].encoding) as output:
-            writer, fetched = WRITERS[format](output, kernel_set), 0
+            writer, fetched = WRITERS[format](output, stored, kernel_set), 0
             while page := (
                 yield from pages(Result, path, _RESULTS_AT_ONCE, fetched, device=device, version=stored.version)
             ):

@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from shapetune import local
+from shapetune import local, messages
 from shapetune.client import errors
 from shapetune.disk import CacheFolder, write_whole
 from shapetune.spec.errors import invalid
+from shapetune.spec.properties import Properties
 
 StrPath = str | os.PathLike[str]
 _CACHE_BYTES = 2**29
@@ -25,6 +26,24 @@ class _LockFile(BaseModel, defer_build=True):
     binaries: dict[str, str]
 
 
+class _LockedRanking(BaseModel, defer_build=True):
+    ranking: list[messages.Winner]
+
+
+class _LockedSet(BaseModel, defer_build=True):
+    version: str
+    document: dict[str, Any]
+    device: str | None
+    properties: Properties
+
+
+# By the first word of a record's name.
+_FORMS: dict[str, type[BaseModel]] = {
+    "set": _LockedSet,
+    "winners": _LockedRanking,
+    "functions": messages.Published,
+    "checks": messages.Checks,
+}
 _used_records: dict[str, Any] = {}
 _used_code: dict[str, bytes] = {}
 
@@ -43,11 +62,18 @@ class Shelf:
 
     def __init__(self, lock: StrPath | None) -> None:
         self._disk = CacheFolder(local.cache_folder(), _CACHE_BYTES)
-        lock = lock or os.environ.get("SHAPETUNE_LOCK")
+        self._lock_file = lock = lock or os.environ.get("SHAPETUNE_LOCK")
         self._lock = _read_lock(Path(lock)) if lock else _LockFile(format=1, records={}, binaries={})
 
     def locked(self, name: str) -> dict[str, Any] | None:
-        return _used(name, self._lock.records.get(name))
+        """Each record is checked as it is used, so that a large lock opens quickly."""
+        if (record := self._lock.records.get(name)) is not None:
+            try:
+                _FORMS[name.partition(" ")[0]].model_validate(record)
+            except ValidationError as error:
+                problem = f"{name[:300]}: {invalid(error.errors())}"
+                raise errors.InvalidRequest(f"cannot use the lock file {self._lock_file}: {problem}") from None
+        return _used(name, record)
 
     def cached(self, name: str, source: str = "") -> dict[str, Any] | None:
         """`source` tells services apart, for a record whose name does not fix its contents."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TextIO
 
 from shapetune.interchange.messages import Result
+from shapetune.messages import StoredSet
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.tuning.key import parse_key
 from shapetune.tuning.outcome import gist
@@ -27,18 +28,20 @@ class Writer:
 
     encoding = "utf-8-sig"  # without the mark, Excel reads the locale's code page
 
-    def __init__(self, file: TextIO, kernel_set: KernelSet) -> None:
+    def __init__(self, file: TextIO, stored: StoredSet, kernel_set: KernelSet | None) -> None:
+        """A client's functions have no `kernel_set`, and their keys have no fields."""
         self._table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        self._origin = [inert(kernel_set.name), kernel_set.version]
-        self._key_fields = sorted(kernel_set.key_fields)
-        self._params = list(dict.fromkeys(name for tunable in kernel_set.spec.tunables for name in tunable.params))
+        self._origin = [inert(stored.name), stored.version]
+        self._key_fields = sorted(kernel_set.key_fields) if kernel_set else []
+        tunables = kernel_set.spec.tunables if kernel_set else []
+        self._params = list(dict.fromkeys(name for tunable in tunables for name in tunable.params))
         self.count = 0
         spread_out = [*(f"key.{name}" for name in self._key_fields), *(f"params.{name}" for name in self._params)]
         self._table.writerow(["set", "version", *_FIELDS, "detail", *spread_out])
 
     def write(self, results: Iterable[Result]) -> None:
         for result in results:
-            key = parse_key(result.key)
+            key = parse_key(result.key) if self._key_fields else {}
             cells = [*(getattr(result, name) for name in _FIELDS), result.detail and gist(result.detail)]
             cells += [read_value(key.get(name, "")) for name in self._key_fields]
             cells += map(result.params.get, self._params)

@@ -8,6 +8,7 @@ from shapetune.interchange.history import FAILED, Table, seconds_of
 from shapetune.interchange.kernel_tuner import RULED_OUT
 from shapetune.interchange.messages import Result
 from shapetune.interchange.notes import Notes
+from shapetune.messages import StoredSet
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.tuning.outcome import Status
@@ -90,11 +91,10 @@ class Writer:
 
     encoding = "utf-8"
 
-    def __init__(self, file: TextIO, kernel_set: KernelSet) -> None:
-        self._file, self._names_tunables = file, len(kernel_set.spec.tunables) > 1
+    def __init__(self, file: TextIO, stored: StoredSet, kernel_set: KernelSet | None) -> None:
+        self._file, self._names_tunables = file, not kernel_set or len(kernel_set.spec.tunables) > 1
         self.count = 0
-        metadata = {"autotuner": _OURS, "timeunit": "milliseconds", "set": kernel_set.name}
-        metadata["version"] = kernel_set.version
+        metadata = {"autotuner": _OURS, "timeunit": "milliseconds", "set": stored.name, "version": stored.version}
         file.write(f'{{"schema_version": "{_VERSION}", "metadata": {json.dumps(metadata)}, "results": [')
 
     def write(self, results: Iterable[Result]) -> None:

@@ -176,6 +176,12 @@ class Problem:
     def memory_budget(self) -> int:
         return int(self.device.memory_bytes * USABLE_MEMORY)
 
+    def ensure_a_candidate(self, device: str) -> None:
+        """`device` is its name in the message."""
+        if not self.plan.names:
+            reasons = list(dict.fromkeys(self.exclusions.values()))[:3] or ["every priority is negative"]
+            raise SpecError("inputs", f"no candidate serves this shape on {device}: {'; '.join(reasons)}")
+
     def ensure_tunable(self) -> None:
         """Raise `SpecError` for whatever is known, before anything runs, to make a tune fail."""
         if self.layout.tune_bytes > self.memory_budget:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shapetune.client import Client, InvalidRequest, Unavailable
+from shapetune.client import Client, Unavailable
+from shapetune.client.errors import refusal
 from shapetune.client.operations import form_of
 from shapetune.kernels import builtin_sets
 from shapetune.spec.architectures import typical_gpu
@@ -24,7 +25,7 @@ def compile_set(source: Source, arch: str = "sm_90", given: Mapping[str, Any] | 
     try:
         return list(DryRun(set_from(source), typical_gpu(arch), plain).reports())
     except SpecError as error:
-        raise InvalidRequest(str(error)) from None
+        raise refusal(error) from None
 
 
 def set_from(source: Source) -> KernelSet:

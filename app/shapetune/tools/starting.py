@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from shapetune.client.errors import InvalidRequest
+from shapetune.client.errors import InvalidRequest, refusal
 from shapetune.spec.errors import invalid
 from shapetune.spec.model import Name
 
@@ -16,7 +16,7 @@ def init_set(folder: str | os.PathLike[str]) -> Path:
     try:
         name = TypeAdapter(Name).validate_python(folder.resolve().name)
     except ValidationError as error:
-        raise InvalidRequest(str(invalid(error.errors()))) from None
+        raise refusal(invalid(error.errors())) from None
     files = {folder / f"{name}{file.suffix}": file for file in Path(__file__).with_name("starter").iterdir()}
     if taken := [path for path in files if os.path.lexists(path)]:
         raise InvalidRequest(f"{min(taken)} exists already")

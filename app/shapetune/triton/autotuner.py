@@ -60,7 +60,7 @@ def autotune(
         hooks: dict[str, Any] = {"pre_hook": pre_hook, "post_hook": post_hook, "prune_configs_by": prune_configs_by}
         ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
         for name in set(ignored) - set(fn.arg_names):
-            raise errors.InvalidRequest(f"ignore: {unknown('argument', name, fn.arg_names)}")
+            raise errors.invalid_request("ignore", unknown("argument", name, fn.arg_names))
         ours: dict[str, Any] = {
             "tuner": tuner,
             "rules": CompareOptions(rtol, atol, valid_compare(compare, fn.arg_names), ignored),

@@ -40,9 +40,9 @@ class CompareOptions:
 def valid_compare(compare: Compare | None, names: Collection[str]) -> Compare | None:
     for name, function in compare.items() if isinstance(compare, Mapping) else [(None, compare)] if compare else []:
         if name is not None and name not in names:
-            raise errors.InvalidRequest(f"compare: {unknown('output', name, names)}")
+            raise errors.invalid_request("compare", unknown("output", name, names))
         if not callable(function):
-            raise errors.InvalidRequest(f"compare: {function!r:.80} is not a function of (got, expected)")
+            raise errors.invalid_request("compare", f"{function!r:.80} is not a function of (got, expected)")
     return compare
 
 

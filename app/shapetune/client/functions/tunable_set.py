@@ -44,13 +44,13 @@ class TunableSet:
         compare: Compare | None = None,
     ) -> None:
         if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable():
-            raise errors.InvalidRequest("name: a set's name is 1 to 200 printable characters")
+            raise errors.invalid_request("name", "a set's name is 1 to 200 printable characters")
         self.name = name
         self.key = _lenient(key or (lambda: ()))
         self.tunables = _named(tunables)
         if isinstance(reference, str):
             if reference not in self.tunables:
-                raise errors.InvalidRequest(f"reference: {name} has no tunable named {reference!r}")
+                raise errors.invalid_request("reference", f"{name} has no tunable named {reference!r}")
             reference = self.tunables[reference]
         self.reference = reference.function if isinstance(reference, Tunable) else reference
         self.bounds = _lenient(bounds) if callable(bounds) else lambda *args, **kwargs: bounds
@@ -97,19 +97,19 @@ def _named(tunables: Iterable[Function | Tunable[Function]]) -> dict[str, Tunabl
     given = list(tunables)
     taken = Counter(tunable.name for tunable in given if isinstance(tunable, Tunable))
     if repeated := [name for name, count in taken.items() if count > 1]:
-        raise errors.InvalidRequest(f"tunables: two are named {repeated[0]!r}")
+        raise errors.invalid_request("tunables", f"two are named {repeated[0]!r}")
     named = {}
     for index, item in enumerate(given):
         tunable = item if isinstance(item, Tunable) else Tunable(_own_name(item), item)
         if not callable(tunable.function):
-            raise errors.InvalidRequest(f"tunables[{index}]: {tunable.function!r:.80} is not callable")
+            raise errors.invalid_request(f"tunables[{index}]", f"{tunable.function!r:.80} is not callable")
         if tunable is not item:  # lambdas, and closures from one factory, all have one name
             taken[tunable.name] += 1
             if taken[tunable.name] > 1:
                 tunable = replace(tunable, name=f"{tunable.name}#{taken[tunable.name]}")
         named[tunable.name] = tunable
     if not named:
-        raise errors.InvalidRequest("tunables: a set needs at least one")
+        raise errors.invalid_request("tunables", "a set needs at least one")
     return named
 
 

@@ -145,7 +145,7 @@ def _plain(value: Any) -> Any:
 def _number(name: str, value: Any) -> float:
     number = value.item() if type(value).__module__ in ("numpy", "ml_dtypes") else value
     if not isinstance(number, int | float):
-        raise errors.InvalidRequest(f"{name}: expected a plain array or a number, not {type(value).__name__}")
+        raise errors.invalid_request(name, f"expected a plain array or a number, not {type(value).__name__}")
     return number
 
 
