@@ -79,7 +79,7 @@ class Uploads:
             await self._try_to_clean()
 
     def _admit(self, request: messages.DataRequest, actor: Actor, declared: int | None) -> _Admitted:
-        job, terms = uuid.uuid4().hex, jobs.Terms(request.force, request.budget, token=actor.token)
+        job, terms = uuid.uuid4().hex, self._dispatch.terms(request, actor)
         with self._engine.begin() as connection:
             problem, device = self._catalogue.problem(connection, request)
             size = _size_of(problem, request.data)

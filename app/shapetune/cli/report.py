@@ -55,6 +55,8 @@ def show(console: Console, job: Job, everything: bool) -> None:
         console.print(_text(f"Rejected on {date(rejection.at)}: {rejection.summary}"), style="red", soft_wrap=True)
     if job.search:
         console.print(_text(_searched(job.search)), soft_wrap=True)
+    if best and job.detail:
+        console.print(_text(f"Note: {job.detail}"), soft_wrap=True)
     if best:
         facts = [f"{best.time_us:,.2f} us", "checked against the reference"]
         facts += [f"{best.roofline:.0%} of the roofline"] if best.roofline else []

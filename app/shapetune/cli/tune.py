@@ -81,9 +81,8 @@ def _tune(
         assert failed.job
         return failed.job
     except KeyboardInterrupt:
-        # Left queued in the user's own store, it would run ahead of their next command.
-        # Nobody else waits for a job with data, and its arrays go with it.
-        if seen and (cancel_if_interrupted or seen[0].has_data):
+        # A job that some other token asked for first goes on. Nobody else waits for one with data.
+        if seen and ((cancel_if_interrupted and seen[0].asked_by == "service") or seen[0].has_data):
             client.cancel(seen[0].job)
         raise
     if not job.candidates:

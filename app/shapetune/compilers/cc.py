@@ -78,7 +78,8 @@ def compile_units(units: Sequence[Unit]) -> list[Binary]:
             raise CompileError(f"this worker has no {first.language} compiler: {error}") from None
         if done.returncode:
             log = done.stderr.decode(errors="replace")
-            raise CompileError(log if log and done.returncode > 0 else f"the compiler died ({done.returncode})\n{log}")
+            died = done.returncode < 0 or not log
+            raise CompileError(f"the compiler died ({done.returncode})\n{log}" if died else log, was_killed=died)
         code = (folder / ".library").read_bytes()
     return [Binary.of(first.language, code, names) for names in symbols]
 

@@ -8,7 +8,8 @@ _LOG_CHARACTERS = 4000
 
 
 class CompileError(Exception):
-    def __init__(self, log: str) -> None:
+    def __init__(self, log: str, was_killed: bool = False) -> None:
+        self.was_killed = was_killed
         log = log.strip()
         super().__init__(log if len(log) <= _LOG_CHARACTERS else log[:_LOG_CHARACTERS] + "\n[cut]")
 

@@ -15,12 +15,11 @@ from shapetune.settings import MAX_SEARCH_SECONDS
 from shapetune.spec.problem import Problem
 from shapetune.store import budgets, checks, measurements, owners, uploads
 from shapetune.store.database import insert_if_new
-from shapetune.store.models import IS_ACTIVE, Job, Row, SetVersion, Token
+from shapetune.store.listings import ASKED_BY
+from shapetune.store.models import IS_ACTIVE, Job, Row, SetVersion
 from shapetune.store.winners import Address, storable
 
 LINE_ORDER = (Job.priority, Job.yielded_at, Job.created_at)
-_TOKENS_NAME = sa.select(sa.func.nullif(Token.name, "")).where(Token.id == Job.token).correlate(Job).scalar_subquery()
-ASKED_BY = sa.func.coalesce(_TOKENS_NAME, Job.token).label("asked_by")
 _SLOT_DIGITS = 32
 _ID = sa.bindparam("job", type_=sa.Text)
 _READ = sa.select(Job, SetVersion.name, ASKED_BY).join(SetVersion).where(Job.id == _ID)

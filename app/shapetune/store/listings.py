@@ -7,7 +7,7 @@ from sqlalchemy.orm import aliased
 
 from shapetune import messages
 from shapetune.store import toolchains, winners
-from shapetune.store.models import Job, Set, SetVersion, Winner
+from shapetune.store.models import Job, Set, SetVersion, Token, Winner
 
 _LATER = aliased(SetVersion)
 _HAS_A_LATER = sa.exists().where(
@@ -22,6 +22,8 @@ _VERSIONS = sa.select(
     IS_CURRENT.label("current"),
     sa.case((SetVersion.functions, "functions"), else_="registered").label("kind"),
 )
+_TOKENS_NAME = sa.select(sa.func.nullif(Token.name, "")).where(Token.id == Job.token).correlate(Job).scalar_subquery()
+ASKED_BY = sa.func.coalesce(_TOKENS_NAME, Job.token).label("asked_by")
 
 
 class Page(NamedTuple):
@@ -71,7 +73,7 @@ def jobs(
 ) -> list[messages.JobSummary]:
     """The latest first."""
     columns = (Job.status, Job.version, Job.device, Job.key, Job.winner, Job.detail, Job.created_at, Job.ended_at)
-    query = sa.select(Job.id.label("job"), SetVersion.name.label("set"), *columns).join(SetVersion)
+    query = sa.select(Job.id.label("job"), SetVersion.name.label("set"), *columns, ASKED_BY).join(SetVersion)
     for column, value in ((SetVersion.name, name), (Job.device, device), (Job.status, status)):
         query = query.where(column == value) if value else query
     rows = connection.execute(page.of(query.order_by(Job.created_at.desc(), Job.id)))

@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from shapetune.store import jobs
 from shapetune.store.devices import HAS_A_WORKER
+from shapetune.store.listings import ASKED_BY
 from shapetune.store.models import IS_ACTIVE, Job, Row, SetVersion, SweepJob
 
 _MOST_COUNTED = 1000
@@ -49,7 +50,7 @@ def _no_worker(device: str) -> str:
 
 
 def _running(connection: sa.Connection, device: str, *which: sa.ColumnElement[bool]) -> str | None:
-    query = sa.select(Job.id, Job.key, SetVersion.name, jobs.ASKED_BY).join(SetVersion)
+    query = sa.select(Job.id, Job.key, SetVersion.name, ASKED_BY).join(SetVersion)
     query = query.where(IS_ACTIVE, Job.device == device, Job.status == "running", *which)
     if (row := connection.execute(query.order_by(Job.created_at).limit(1)).first()) is None:
         return None

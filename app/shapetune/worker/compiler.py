@@ -54,7 +54,7 @@ class Compiler:
             log = str(error)
             if os.strerror(errno.ENOSPC) in log:
                 raise OSError(errno.ENOSPC, log) from None
-            was_killed = log.startswith("the compiler died") or _PASS_KILLED.search(log)
+            was_killed = error.was_killed or _PASS_KILLED.search(log)
             raise Rejection(Status.RUNTIME_ERROR if was_killed else Status.COMPILE_ERROR, log) from None
         return {
             "code": base64.b64encode(binaries[0].code).decode(),
