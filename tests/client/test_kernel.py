@@ -221,10 +221,8 @@ def test_another_models_winner_is_never_used(start_service):
     service = start_service()
     name, x = registered(service.client, kernel("k")), random(5)
     service.client.tune(name, x=x)
-    service.stop()
-    with closing(sqlite3.connect(service.data / "shapetune.db")) as database, database:
+    with closing(sqlite3.connect(service.data / "shapetune.db", timeout=30)) as database, database:
         database.execute("UPDATE devices SET hardware = 'cpu-another-model'")
-    service.start()
     for on_miss in ("wait", "fallback"):
         with pytest.raises(st.NoWorker, match="tune_here=True"):
             service.client.kernel(name, on_miss=on_miss)(x)

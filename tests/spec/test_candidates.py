@@ -1,5 +1,7 @@
 """Spaces that are never listed out."""
 
+import threading
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as some
@@ -65,7 +67,7 @@ def test_families_make_the_rounds_that_their_candidates_would(requires, priority
         patch.setattr(candidates, "MAX_LISTED", 12)
         unlisted = problem_of(document, x=[size])
     assert all(name.endswith("*]") for name in unlisted.plan.names)
-    rounds = [sorted(Field(unlisted, names).names(100)) for names in unlisted.plan.rounds]
+    rounds = [sorted(Field(unlisted, names, threading.Event()).names(100)) for names in unlisted.plan.rounds]
     assert list(filter(None, rounds)) == [sorted(names) for names in listed.plan.rounds]
 
 
