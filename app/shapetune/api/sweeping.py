@@ -124,7 +124,7 @@ class Sweeping:
         with self._engine.begin() as connection:
             names = None if keys is None else list(map(place.key, keys))
             count = published.ask_for_retunes(connection, place.version, place.device, names)
-            detail = f"{count} keys, each by the next client that calls it"
+            detail = f"keys for the next client that calls them: {count}"
             changes.record(connection, actor, "retune", place.name, **place.where._asdict(), detail=detail)
             return sweeps.create(connection, place.version, place.device, [], 0)
 

@@ -81,7 +81,7 @@ def show_sweep(console: Console, sweep: Sweep, swept: Sequence[Swept]) -> None:
         for shape in sorted(swept, key=lambda shape: [(type(v) is str, v) for _, v in sorted(shape.shape.items())])
     ]
     show_table(rows)
-    counts = [f"{count} {status}" for status, count in sweep.counts.items()] or ["nothing to tune"]
+    counts = [f"{count} {status}" for status, count in sweep.counts.items()] or [sweep.detail or "nothing to tune"]
     counts += [f"{sweep.skipped} ruled out by the set"] if sweep.skipped else []
     console.print(_text(f"{sweep.status.capitalize()}: {', '.join(counts)}"), style="bold")
 
