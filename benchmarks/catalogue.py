@@ -14,7 +14,7 @@ from benchmarks import harness
 from benchmarks.catalogue_cases import CASES
 from shapetune.devices.protocol import numpy_dtype
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.resolve import resolve
+from shapetune.spec.problem.resolve import resolve
 from tests.kernels.catalogue import serving
 from tests.kernels.rigs import rig_named
 

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 
 import shapetune as st
 from benchmarks import harness, lookups
-from shapetune.store import measurements
-from shapetune.store.models import Job, Winner
+from shapetune.server.store import measurements
+from shapetune.server.store.models import Job, Winner
 from shapetune.tuning.key import format_key
 from shapetune.tuning.outcome import Outcome, Status
 from tests.service_process import Service

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from benchmarks import harness
 from benchmarks.cluster import cluster
-from shapetune.store.database import open_database
+from shapetune.server.store.database import open_database
 from tests.service_process import TOKEN
 from tests.sets import DOUBLE, kernel, make_set
 

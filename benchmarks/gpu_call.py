@@ -18,8 +18,9 @@ from benchmarks import harness
 from shapetune.client import arrays
 from shapetune.client.kernels import direct
 from shapetune.client.kernels.kernel import Kernel
-from shapetune.compilers import cc
-from shapetune.devices import cuda_kernel, driver, native
+from shapetune.devices.cpu import cc
+from shapetune.devices.cpu import launcher as cpu_launcher
+from shapetune.devices.cuda import driver, launcher
 from shapetune.spec.recipe import Array, Entry, Scalar, Step, Unit
 from tests.sets import N, X, Y, kernel, make_set
 
@@ -51,7 +52,7 @@ def heading(title):
 
 
 def on_a_gpu(client):
-    from shapetune.compilers import nvrtc
+    from shapetune.devices.cuda import nvrtc
 
     tunable = kernel("add", BODY, "cuda", SIGNATURE, block=[SIZE])
     document = make_set(tunable, args=[X, X | {"name": "z"}, Y, N], reference="def f(x, z): return x + z")
@@ -69,7 +70,7 @@ def on_a_gpu(client):
         x, z, y = (xp.ones(SIZE, **options) for _ in range(3))
         library = arrays.library_of(x)
         with driver.using(0):
-            function = driver.module_function(cuda_kernel.load(binary, 0), binary.symbols[0])
+            function = driver.module_function(launcher.load(binary, 0), binary.symbols[0])
             values = [*(ctypes.c_uint64(library.address(array)) for array in (x, z, y)), ctypes.c_int(SIZE)]
             parameters = (ctypes.c_void_p * 4)(*map(ctypes.addressof, values))
             config = (ctypes.c_uint * 14)(1, 1, 1, SIZE, 1, 1)
@@ -96,9 +97,11 @@ def python_only():
             return self._launches[signature]
 
     source = "int nothing(void *config, void *function, void *parameters, void *extra) { return 0; }"
-    nothing = native.load(cc.compile_units([Unit("c", f'__attribute__((visibility("default"))) {source}', ())])[0])
+    nothing = cpu_launcher.load(
+        cc.compile_units([Unit("c", f'__attribute__((visibility("default"))) {source}', ())])[0]
+    )
     step = Step(("x", "z", "y", Scalar("n", "int32", SIZE)), (1,), (SIZE,))
-    call = SimpleNamespace(bind=lambda names: cuda_kernel._bind_step(1, step, names, 0))
+    call = SimpleNamespace(bind=lambda names: launcher._bind_step(1, step, names, 0))
     layout = [Array(name, (SIZE,), "float32", role) for name, role in {"x": "in", "z": "in", "y": "out"}.items()]
     library, x, z = OnTheCpu(), torch.ones(SIZE), torch.ones(SIZE)
     arrays.library_of(x)

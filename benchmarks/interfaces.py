@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from benchmarks import harness
 from benchmarks.lookups import fill
 from benchmarks.workloads import Workload
-from shapetune.store.models import Job
+from shapetune.server.store.models import Job
 from tests.service_process import TOKEN
 
 SIZES = (10, 100_000)

@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.workloads import Workload
+from shapetune.spec.problem.resolve import resolve
 from shapetune.spec.recipe import Array
-from shapetune.spec.resolve import resolve
 
 # Its C back end takes the time from the function. The comment stops it from wrapping the C in C++.
 _STOPWATCH = """

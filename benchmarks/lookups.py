@@ -15,7 +15,7 @@ import sqlalchemy as sa
 import shapetune as st
 from benchmarks import harness
 from benchmarks.workloads import Workload
-from shapetune.store.models import Winner
+from shapetune.server.store.models import Winner
 from tests.service_process import TOKEN
 
 

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from fastapi import FastAPI, Header, HTTPException
 from sqlalchemy.orm import Session
 
-from shapetune import messages
-from shapetune.store.models import Winner
+from shapetune.protocol import messages
+from shapetune.server.store.models import Winner
 
 app = FastAPI()
 engine = sa.create_engine(os.environ["DATABASE"], pool_size=40)

@@ -145,7 +145,7 @@ def big():
         while (job := service.client.job(name, wait=0.1)).status in ("queued", "running"):
             first = first or (time.perf_counter() - started if job.progress and job.progress.entered else None)
             with contextlib.suppress(psutil.Error):
-                (worker,) = service.descendants("shapetune.worker")
+                (worker,) = service.descendants("shapetune.server.worker")
                 peak = max(peak, sum(p.memory_full_info().pss for p in [worker, *worker.children(recursive=True)]))
         rest = job.timings.total - job.timings.compiling - job.timings.running
         print(f"\n{job.search.candidates:,} of {registration.candidates:,} candidates:")

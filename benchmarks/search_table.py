@@ -17,9 +17,9 @@ import numpy as np
 
 from benchmarks import harness
 from benchmarks.workloads import Workload
-from shapetune.compilers import cc
-from shapetune.devices.native import NativeKernel
-from shapetune.spec.resolve import resolve
+from shapetune.devices.cpu import cc
+from shapetune.devices.cpu.launcher import NativeKernel
+from shapetune.spec.problem.resolve import resolve
 
 WORKLOAD = Workload("blocked", "cpu")
 # (M, K, N)

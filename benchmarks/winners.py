@@ -14,9 +14,9 @@ from statistics import fmean, median
 
 from benchmarks import harness
 from benchmarks.workloads import workloads
-from shapetune.spec.coverage import Coverage
-from shapetune.worker.bench import WorkerBench
-from shapetune.worker.station import Station
+from shapetune.server.worker.bench import WorkerBench
+from shapetune.server.worker.device_session import Station
+from shapetune.spec.problem.coverage import Coverage
 
 SESSIONS = 8
 

@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 import shapetune as st
-from shapetune.spec.binding import bind
 from shapetune.spec.files import read_set
 from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.problem.binding import bind
 from shapetune.spec.properties import Properties
 
 

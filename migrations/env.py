@@ -1,4 +1,4 @@
-"""Run by `shapetune.store.database.open_database`, on its connection and inside its transaction.
+"""Run by `shapetune.server.store.database.open_database`, on its connection and inside its transaction.
 
 Name a migration `NNNN_what_it_does.py`, with `revision = "NNNN"`: the highest number is the head.
 """

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import settings
 
 import shapetune as st
-from shapetune.settings import Settings
+from shapetune.server.settings import Settings
 from tests.fork_server import ForkServer
 from tests.postgres_process import INITDB, Postgres
 from tests.service_process import TOKEN, Service, users_settings

@@ -23,9 +23,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
-_LEAF = "shapetune.worker.nursery"  # which starts none of the others
-_MODULES = ("shapetune", "shapetune.worker", _LEAF)
-_PRELOADED = ("alembic.command", "ml_dtypes", "numpy.random", "shapetune.api.server", "shapetune.devices.cpu")
+_LEAF = "shapetune.server.sandbox.fork_server"  # which starts none of the others
+_MODULES = ("shapetune", "shapetune.server.worker", _LEAF)
+_PRELOADED = ("alembic.command", "ml_dtypes", "numpy.random", "shapetune.server.app", "shapetune.devices.cpu.device")
 _READ_AT_START = ("PYTHONPATH", "LD_LIBRARY_PATH")
 _LONGEST_COMMAND = 4096
 _PR_SET_CHILD_SUBREAPER = 36
@@ -107,7 +107,7 @@ def _adopting_orphans():
 
 def _preload():
     gc.disable()
-    for package in ("shapetune.cli", "shapetune.worker"):
+    for package in ("shapetune.cli", "shapetune.server.sandbox", "shapetune.server.worker"):
         for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
             if not module.name.endswith("__main__"):
                 importlib.import_module(module.name)

@@ -9,7 +9,7 @@ from functools import cache
 
 import pytest
 
-from shapetune.worker.supervisor import count_gpus
+from shapetune.server.worker.supervisor import count_gpus
 from tests.devices import double as test_double
 from tests.service_process import Service
 

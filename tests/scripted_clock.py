@@ -3,7 +3,7 @@
 It replaces the timer in the runner that loads it. A runner that has run Python is never used for another tune.
 """
 
-from shapetune.devices.cpu import CpuDevice
+from shapetune.devices.cpu.device import CpuDevice
 from shapetune.tuning.outcome import Sample
 
 

@@ -64,7 +64,7 @@ class Service:
 
     def kill(self):
         """As a host that loses power: with no chance to tidy up."""
-        for process in [psutil.Process(self.process.pid), *self.descendants("shapetune.worker")]:
+        for process in [psutil.Process(self.process.pid), *self.descendants("shapetune.server.worker")]:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.communicate()

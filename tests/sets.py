@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import shapetune as st
-from shapetune.spec.binding import bind
 from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.problem.binding import bind
 from shapetune.spec.properties import Properties
 from tests.service_process import eventually
 

@@ -6,23 +6,41 @@ import re
 from tests.sets import ROOT
 
 SOURCE = ROOT / "app/shapetune"
-SERVICE = {"store", "worker", "api"}
+ORDER = [
+    f"shapetune.{name.replace('/', '.')}"
+    for name in re.findall(r"^\| `([\w/]+)/` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+]
+RUNS_KERNELS = ["shapetune.devices", "shapetune.server.sandbox", "shapetune.server.worker"]
+HTTP = ["fastapi", "starlette"]
+ALSO_FORBIDDEN = {
+    "client": ["shapetune.server"],
+    "server.store": RUNS_KERNELS + HTTP,
+    "server.service": RUNS_KERNELS + HTTP,
+    "server.api": RUNS_KERNELS,
+    "server.dashboard": RUNS_KERNELS,
+}
 
 
 def imports_of(package):
-    for path in (SOURCE / package).rglob("*.py"):
+    for path in (ROOT / "app" / package.replace(".", "/")).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and (parts := node.module.split("."))[0] == "shapetune":
-                yield from ((path.name, name) for name in parts[1:2] or [alias.name for alias in node.names])
+            if isinstance(node, ast.ImportFrom):
+                yield from ((path.name, f"{node.module}.{alias.name}") for alias in node.names)
+            elif isinstance(node, ast.Import):
+                yield from ((path.name, alias.name) for alias in node.names)
+
+
+def is_in(name, packages):
+    return any(f"{name}.".startswith(f"{package}.") for package in packages)
+
+
+def test_every_package_is_listed():
+    folders = [*SOURCE.glob("*/__init__.py"), *SOURCE.glob("server/*/__init__.py")]
+    assert {".".join(path.parent.relative_to(SOURCE.parent).parts) for path in folders} == {*ORDER, "shapetune.server"}
 
 
 def test_each_package_imports_only_those_above_it():
-    order = re.findall(r"^\| `(\w+)/`", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-    assert set(order) == {path.parent.name for path in SOURCE.glob("*/__init__.py")}
-    for place, package in enumerate(order):
-        forbidden = {
-            *order[place + 1 :],
-            *{"client": SERVICE, "api": {"worker", "compilers", "devices"}}.get(package, ()),
-        }
-        assert [found for found in imports_of(package) if found[1] in forbidden] == [], package
-    assert {name for _, name in imports_of("tuning")} == {"tuning"}
+    for place, package in enumerate(ORDER):
+        forbidden = ORDER[place + 1 :] + ALSO_FORBIDDEN.get(package.removeprefix("shapetune."), [])
+        assert [found for found in imports_of(package) if is_in(found[1], forbidden)] == [], package
+    assert all(is_in(name, ORDER[:1]) for _, name in imports_of(ORDER[0]) if is_in(name, ["shapetune"]))

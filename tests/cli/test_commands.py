@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
+from tests.server.sandbox.test_confinement import WITHOUT_LANDLOCK
 from tests.sets import EXAMPLES, ROOT, kernel, make_set, python
-from tests.worker.test_confinement import WITHOUT_LANDLOCK
 
 MATMUL = ["tune", "matmul", "a=64x32", "b=32x48", "--device", "cpu"]
 
@@ -79,7 +79,7 @@ def test_the_wheel_tunes_outside_the_checkout(shapetune, tmp_path):
     pytest.importorskip("hatchling")
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     zipfile.ZipFile(*tmp_path.glob("*.whl")).extractall(site := tmp_path / "site")
-    assert list(site.glob("shapetune/store/migrations/versions/0001_*.py"))
+    assert list(site.glob("shapetune/server/store/migrations/versions/0001_*.py"))
     done = shapetune(*MATMUL, PYTHONPATH=site)
     assert "Winner:" in done.stdout, done.stderr
 

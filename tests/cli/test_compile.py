@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from shapetune.spec.architectures import typical_gpu
+from shapetune.server.worker.dry_run import MAX_COMPILED, DryRun
 from shapetune.spec.files import read_set
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.worker.dry_run import MAX_COMPILED, DryRun
+from shapetune.spec.properties import typical_gpu
 from tests.kernels.catalogue import SETS
 from tests.sets import DOUBLE, EXAMPLES, kernel, make_set
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 import yaml
 
 from shapetune.cli.main import make_parser
-from shapetune.settings import Settings
+from shapetune.server.settings import Settings
 from tests.sets import ROOT
 
 DOCKERFILE = re.sub(r"\\\n", " ", (ROOT / "Dockerfile").read_text())

@@ -5,9 +5,9 @@ import json
 import pytest
 
 import shapetune as st
-from tests.api.test_control import napping, two_speeds
+from tests.server.api.test_control import napping, two_speeds
+from tests.server.sandbox.test_confinement import WITHOUT_LANDLOCK
 from tests.sets import EXAMPLES, kernel, make_set, python, run
-from tests.worker.test_confinement import WITHOUT_LANDLOCK
 
 
 def test_init_makes_a_set_that_checks_and_tunes(connected, tmp_path):

@@ -7,8 +7,8 @@ import pytest
 import sqlalchemy as sa
 
 import shapetune as st
-from shapetune.store import database
-from shapetune.store.models import Base
+from shapetune.server.store import database
+from shapetune.server.store.models import Base
 from tests.service_process import eventually
 from tests.sets import CRASH, kernel, make_set, run, start_job
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from shapetune.devices import cpu_timer
+from shapetune.devices.cpu import timer
 from tests.client import scripted_time
 
 
@@ -15,7 +15,7 @@ def scripted_pauses(monkeypatch):
         return lambda: clock() + scripted_time.paused()
 
     clocks = {name: with_pauses(getattr(time, name)) for name in ("perf_counter", "thread_time")}
-    monkeypatch.setattr(cpu_timer, "time", SimpleNamespace(**clocks))
+    monkeypatch.setattr(timer, "time", SimpleNamespace(**clocks))
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import uuid
 import pytest
 
 import shapetune as st
-from shapetune import messages
-from shapetune.client import sharing
+from shapetune.client.operations import sharing
+from shapetune.protocol import messages
 from tests.client.test_functions import CALLS, added, by_length, twice
 from tests.client.test_kernel import Counting, random
 from tests.service_process import TOKEN, clean_environment, eventually

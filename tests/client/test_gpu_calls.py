@@ -11,7 +11,7 @@ import pytest
 
 import shapetune as st
 from shapetune.client import arrays
-from shapetune.devices import cuda_kernel, driver
+from shapetune.devices.cuda import driver, launcher
 from tests.service_process import TOKEN, Service
 from tests.sets import DOUBLE, N, X, Y, dawdle, kernel, make_set, python
 
@@ -184,5 +184,5 @@ def test_pytorch_needs_no_cupy_for_a_compiled_winner_even_in_bfloat16(double, cl
 
 
 def test_the_launcher_imports_no_cuda_package():
-    code = f"import sys, {cuda_kernel.__name__}, shapetune.client; print({{'cupy', 'cuda'}} & set(sys.modules))"
+    code = f"import sys, {launcher.__name__}, shapetune.client; print({{'cupy', 'cuda'}} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

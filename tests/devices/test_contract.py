@@ -5,8 +5,7 @@ import os
 import pytest
 
 import shapetune as st
-from shapetune.compilers import cc
-from shapetune.devices import native
+from shapetune.devices.cpu import cc, launcher
 from shapetune.spec.recipe import Entry, Unit
 from tests.sets import CRASH, DOUBLE, HANG, N, X, Y, by_name, dawdle, kernel, make_set, python, run, statuses
 
@@ -291,4 +290,4 @@ def test_peaks_are_measured_and_plausible(client, device):
 def test_a_library_loads_in_a_python_without_memfd_create(monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
     (binary,) = cc.compile_units([Unit("c", "void without_memfd(void) {}", (Entry("without_memfd", ()),))])
-    assert hasattr(native.load(binary), binary.symbols[0])
+    assert hasattr(launcher.load(binary), binary.symbols[0])

@@ -13,7 +13,8 @@ import pytest
 import shapetune as st
 from shapetune.client.calls import timers
 from shapetune.client.calls.arguments import Arguments
-from shapetune.devices import cuda_timer, driver
+from shapetune.devices.cuda import driver
+from shapetune.devices.cuda import timer as cuda_timer
 from shapetune.spec.recipe import Call, Entry, Step, Unit
 from tests.devices.double import cupy, machine
 from tests.sets import ROOT, by_name, kernel, make_set, python, run
@@ -36,7 +37,7 @@ def test_its_kernels_assemble(arch, tmp_path):
     if not (triton := find_spec("triton")):
         pytest.skip("needs the ptxas that comes with Triton")
     ptxas = Path(triton.origin).parent / "backends/nvidia/bin/ptxas"
-    source = ROOT / "app/shapetune/devices/cuda_timer.ptx"
+    source = ROOT / "app/shapetune/devices/cuda/timer.ptx"
     subprocess.run([ptxas, f"-arch={arch}", source, "-o", tmp_path / "cubin"], check=True)
     assert b"hold_stream" in (tmp_path / "cubin").read_bytes()
 
@@ -154,10 +155,10 @@ def f(x, y):
 
 
 def test_a_device_never_times_a_first_launch_and_stays_unusable_after_a_sticky_error(double):
-    from shapetune.compilers import nvrtc
-    from shapetune.devices.cuda import CudaDevice
+    from shapetune.devices.cuda import nvrtc
+    from shapetune.devices.cuda.device import CudaDevice
 
-    support = Unit("cuda", (ROOT / "app/shapetune/devices/cuda_support.cu").read_text(), ())
+    support = Unit("cuda", (ROOT / "app/shapetune/devices/cuda/support.cu").read_text(), ())
     device = CudaDevice(nvrtc.compile_unit(support, "sm_90"), 0)
     source = """__device__ int calls;
         __global__ void f() { if (!calls++) for (long long began = clock64(); clock64() - began < 2000000;); }"""

@@ -11,8 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from shapetune.devices import driver, presence
-from shapetune.devices.cuda_errors import _ALLOCATION_FAILED, as_memory_error
+from shapetune.devices import discovery
+from shapetune.devices.cuda import driver
+from shapetune.devices.cuda.errors import _ALLOCATION_FAILED, as_memory_error
 from tests.devices.double import cupy, libcuda
 from tests.gpu import gpus
 from tests.sets import ROOT
@@ -90,7 +91,7 @@ def test_the_shipped_source_knows_nothing_of_it():
 
 def test_a_test_that_is_not_about_cuda_does_not_see_it():
     assert sys.modules.get("cupy") is not cupy
-    assert presence.has_driver() or not gpus()
+    assert discovery.has_driver() or not gpus()
     assert driver.CDLL.__module__ == "ctypes"
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shapetune.spec.shapes import bind_named
+from shapetune.spec.problem.shapes import bind_named
 from shapetune.tuning.bounds import roofline_share
 from tests.kernels.catalogue import SETS
 from tests.sets import CPU, GPU

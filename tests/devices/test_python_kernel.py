@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from shapetune.devices.python_kernel import PythonKernel, load_function
-from shapetune.spec.resolve import resolve
+from shapetune.spec.problem.resolve import resolve
 from tests.sets import make_set, problem_of, python
 
 

@@ -6,9 +6,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from shapetune.compilers import cc
-from shapetune.compilers.sources import with_macros
-from shapetune.devices import native
+from shapetune.devices.cpu import cc, launcher
+from shapetune.devices.sources import with_macros
 from shapetune.spec.dtypes import CUDA_TYPES
 from shapetune.spec.recipe import Binary
 
@@ -48,13 +47,13 @@ def library(text, flags):
 
 def bind(binary, call, arrays, last_blocks=None):
     """With `last_blocks`, only that many at the far end of the grid's x run."""
-    kernel = native.NativeKernel(binary, call, arrays)
+    kernel = launcher.NativeKernel(binary, call, arrays)
 
     def run():
         for symbol, step, (_, arguments) in zip(binary.symbols, call.steps, kernel.steps, strict=True):
             first = max(0, step.grid[0] - last_blocks) if last_blocks else 0
             sizes = [*(*step.grid, 1, 1)[:3], *(*step.block, 1, 1)[:3], step.shared, first]
-            launch = getattr(native.load(binary), symbol)
+            launch = getattr(launcher.load(binary), symbol)
             launch.restype = ctypes.c_char_p
             if fault := launch(arguments, (ctypes.c_uint * 8)(*sizes)):
                 raise RuntimeError(fault.decode())

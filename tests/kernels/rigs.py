@@ -8,15 +8,16 @@ from importlib import resources
 
 import numpy as np
 
-from shapetune.compilers import cc, nvrtc, unity
 from shapetune.devices import identity
-from shapetune.devices.cpu import CpuDevice
-from shapetune.devices.host_memory import HostMemory
-from shapetune.devices.limits import why_unlaunchable
+from shapetune.devices.cpu import cc, unity
+from shapetune.devices.cpu.device import CpuDevice
+from shapetune.devices.cpu.memory import HostMemory
+from shapetune.devices.cuda import nvrtc
+from shapetune.devices.cuda.limits import why_unlaunchable
 from shapetune.devices.python_kernel import load_function
+from shapetune.spec.problem.resolve import resolve
+from shapetune.spec.problem.shapes import bind_named
 from shapetune.spec.recipe import Binary, Unit
-from shapetune.spec.resolve import resolve
-from shapetune.spec.shapes import bind_named
 from shapetune.tuning.outcome import Rejection
 from shapetune.verify.guards import Regions
 from shapetune.verify.inputs import Pattern, Values, large_magnitude
@@ -45,11 +46,11 @@ class Rig:
         self.name, self._binaries = name, {}
         self.properties = GPU if name == "emulated" else identity.hardware_at(0 if name == "cuda" else None).properties
         if name == "cuda":
-            from shapetune.devices.cuda import CudaDevice
+            from shapetune.devices.cuda.device import CudaDevice
 
-            self.device = CudaDevice(self._support("cuda", "cuda_support.cu"), 0)
+            self.device = CudaDevice(self._support("cuda", "cuda/support.cu"), 0)
         else:
-            self.device = CpuDevice(self._support("c", "cpu_support.c")) if name == "cpu" else Emulator()
+            self.device = CpuDevice(self._support("c", "cpu/support.c")) if name == "cpu" else Emulator()
 
     def problem(self, kernel_set, **named):
         return bind_named(kernel_set, self.properties, named)

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from shapetune.devices.protocol import numpy_dtype
-from shapetune.spec.resolve import resolve
-from shapetune.spec.shapes import bind_named
+from shapetune.spec.problem.resolve import resolve
+from shapetune.spec.problem.shapes import bind_named
 from tests.kernels import on_the_host
 from tests.kernels.catalogue import DTYPES, EXHAUSTIVE, RIGS, SETS, TRUTH, dealt, serving
 from tests.kernels.rigs import rig_named

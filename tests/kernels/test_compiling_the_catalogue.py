@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from shapetune.compilers import nvrtc
-from shapetune.devices.limits import why_unlaunchable
-from shapetune.spec.resolve import resolve
-from shapetune.spec.shapes import bind_named
+from shapetune.devices.cuda import nvrtc
+from shapetune.devices.cuda.limits import why_unlaunchable
+from shapetune.spec.problem.resolve import resolve
+from shapetune.spec.problem.shapes import bind_named
 from tests.kernels.catalogue import SETS, dealt
 from tests.kernels.rigs import in_parallel
 from tests.sets import GPU

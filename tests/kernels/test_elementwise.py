@@ -7,15 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as some
 
-from shapetune.compilers import nvrtc
+from shapetune.devices.cuda import nvrtc
 from shapetune.devices.protocol import numpy_dtype
 from shapetune.kernels.elementwise import elementwise
 from shapetune.spec.errors import SpecError
-from shapetune.spec.formula import FUNCTIONS, parse
+from shapetune.spec.formula import FUNCTIONS, in_pairs, parse
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.paired import in_pairs
-from shapetune.spec.resolve import resolve
-from shapetune.spec.shapes import bind_named
+from shapetune.spec.problem.resolve import resolve
+from shapetune.spec.problem.shapes import bind_named
 from tests.kernels.catalogue import RIGS, serving
 from tests.kernels.rigs import in_parallel, rig_named
 from tests.sets import GPU

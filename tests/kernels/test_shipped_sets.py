@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import shapetune as st
-from shapetune.compilers import nvrtc
+from shapetune.devices.cuda import nvrtc
 from shapetune.spec.files import read_set
+from shapetune.spec.problem.resolve import resolve
 from shapetune.spec.recipe import Unit
-from shapetune.spec.resolve import resolve
 from tests.kernels.catalogue import TRUTH
 from tests.kernels.rigs import in_parallel
 from tests.sets import EXAMPLES, GPU, ROOT, needs_cpp, problem_of, run
@@ -30,7 +30,7 @@ def test_every_cuda_candidate_of_an_example_compiles(path, arch):
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 def test_the_cuda_devices_own_kernels_compile(arch):
-    source = (ROOT / "app/shapetune/devices/cuda_support.cu").read_text()
+    source = (ROOT / "app/shapetune/devices/cuda/support.cu").read_text()
     assert b"first_mismatch" in nvrtc.compile_unit(Unit("cuda", source, ()), arch).code
 
 

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as some
 
+from shapetune.server.worker.samplers import Field
 from shapetune.spec import candidates
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.shapes import bind_named, shape_of_key
+from shapetune.spec.problem.shapes import bind_named, shape_of_key
 from shapetune.tuning.key import parse_key
-from shapetune.worker.guides import Field
 from tests.sets import CPU, kernel, make_set, problem_of
 
 BILLION = {name: list(range(1, 11)) for name in "ABCDEFGHI"}

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as some
 
-from shapetune.compilers import nvrtc
-from shapetune.spec.binding import bind
+from shapetune.devices.cuda import nvrtc
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.packing import Operand, OptimizedArgs
-from shapetune.spec.resolve import resolve
+from shapetune.spec.problem.binding import bind
+from shapetune.spec.problem.resolve import resolve
 from tests.sets import GPU, N, X, Y, kernel, make_set
 
 ADD_TO_ITSELF = """

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as some
 
-from shapetune.spec.coverage import Coverage
-from shapetune.spec.resolve import resolve
+from shapetune.spec.problem.coverage import Coverage
+from shapetune.spec.problem.resolve import resolve
 from tests.sets import GPU, N, X, Y, kernel, make_set, problem_of
 
 CAUSAL = {"name": "causal", "dtype": "bool", "value": False}

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as some
 
+from shapetune.tuning.distance import Likeness
 from shapetune.tuning.exploration import Budget, Exploration
-from shapetune.tuning.likeness import Likeness
 from shapetune.tuning.plan import Plan
 from shapetune.tuning.tune import tune
 from tests.tuning.scripted_bench import ScriptedBench

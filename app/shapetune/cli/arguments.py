@@ -8,19 +8,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shapetune import client as sdk
-from shapetune import messages
 from shapetune.cli import session
 from shapetune.cli.array_files import read_array
 from shapetune.cli.failure import BAD_INPUT, Failure
 from shapetune.client.operations import body_of
 from shapetune.client.upload import name_of_dtype
+from shapetune.protocol import messages
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.files import names_a_file, read_set
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
+from shapetune.spec.problem.shape_text import default_dtypes, read_named
+from shapetune.spec.problem.shapes import inputs_of
 from shapetune.spec.properties import LANGUAGES, Properties
-from shapetune.spec.shape_text import default_dtypes, read_named
-from shapetune.spec.shapes import inputs_of
 
 T = TypeVar("T")
 

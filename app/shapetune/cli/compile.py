@@ -12,11 +12,11 @@ from shapetune.cli import session
 from shapetune.cli.arguments import read_shape, words_of
 from shapetune.cli.failure import BAD_INPUT, Failure
 from shapetune.cli.report import show_table
-from shapetune.compilers import nvrtc
-from shapetune.spec.architectures import typical_gpu
+from shapetune.devices.cuda import nvrtc
+from shapetune.server.worker.dry_run import DryRun, Report
+from shapetune.spec.properties import typical_gpu
 from shapetune.tools.compiling import set_from
 from shapetune.tuning.outcome import gist
-from shapetune.worker.dry_run import DryRun, Report
 
 
 def run(options: argparse.Namespace) -> None:

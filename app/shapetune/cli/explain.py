@@ -9,7 +9,7 @@ from shapetune import client as sdk
 from shapetune.cli import session
 from shapetune.cli.arguments import arguments_of, on_a_device, read_shape, words_of
 from shapetune.cli.given_set import GivenSet
-from shapetune.spec.shapes import bind_named
+from shapetune.spec.problem.shapes import bind_named
 from shapetune.tuning.key import format_key
 
 _NAMED = 6

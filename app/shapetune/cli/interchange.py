@@ -11,10 +11,10 @@ from shapetune import client as sdk
 from shapetune.cli import session
 from shapetune.cli.failure import BAD_INPUT, Failure, printable
 from shapetune.cli.report import date, show_table
-from shapetune.client import interchange
 from shapetune.client.embedded import embedded_service
-from shapetune.interchange.messages import Imported, ImportReport
-from shapetune.interchange.reading import read_file, write_set
+from shapetune.client.operations import transfers
+from shapetune.formats.reading import read_file, write_set
+from shapetune.protocol.transfers import Imported, ImportReport
 
 
 def run(options: argparse.Namespace) -> None:
@@ -48,7 +48,7 @@ def _import(options: argparse.Namespace) -> None:
         report = write_set(reading, Path(options.to))
     else:
         with _client(options, may_be_new=True) as client:
-            report = client.perform(interchange.send(reading))
+            report = client.perform(transfers.send(reading))
     lines = [_outcome(report), *(f"  {note.field}: {note.message}" for note in report.notes)]
     print(report.model_dump_json(indent=2) if options.json else printable("\n".join(lines)))
 

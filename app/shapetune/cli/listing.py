@@ -13,7 +13,7 @@ from shapetune import client as sdk
 from shapetune.cli import session
 from shapetune.cli.failure import Failure, printable
 from shapetune.cli.report import date, microseconds, show, show_table
-from shapetune.messages import ACTIVE
+from shapetune.protocol.messages import ACTIVE
 from shapetune.spec.candidates import count
 from shapetune.spec.errors import unknown
 from shapetune.spec.kernel_set import KernelSet

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shapetune.cli.failure import printable
-from shapetune.messages import Job, Searched, Sweep, Swept, Winner
+from shapetune.protocol.messages import Job, Searched, Sweep, Swept, Winner
 from shapetune.tuning.outcome import gist
 
 _RANKED_ROWS = 12

@@ -13,12 +13,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
-from shapetune import local, logs
-from shapetune.api.token import service_token
+from shapetune import local
 from shapetune.cli.failure import Failure
 from shapetune.cli.service_settings import make_data_folder, settings_of, store_name, store_of
-from shapetune.settings import Settings
-from shapetune.worker.supervisor import NoDevice, Supervisor
+from shapetune.server import logs
+from shapetune.server.settings import Settings
+from shapetune.server.token import service_token
+from shapetune.server.worker.supervisor import NoDevice, Supervisor
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -65,7 +66,7 @@ def _url_of(settings: Settings, port: socket.socket) -> str:
 
 
 def _report_deaths(supervisor: Supervisor, engine: "Engine") -> None:
-    from shapetune.store import devices
+    from shapetune.server.store import devices
 
     def mark_dead(worker: str) -> None:
         with engine.begin() as connection:
@@ -103,8 +104,8 @@ def _wait_for(supervisor: Supervisor) -> None:
 def _serve(
     settings: Settings, engine: "Engine", port: socket.socket | None, supervisor: Supervisor, stack: ExitStack
 ) -> None:
-    from shapetune.api.dashboard.invitation import invitation
-    from shapetune.api.server import Server
+    from shapetune.server.app import Server
+    from shapetune.server.dashboard.invitation import invitation
 
     name, embedded = secrets.token_hex(12), port is None
     private = stack.enter_context(socket.create_server(local.socket_address(name), family=socket.AF_UNIX))

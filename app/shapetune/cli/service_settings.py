@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from shapetune import local
 from shapetune.cli.failure import BAD_INPUT, Failure, printable
-from shapetune.settings import Settings
+from shapetune.server.settings import Settings
 from shapetune.spec.errors import invalid
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def store_name(settings: Settings) -> str:
     """For people, and with no password."""
     if files := settings.database_files:
         return str(files[0])
-    from shapetune.store.urls import postgresql_name
+    from shapetune.server.store.urls import postgresql_name
 
     return postgresql_name(settings.database_url)
 
@@ -47,7 +47,7 @@ def store_of(settings: Settings, create: bool, to_serve: bool = False) -> Iterat
     """Its errors become the command's."""
     import sqlalchemy as sa
 
-    from shapetune.store.database import DatabaseError
+    from shapetune.server.store.database import DatabaseError
     from shapetune.tools.admin import Store
 
     try:

@@ -10,12 +10,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from shapetune import messages
+from shapetune.protocol import messages
 from shapetune.spec.errors import SpecError
 from shapetune.spec.files import read_text, without_repeats
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.shape_text import read_named
-from shapetune.spec.shapes import settable_names
+from shapetune.spec.problem.shape_text import read_named
+from shapetune.spec.problem.shapes import settable_names
 
 Shapes = dict[str, dict[str, Any]]  # each under the words for its place
 _REMARK = re.compile(r'^"?# .*', re.MULTILINE)  # `#N/A` is a cell

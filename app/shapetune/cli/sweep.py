@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from shapetune import client as sdk
-from shapetune import messages
 from shapetune.cli import session
 from shapetune.cli.arguments import checked_choices, for_the_sdk, on_a_device, read_word, words_of
 from shapetune.cli.failure import BAD_INPUT, Failure, printable
 from shapetune.cli.given_set import GivenSet
 from shapetune.cli.report import show_sweep
 from shapetune.cli.shape_lists import alternatives, read_shapes
+from shapetune.protocol import messages
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.shape_text import default_dtypes
-from shapetune.spec.shapes import bind_sweep
+from shapetune.spec.problem.shape_text import default_dtypes
+from shapetune.spec.problem.shapes import bind_sweep
 
 _POLL_SECONDS = 0.5
 _OUTAGE_SECONDS = 120.0

@@ -5,8 +5,8 @@ from importlib import import_module
 from pathlib import Path
 
 from shapetune.cli.failure import BAD_INPUT, Failure
-from shapetune.interchange.files import is_store
-from shapetune.interchange.writing import SUFFIXES
+from shapetune.formats.files import is_store
+from shapetune.formats.writing import SUFFIXES
 from shapetune.spec.errors import SpecError
 
 _FOR_ONE_SET = ("set", "key", "format", "device", "version", "kernel", "to")

@@ -14,8 +14,8 @@ from shapetune.cli.report import show
 from shapetune.client.upload import Upload
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
+from shapetune.spec.problem.shapes import bind_named
 from shapetune.spec.properties import Properties
-from shapetune.spec.shapes import bind_named
 
 
 def run(options: argparse.Namespace) -> None:

@@ -1,6 +1,5 @@
 """The SDK. `shapetune` itself offers these names."""
 
-from shapetune.client.comparison import Comparison
 from shapetune.client.errors import (
     InvalidRequest,
     NotFound,
@@ -17,12 +16,12 @@ from shapetune.client.functions.tunable_set import TunableSet
 from shapetune.client.functions.tuner import Tuner
 from shapetune.client.http import AsyncClient, Client
 from shapetune.client.kernels.kernel import Kernel
+from shapetune.client.local_cache import export_lock
 from shapetune.client.operations import Shape
-from shapetune.client.shelf import export_lock
-from shapetune.comparison import KeyComparison
-from shapetune.interchange.messages import ExportReport, Imported, ImportReport
+from shapetune.client.operations.comparison import Comparison
 from shapetune.kernels.elementwise import elementwise
-from shapetune.messages import (
+from shapetune.protocol.comparison import KeyComparison
+from shapetune.protocol.messages import (
     Budget,
     CandidateResult,
     Change,
@@ -45,6 +44,7 @@ from shapetune.messages import (
     TunedKey,
     Winner,
 )
+from shapetune.protocol.transfers import ExportReport, Imported, ImportReport
 from shapetune.spec.packing import Operand, OptimizedArgs
 from shapetune.tuning.bounds import AutotuneBound
 from shapetune.tuning.key import anchor

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shapetune.client import errors
-from shapetune.device_names import GPU_NAME
+from shapetune.devices.discovery import GPU_NAME
 
 
 @contextmanager

@@ -13,7 +13,7 @@ ShapetuneError
 """
 
 from shapetune.error_codes import Code, RequestError
-from shapetune.messages import Job
+from shapetune.protocol.messages import Job
 
 
 class ShapetuneError(Exception):

@@ -13,20 +13,20 @@ from urllib.parse import quote
 
 import httpx
 
-from shapetune import messages
-from shapetune.client import catalogue, comparison, control, errors, forking, interchange, operations, sweeps
+from shapetune.client import errors, forking, operations
 from shapetune.client.address import Address
 from shapetune.client.calls.first_calls import Checking, is_checking, send_passes
+from shapetune.client.circuit_breaker import Link
 from shapetune.client.embedded import embedded_service
-from shapetune.client.flights import OnMiss, valid_on_miss
 from shapetune.client.kernels.elementwise import ElementwiseKernel
 from shapetune.client.kernels.kernel import Kernel
-from shapetune.client.kernels.supplier import Supplier
-from shapetune.client.link import Link
-from shapetune.client.operations import Operation, Request
-from shapetune.client.shelf import Shelf, StrPath
-from shapetune.interchange.messages import ImportReport
+from shapetune.client.kernels.stored_set import Supplier
+from shapetune.client.local_cache import Shelf, StrPath
+from shapetune.client.operations import Operation, Request, comparison, control, listings, sweeps, transfers
+from shapetune.client.single_flight import OnMiss, valid_on_miss
 from shapetune.kernels.elementwise import Elementwise
+from shapetune.protocol import messages
+from shapetune.protocol.transfers import ImportReport
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 
@@ -169,11 +169,11 @@ class Client(_Connection):
     sweep_shapes = _blocking(sweeps.sweep_shapes)
     cancel_sweep = _blocking(sweeps.cancel_sweep)
     misses = _blocking(sweeps.misses)
-    sets = _blocking(catalogue.sets)
-    versions = _blocking(catalogue.versions)
-    winners = _blocking(catalogue.winners)
-    jobs = _blocking(catalogue.jobs)
-    changes = _blocking(catalogue.changes)
+    sets = _blocking(listings.sets)
+    versions = _blocking(listings.versions)
+    winners = _blocking(listings.winners)
+    jobs = _blocking(listings.jobs)
+    changes = _blocking(listings.changes)
     pin = _changing(control.pin)
     unpin = _changing(control.unpin)
     invalidate = _changing(control.invalidate)
@@ -181,10 +181,10 @@ class Client(_Connection):
     retune = _changing(control.retune)
     start_retune = _blocking(control.start_retune)
     compare = _blocking(comparison.compare)
-    import_file = _changing(interchange.import_file)
-    imports = _blocking(interchange.imports)
-    delete_import = _blocking(interchange.delete_import)
-    export = _blocking(interchange.export)
+    import_file = _changing(transfers.import_file)
+    imports = _blocking(transfers.imports)
+    delete_import = _blocking(transfers.delete_import)
+    export = _blocking(transfers.export)
 
     @overload
     def kernel(self, name: Elementwise, **options: Unpack[_OnAMiss]) -> ElementwiseKernel: ...  # type: ignore[overload-overlap]
@@ -297,11 +297,11 @@ class AsyncClient(_Connection):
     sweep_shapes = _awaitable(sweeps.sweep_shapes)
     cancel_sweep = _awaitable(sweeps.cancel_sweep)
     misses = _awaitable(sweeps.misses)
-    sets = _awaitable(catalogue.sets)
-    versions = _awaitable(catalogue.versions)
-    winners = _awaitable(catalogue.winners)
-    jobs = _awaitable(catalogue.jobs)
-    changes = _awaitable(catalogue.changes)
+    sets = _awaitable(listings.sets)
+    versions = _awaitable(listings.versions)
+    winners = _awaitable(listings.winners)
+    jobs = _awaitable(listings.jobs)
+    changes = _awaitable(listings.changes)
     pin = _awaitable(control.pin)
     unpin = _awaitable(control.unpin)
     invalidate = _awaitable(control.invalidate)
@@ -309,10 +309,10 @@ class AsyncClient(_Connection):
     retune = _awaitable(control.retune)
     start_retune = _awaitable(control.start_retune)
     compare = _awaitable(comparison.compare)
-    import_file = _awaitable(interchange.import_file)
-    imports = _awaitable(interchange.imports)
-    delete_import = _awaitable(interchange.delete_import)
-    export = _awaitable(interchange.export)
+    import_file = _awaitable(transfers.import_file)
+    imports = _awaitable(transfers.imports)
+    delete_import = _awaitable(transfers.delete_import)
+    export = _awaitable(transfers.export)
 
     async def perform(self, operation: Operation[T]) -> T:
         try:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from shapetune import messages
 from shapetune.client import errors
-from shapetune.client.link import Link
+from shapetune.client.circuit_breaker import Link
+from shapetune.client.local_cache import Shelf
 from shapetune.client.operations import Operation
-from shapetune.client.shelf import Shelf
+from shapetune.protocol import messages
 
 T = TypeVar("T")
 Record = dict[str, Any]

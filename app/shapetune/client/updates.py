@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar
 
-from shapetune import messages
-from shapetune.client import errors, forking, sharing
-from shapetune.client.operations import Operation
+from shapetune.client import errors, forking
+from shapetune.client.operations import Operation, sharing
+from shapetune.protocol import messages
 
 T = TypeVar("T")
 POLL_SECONDS = 20.0

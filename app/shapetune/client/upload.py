@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from shapetune import messages
 from shapetune.client import errors
 from shapetune.error_codes import Code, RequestError
+from shapetune.protocol import messages
 from shapetune.spec.dtypes import dtype_named
 
 _PIECE_BYTES = 2**20

@@ -1,1 +1,1 @@
-"""Running, timing and checking kernels on real hardware, inside the process that holds the device."""
+"""Compiling, running and timing kernels on real hardware. Start at `protocol.py`."""

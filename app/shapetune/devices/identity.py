@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from shapetune.devices import driver
+from shapetune.devices.cuda import driver
 from shapetune.spec.properties import Properties
 
 # What Python candidates are likely to call.

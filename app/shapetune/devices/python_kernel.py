@@ -9,7 +9,7 @@ from itertools import count
 from types import ModuleType
 from typing import Any
 
-from shapetune.devices.cuda_errors import as_memory_error
+from shapetune.devices.cuda.errors import as_memory_error
 from shapetune.spec.recipe import Array, Arrays, Call, Layout
 
 _serial = count()

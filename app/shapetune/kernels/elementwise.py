@@ -16,9 +16,8 @@ from typing import Any
 
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.files import read_set
-from shapetune.spec.formula import Formula, Term, parse
+from shapetune.spec.formula import Formula, Term, in_pairs, parse
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.paired import in_pairs
 from shapetune.spec.properties import PROPERTY_NAMES
 
 OUTPUT = "out"

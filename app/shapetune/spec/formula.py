@@ -23,6 +23,8 @@ MAX_DEPTH = 60
 
 # A name, a constant, or an operation's name and then its operands.
 Term: TypeAlias = str | float | tuple[Any, ...]
+# These never round, and give the same whether their operands or their results are rounded.
+_EXACT = ("negative", "absolute", "minimum", "maximum")
 
 
 def _primitive(name: str) -> Callable[..., Term]:
@@ -170,3 +172,28 @@ def _read(node: ast.expr, names: list[ast.Name], depth: int) -> Term:
                 raise ValueError(f"{name} takes {count} argument{'s' * (count > 1)}, by position")
             return build(*map(read, node.args))
     raise ValueError(f"{ast.unparse(node)[:60]} is not allowed in an element-wise expression")
+
+
+def in_pairs(term: Term) -> Term | None:
+    """The term with a product and its sum made one `multiply_add`, or None if it needs float32."""
+    match term:
+        case str() | float():
+            return term
+        case (operation, *operands) if operation in _EXACT:
+            paired = [in_pairs(operand) for operand in operands]
+            return None if None in paired else (operation, *paired)
+        case ("add", ("multiply", a, b), c) | ("add", c, ("multiply", a, b)):
+            step: tuple[Term, ...] = ("multiply_add", a, b, c)
+        case ("subtract", ("multiply", a, b), c):
+            step = ("multiply_add", a, b, ("negative", c))
+        case ("subtract", c, ("multiply", a, b)):
+            step = ("multiply_add", ("negative", a), b, c)
+        case ("add" | "subtract" | "multiply" | "square", *_):
+            step = term
+        case _:
+            return None
+    return step if all(map(_is_exact, step[1:])) else None
+
+
+def _is_exact(term: Term) -> bool:
+    return not isinstance(term, tuple) or (term[0] in _EXACT and all(map(_is_exact, term[1:])))

@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from shapetune import messages
-from shapetune.settings import Settings
-from shapetune.store import bell, pruning, tokens, transfer
-from shapetune.store.database import open_database
+from shapetune.protocol import messages
+from shapetune.server.settings import Settings
+from shapetune.server.store import notifier, pruning, tokens, transfer
+from shapetune.server.store.database import open_database
 
 StrPath = str | os.PathLike[str]
 _LONGEST_NAME = 200
@@ -45,7 +45,7 @@ class Store:
         with self.engine.begin() as connection:
             if not (id_or_token.isprintable() and tokens.revoke(connection, id_or_token.strip())):
                 raise ValueError("there is no such token; the list of tokens has their ids")
-        bell.bells_for(self.engine, self._settings.data).ring(bell.API)
+        notifier.bells_for(self.engine, self._settings.data).ring(notifier.API)
 
     def export(self, file: StrPath) -> dict[str, int]:
         """Write all of it to a new file. Returns each table's rows."""

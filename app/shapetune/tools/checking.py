@@ -8,19 +8,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from shapetune.compilers import cc
-from shapetune.compilers.signature import why_mismatched
-from shapetune.compilers.sources import CompileError
+from shapetune.devices.cpu import cc
+from shapetune.devices.cuda.signature import why_mismatched
 from shapetune.devices.identity import hardware_at
-from shapetune.spec.architectures import typical_gpu
+from shapetune.devices.sources import CompileError
 from shapetune.spec.candidates import MAX_LISTED, Candidate, combinations
 from shapetune.spec.errors import SpecError
 from shapetune.spec.files import read_set, read_text
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.model import Reference, TunableSpec
 from shapetune.spec.problem import Problem
-from shapetune.spec.resolve import resolve
-from shapetune.spec.shapes import plausible_shapes
+from shapetune.spec.problem.resolve import resolve
+from shapetune.spec.problem.shapes import plausible_shapes
+from shapetune.spec.properties import typical_gpu
 
 _ARCHITECTURE = "sm_80"
 
@@ -98,7 +98,7 @@ def _compile(kernel: TunableSpec | Reference, kernel_set: KernelSet) -> None:
         _parse_python(kernel.source)
     elif kernel.language == "cuda":
         try:
-            from shapetune.compilers import nvrtc
+            from shapetune.devices.cuda import nvrtc
 
             nvrtc.version()
         except (ImportError, RuntimeError):

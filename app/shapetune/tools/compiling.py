@@ -9,11 +9,11 @@ from shapetune.client import Client, Unavailable
 from shapetune.client.errors import refusal
 from shapetune.client.operations import form_of
 from shapetune.kernels import builtin_sets
-from shapetune.spec.architectures import typical_gpu
+from shapetune.server.worker.dry_run import DryRun, Report
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.files import names_a_file, read_set
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.worker.dry_run import DryRun, Report
+from shapetune.spec.properties import typical_gpu
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 

@@ -11,9 +11,9 @@ from typing import Literal
 
 from shapetune import local
 from shapetune.client import Client, ShapetuneError
-from shapetune.compilers import cc
-from shapetune.devices import presence
-from shapetune.store import sqlite_support
+from shapetune.devices import discovery
+from shapetune.devices.cpu import cc
+from shapetune.server.store import sqlite_support
 
 State = Literal["ok", "absent", "broken"]
 
@@ -49,10 +49,10 @@ def _compiler(language: str, if_missing: State, variable: str) -> tuple[State, s
 
 
 def _driver() -> tuple[tuple[State, str], int]:
-    if not presence.has_driver():
+    if not discovery.has_driver():
         return ("absent", "there is no NVIDIA GPU here, so tunes run on the CPU"), 0
     try:
-        gpus = presence.count_gpus()
+        gpus = discovery.count_gpus()
     except RuntimeError as error:
         return ("broken", str(error)), 0
     return ("ok" if gpus else "absent", f"GPUs visible: {gpus}"), gpus
@@ -60,12 +60,12 @@ def _driver() -> tuple[tuple[State, str], int]:
 
 def _nvrtc(if_missing: State) -> tuple[State, str]:
     try:
-        from shapetune.compilers import cuda_headers, nvrtc
+        from shapetune.devices.cuda import headers, nvrtc
 
         major = nvrtc.release()[0]
     except (ImportError, RuntimeError):
         return if_missing, "it comes with shapetune's cuda12 and cuda13 extras"
-    if missing := [part for part, folder in cuda_headers.nvidia_folders(major).items() if not folder]:
+    if missing := [part for part, folder in headers.nvidia_folders(major).items() if not folder]:
         lacks = f"lacks the {' and '.join(missing)} headers, which come with shapetune's cuda{major} extra"
         return if_missing, f"{nvrtc.version()} {lacks}"
     return "ok", nvrtc.version()
@@ -73,7 +73,7 @@ def _nvrtc(if_missing: State) -> tuple[State, str]:
 
 def _station(ordinal: int | None) -> tuple[State, str]:
     try:
-        from shapetune.worker.station import Station, Unusable
+        from shapetune.server.worker.device_session import Station, Unusable
     except ModuleNotFoundError as error:
         return "absent", f"{error.name} is missing; tuning here needs shapetune's server extra"
     try:

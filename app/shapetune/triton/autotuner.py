@@ -11,14 +11,15 @@ from typing import Any
 import triton
 from triton.runtime.autotuner import Autotuner as TritonAutotuner
 
-from shapetune import local, messages
+from shapetune import local
 from shapetune.client import Client, Tuner, errors, forking
 from shapetune.client.calls.arguments import Arguments, leaves
 from shapetune.client.calls.signature import SignatureReader, reader_for
 from shapetune.client.calls.values import Compare, CompareOptions, valid_compare
 from shapetune.client.functions.fingerprint import fingerprint
-from shapetune.devices import driver
+from shapetune.devices.cuda import driver
 from shapetune.devices.identity import cuda_hardware
+from shapetune.protocol import messages
 from shapetune.spec.errors import unknown
 from shapetune.triton.effects import effects_of
 from shapetune.triton.field import ConfigField

@@ -18,7 +18,7 @@ from shapetune.client.calls.timers import Timer, timer_for
 from shapetune.client.calls.trials import CallTrials, LocalCandidates
 from shapetune.client.functions.fingerprint import fingerprint
 from shapetune.client.functions.keys import key_text
-from shapetune.devices.cuda_errors import as_memory_error
+from shapetune.devices.cuda.errors import as_memory_error
 from shapetune.devices.protocol import Prepare
 from shapetune.triton.effects import effects_of
 from shapetune.tuning.plan import Plan

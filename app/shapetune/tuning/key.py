@@ -1,6 +1,7 @@
 """Keys: the few facts about a call that decide which candidate is fastest."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 EMPTY_KEY = "_"
 
@@ -41,3 +42,13 @@ def parse_key(text: str) -> dict[str, str]:
             raise ValueError(f"{name[:80]} is given twice")
         fields[name] = value
     return fields
+
+
+def read_value(text: str) -> float | str:
+    """A flag or a number if it is one, or else the text."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text

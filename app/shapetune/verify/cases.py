@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from shapetune.spec.candidates import Candidate
-from shapetune.spec.coverage import Coverage, is_valid
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.problem import Problem
+from shapetune.spec.problem.coverage import Coverage, is_valid
 from shapetune.spec.recipe import Layout
 from shapetune.verify.guards import Placement
 from shapetune.verify.inputs import (

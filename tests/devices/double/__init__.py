@@ -112,7 +112,7 @@ def enter(monkeypatch):
     for name, (attribute, replace) in _REPLACEMENTS.items():
         module = importlib.import_module(name)
         monkeypatch.setattr(module, attribute, replace(getattr(module, attribute)))
-    if cuda := sys.modules.get("shapetune.devices.cuda"):
+    if cuda := sys.modules.get("shapetune.devices.cuda.device"):
         monkeypatch.setattr(cuda, "cupy", _part("cupy"))
         monkeypatch.setattr(cuda.CudaDevice, "xp", _part("cupy"))
     _forget_the_driver()
@@ -136,9 +136,9 @@ def _part(name):
 
 
 _REPLACEMENTS = {
-    "shapetune.devices.driver": ("CDLL", lambda real: lambda name: _part("libcuda").Library()),
-    "shapetune.devices.presence": ("has_driver", lambda real: lambda: True),
-    "shapetune.compilers.nvrtc": ("compile_unit", lambda real: _part("cubins").with_host_code(real)),
+    "shapetune.devices.cuda.driver": ("CDLL", lambda real: lambda name: _part("libcuda").Library()),
+    "shapetune.devices.discovery": ("has_driver", lambda real: lambda: True),
+    "shapetune.devices.cuda.nvrtc": ("compile_unit", lambda real: _part("cubins").with_host_code(real)),
 }
 
 

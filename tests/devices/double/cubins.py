@@ -9,8 +9,7 @@ import sys
 from dataclasses import dataclass, replace
 from itertools import count
 
-from shapetune.compilers import cc
-from shapetune.devices import native
+from shapetune.devices.cpu import cc, launcher
 from shapetune.spec.recipe import Binary
 from tests.devices import double
 from tests.kernels import on_the_host
@@ -80,7 +79,7 @@ def load(address):
         return None
     code = ctypes.string_at(address + _TRAILER.size + index_size, library_size)
     # Each module has variables of its own.
-    library = native.load(Binary("c", f"module-{next(_serials)}", (), code))
+    library = launcher.load(Binary("c", f"module-{next(_serials)}", (), code))
     functions, variables = {}, {}
     for number, name in enumerate(index["functions"]):
         launch, sizes = library[f"launch_{number}"], library[f"sizes_{number}"]

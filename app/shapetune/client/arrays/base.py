@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shapetune.client import errors
-from shapetune.devices import native
+from shapetune.devices.cpu import launcher
 from shapetune.devices.protocol import numpy_dtype
 
 _memcmp = ctypes.CDLL(None).memcmp
@@ -24,7 +24,7 @@ class NumPyArrays:
         return None
 
     def address(self, array: Any) -> int:
-        return native.address(array)
+        return launcher.address(array)
 
     def is_contiguous(self, array: Any) -> bool:
         return bool(array.flags.c_contiguous)

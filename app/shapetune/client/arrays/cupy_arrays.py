@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shapetune.client.arrays.base import Accessors, NumPyArrays
-from shapetune.devices import driver
+from shapetune.devices.cuda import driver
 from shapetune.devices.protocol import numpy_dtype
 
 _captured_memory: list[Any] = []  # what CuPy graphs use. Nothing tells us when such a graph is destroyed.

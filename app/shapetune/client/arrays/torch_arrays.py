@@ -12,7 +12,7 @@ import numpy as np
 
 from shapetune.client import errors
 from shapetune.client.arrays.base import Accessors, NumPyArrays
-from shapetune.devices import driver
+from shapetune.devices.cuda import driver
 from shapetune.devices.protocol import numpy_dtype
 
 

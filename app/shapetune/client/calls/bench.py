@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from shapetune import messages
 from shapetune.client import errors
 from shapetune.client.calls.arguments import Arguments
 from shapetune.client.calls.timers import Timer
 from shapetune.client.calls.trials import CallTrials, LocalCandidates
+from shapetune.protocol import messages
 from shapetune.tuning.outcome import Rejection, Sample, Status, why_all_failed
 from shapetune.tuning.plan import Plan
 from shapetune.tuning.tune import tune

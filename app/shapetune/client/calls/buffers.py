@@ -12,7 +12,7 @@ from shapetune.client import arrays
 from shapetune.client.calls.arguments import Arguments, Block, is_float, leaves
 from shapetune.client.calls.copies import Copy
 from shapetune.client.calls.values import RESULT, CompareOptions, Converter, real_dtype
-from shapetune.devices.cuda_errors import as_memory_error
+from shapetune.devices.cuda.errors import as_memory_error
 from shapetune.devices.python_kernel import accepted_keywords
 from shapetune.tuning.outcome import Rejection, Status
 from shapetune.verify.buffers import Change, Outputs, verdict_of

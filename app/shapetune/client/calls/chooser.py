@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from shapetune import messages
 from shapetune.client import arrays, errors
 from shapetune.client.calls import random_state
 from shapetune.client.calls.arguments import Arguments
@@ -15,12 +14,13 @@ from shapetune.client.calls.bench import Tuned
 from shapetune.client.calls.first_calls import Choice, KeyChecks
 from shapetune.client.calls.fleet import Fleet
 from shapetune.client.calls.signature import signature_text
-from shapetune.client.flights import Flights, OnMiss, valid_on_miss
-from shapetune.client.link import Link
-from shapetune.client.shelf import Shelf
+from shapetune.client.circuit_breaker import Link
+from shapetune.client.local_cache import Shelf
+from shapetune.client.single_flight import Flights, OnMiss, valid_on_miss
 from shapetune.client.updates import CallCaches
-from shapetune.devices import driver
+from shapetune.devices.cuda import driver
 from shapetune.devices.identity import hardware_at
+from shapetune.protocol import messages
 from shapetune.tuning.outcome import Status
 from shapetune.verify.first_call import Finding
 

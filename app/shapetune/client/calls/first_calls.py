@@ -12,11 +12,12 @@ from typing import Any, Literal, get_args
 
 from pydantic import ValidationError
 
-from shapetune import messages
-from shapetune.client import arrays, errors, forking, operations, sharing
+from shapetune.client import arrays, errors, forking, operations
 from shapetune.client.calls import random_state
-from shapetune.client.link import Link
-from shapetune.client.shelf import Shelf
+from shapetune.client.circuit_breaker import Link
+from shapetune.client.local_cache import Shelf
+from shapetune.client.operations import sharing
+from shapetune.protocol import messages
 from shapetune.verify.first_call import CheckBudget, Disagreement, Finding
 
 Checking = Literal["first", "never"]

@@ -10,14 +10,14 @@ from itertools import accumulate
 
 from pydantic import ValidationError
 
-from shapetune import messages
-from shapetune.client import errors, sharing, turns
+from shapetune.client import errors, turns
 from shapetune.client.calls.bench import Tuned
 from shapetune.client.calls.first_calls import KeyChecks
-from shapetune.client.link import Link
-from shapetune.client.operations import Operation
+from shapetune.client.circuit_breaker import Link
+from shapetune.client.local_cache import Shelf
+from shapetune.client.operations import Operation, sharing
 from shapetune.client.resolver import UNSHARED, Query, Record, Resolver
-from shapetune.client.shelf import Shelf
+from shapetune.protocol import messages
 
 Usable = Callable[[messages.Published], messages.Published | None]  # gives what of a result may be used here
 _LONGEST_PAUSE = 0.2

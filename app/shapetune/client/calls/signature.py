@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from shapetune import messages
 from shapetune.client import arrays
 from shapetune.client.calls.arguments import leaves
+from shapetune.protocol import messages
 
 SignatureReader = Callable[..., Hashable]
 _PLAIN = (int, bool, str, type(None))

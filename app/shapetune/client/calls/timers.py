@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from shapetune.client.calls.arguments import Arguments
-from shapetune.devices.cpu_timer import CallStopwatch
-from shapetune.devices.cuda_timer import CudaTimer
+from shapetune.devices.cpu.timer import CallStopwatch
+from shapetune.devices.cuda.timer import CudaTimer
 from shapetune.devices.protocol import Prepare
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from shapetune import messages
 from shapetune.client import errors
 from shapetune.client.calls.arguments import Arguments
 from shapetune.client.calls.buffers import NO_FILLS, CallBuffers, Fills, Run, Writes
 from shapetune.client.calls.values import CompareOptions
+from shapetune.protocol import messages
 from shapetune.tuning.outcome import Rejection, Status
 from shapetune.verify.first_call import Finding, check_call
 from shapetune.verify.inputs import Pattern, Values

@@ -11,7 +11,7 @@ import numpy as np
 from shapetune.client import arrays, errors
 from shapetune.client.arrays import NumPyArrays
 from shapetune.client.calls.arguments import Arguments
-from shapetune.devices.host_memory import unequal
+from shapetune.devices.cpu.memory import unequal
 from shapetune.spec.errors import unknown
 from shapetune.verify.outputs import Output
 from shapetune.verify.tolerance import PRECISIONS, Rule

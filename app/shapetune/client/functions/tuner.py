@@ -5,17 +5,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from shapetune import messages
 from shapetune.client import errors
 from shapetune.client.calls.arguments import Arguments
 from shapetune.client.calls.chooser import Chooser
 from shapetune.client.calls.first_calls import Checking, is_checking
 from shapetune.client.calls.signature import SignatureReader, reader_for
-from shapetune.client.flights import OnMiss
 from shapetune.client.functions.field import FunctionField
 from shapetune.client.functions.tunable_set import Function, TunableSet
 from shapetune.client.http import Client
-from shapetune.client.shelf import Shelf, StrPath
+from shapetune.client.local_cache import Shelf, StrPath
+from shapetune.client.single_flight import OnMiss
+from shapetune.protocol import messages
 
 _Remember = Callable[[Function], None]
 _MOST_SETS, _MOST_SIGNATURES = 1000, 50_000

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from shapetune.client.arrays import GpuArrays
-from shapetune.devices import driver
-from shapetune.devices.cuda_kernel import CudaCall
-from shapetune.devices.native import NativeStep
+from shapetune.devices.cpu.launcher import NativeStep
+from shapetune.devices.cuda import driver
+from shapetune.devices.cuda.launcher import CudaCall
 from shapetune.devices.protocol import numpy_dtype
 from shapetune.devices.python_kernel import PythonCall
 from shapetune.spec.recipe import Array

@@ -10,18 +10,18 @@ import numpy as np
 
 from shapetune.client import arrays, errors
 from shapetune.client.arrays import SIGNATURES
-from shapetune.client.flights import OnMiss
 from shapetune.client.kernels.checking import KernelCall
 from shapetune.client.kernels.selection import Selector
-from shapetune.client.kernels.supplier import Supplier
+from shapetune.client.kernels.stored_set import Supplier
 from shapetune.client.operations import Shape, dtype_name
-from shapetune.devices import driver
+from shapetune.client.single_flight import OnMiss
+from shapetune.devices.cuda import driver
 from shapetune.devices.identity import Hardware, hardware_at
-from shapetune.spec.binding import bind
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.model import Arg, SetSpec
 from shapetune.spec.problem import Problem
+from shapetune.spec.problem.binding import bind
 
 _Launch = Callable[[tuple[Any, ...]], Any]
 _MOST_SHAPES = 4096

@@ -9,8 +9,9 @@ from typing import Any
 from shapetune.client import errors
 from shapetune.client.arrays import NUMPY, CuPyArrays, GpuArrays, NumPyArrays
 from shapetune.client.kernels import direct
-from shapetune.devices import driver, native
-from shapetune.devices.cuda_kernel import CudaCall
+from shapetune.devices.cpu import launcher
+from shapetune.devices.cuda import driver
+from shapetune.devices.cuda.launcher import CudaCall
 from shapetune.devices.python_kernel import PythonCall, load_function
 from shapetune.spec.problem import Problem
 from shapetune.spec.recipe import Array, Binary, Call
@@ -30,14 +31,14 @@ class Launcher:
         self._arrays = {array.name: array for array in (*layout.arrays, *call.scratch)}
         self._outputs = [array.name for array in layout.arrays if array.is_output]
         self._alignment = alignment
-        self._code: native.NativeCall | CudaCall | PythonCall | None = None
+        self._code: launcher.NativeCall | CudaCall | PythonCall | None = None
         if binary and binary.language == "python":
             xp: ModuleType = import_module("cupy" if problem.device.kind == "cuda" else "numpy")
             self._code = PythonCall(_cached_function(binary.code.decode(), binary.symbols[0], xp), call, layout, xp)
         elif binary and binary.language == "cuda":
             self._code = CudaCall(binary, call, {array.name: array.nbytes for array in layout.arrays if array.constant})
         elif binary:
-            self._code = native.NativeCall(binary, call)
+            self._code = launcher.NativeCall(binary, call)
 
     @property
     def is_python(self) -> bool:
@@ -55,7 +56,7 @@ class Launcher:
         code, output = self._code, self._only_new_output(positions)
         if library is not NUMPY or not output:
             return launch
-        if isinstance(code, native.NativeCall) and len(code.steps) == 1:
+        if isinstance(code, launcher.NativeCall) and len(code.steps) == 1:
             return direct.compiled(code.steps[0], output, positions, self._alignment, launch)
         if isinstance(code, PythonCall):
             inputs = [position for name, position in positions.items() if name in self._arrays]
@@ -137,7 +138,7 @@ class Launcher:
 
         if start_on_a_gpu:
             start_on_a_gpu(addresses)
-        elif isinstance(self._code, native.NativeCall):
+        elif isinstance(self._code, launcher.NativeCall):
             self._code(addresses, given)
         elif isinstance(self._code, PythonCall):
             self._code(used if library is NUMPY else used | {n: library.for_kernels(used[n]) for n in self._arrays})

@@ -6,18 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from shapetune import messages
 from shapetune.client import arrays, errors
 from shapetune.client.calls.first_calls import Choice
-from shapetune.client.flights import Flights, OnMiss, valid_on_miss
 from shapetune.client.kernels.checking import KernelCall
 from shapetune.client.kernels.launcher import Launcher
-from shapetune.client.kernels.supplier import Supplier
+from shapetune.client.kernels.stored_set import Supplier
+from shapetune.client.single_flight import Flights, OnMiss, valid_on_miss
+from shapetune.protocol import messages
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
+from shapetune.spec.problem.resolve import resolve
 from shapetune.spec.recipe import Binary, Call
-from shapetune.spec.resolve import resolve
 from shapetune.verify.first_call import Finding
 
 Entry = messages.Winner | messages.Provisional

@@ -1,1 +1,0 @@
-"""Source to binary. These run in confined child processes and need no device."""

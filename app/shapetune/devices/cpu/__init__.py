@@ -1,0 +1,1 @@
+"""The CPU: its compiler, launcher and timer."""

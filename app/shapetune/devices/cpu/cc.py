@@ -1,0 +1,99 @@
+"""C and C++, for this machine's vector instructions.
+
+Each entry is exported as `void symbol(void **args)`: arrays as themselves, scalars by address. The compiler
+thereby checks the number of arguments and converts scalars to what the entry declares.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from shapetune.devices.cpu import unity
+from shapetune.devices.sources import CompileError, with_macros, write_headers
+from shapetune.spec.dtypes import DTYPES
+from shapetune.spec.recipe import Binary, Entry, Unit
+
+FLAGS = (
+    *("-O3", "-march=native", "-fPIC", "-shared", "-pipe", "-fmax-errors=10"),
+    # Hidden symbols inline as in a program, and a kernel named like a libc function stays itself.
+    "-fvisibility=hidden",
+    # A kernel's speed should not depend on where its neighbours in a batch left it.
+    "-falign-functions=64",
+    "-Wl,-z,defs",
+)
+_ANY_POINTER = "struct shapetune_pointer { void *p; template <class U> operator U *() const { return (U *)p; } };\n"
+
+
+def command(language: str) -> list[str]:
+    variable, default = ("CC", "cc") if language == "c" else ("CXX", "c++")
+    return shlex.split(os.environ.get(variable) or default)
+
+
+def version(language: str) -> str | None:
+    """None if there is no such compiler."""
+    try:
+        banner = subprocess.run([*command(language), "--version"], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return banner.stdout.partition("\n")[0]
+
+
+def folders() -> list[str]:
+    """Where the compilers are installed."""
+    programs = filter(None, (shutil.which(command(language)[0]) for language in ("c", "c++")))
+    paths = [Path(program).resolve() for program in programs]
+    # A compiler's own tree has its headers and passes beside bin/; a wrapper in ~/bin gets only itself.
+    own_tree = ("lib/gcc", "lib/clang")
+    return [str(p.parent.parent if any((p.parent.parent / d).is_dir() for d in own_tree) else p) for p in paths]
+
+
+def compile_units(units: Sequence[Unit]) -> list[Binary]:
+    """One library for all of `units`, which differ only in their macros and entries."""
+    first = units[0]
+    is_c = first.language == "c"
+    symbols = [[f"shapetune_{i}_{j}" for j in range(len(unit.entries))] for i, unit in enumerate(units)]
+    text = "" if is_c else _ANY_POINTER
+    text += "".join(f"typedef {DTYPES[dtype].c} {name};\n" for name, dtype in first.types)
+    for index, unit in enumerate(units):
+        exports = (_export(symbol, entry, is_c) for symbol, entry in zip(symbols[index], unit.entries, strict=True))
+        copy = with_macros(unit) + '#line 1 "the call to entry"\n' + "".join(exports)
+        text += unity.isolate(unit, index, copy) if len(units) > 1 else copy
+
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        write_headers(first, folder)
+        # Errors quote lines from the file that `#line` names.
+        (folder / "source").write_text(first.source, encoding="utf-8")
+        strict = ["-Werror=int-conversion"] if is_c else []  # an array where the entry takes a number
+        arguments = [*FLAGS, *strict, *first.flags, "-I.", "-x", first.language, "-", "-o", ".library", "-lm", "-ldl"]
+        try:
+            done = subprocess.run(
+                command(first.language) + arguments, input=text.encode(), cwd=folder, capture_output=True
+            )
+        except FileNotFoundError as error:
+            raise CompileError(f"this worker has no {first.language} compiler: {error}") from None
+        if done.returncode:
+            log = done.stderr.decode(errors="replace")
+            died = done.returncode < 0 or not log
+            raise CompileError(f"the compiler died ({done.returncode})\n{log}" if died else log, was_killed=died)
+        code = (folder / ".library").read_bytes()
+    return [Binary.of(first.language, code, names) for names in symbols]
+
+
+def _export(symbol: str, entry: Entry, is_c: bool) -> str:
+    pointer = "shapetune_args[{}]" if is_c else "shapetune_pointer{{shapetune_args[{}]}}"
+    arguments = ", ".join(
+        f"*({DTYPES[dtype].c} *)shapetune_args[{index}]" if dtype else pointer.format(index)
+        for index, dtype in enumerate(entry.parameters)
+    )
+    linkage, deduced = ("", "__auto_type") if is_c else ('extern "C" ', "auto")
+    # Calling through a volatile pointer keeps the kernel from being compiled a second time, inlined.
+    return (
+        f'{linkage}__attribute__((__visibility__("default"))) void {symbol}(void **shapetune_args) {{ '
+        f"{deduced} volatile shapetune_entry = &{entry.name}; "
+        f"shapetune_entry({arguments}); }}\n"
+    )

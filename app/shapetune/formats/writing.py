@@ -1,0 +1,35 @@
+"""Files that we write: which format a name asks for, and a file that appears whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from shapetune.formats import spreadsheet, t4
+from shapetune.protocol.transfers import ExportFormat
+from shapetune.spec.errors import SpecError
+
+WRITERS: dict[ExportFormat, type[t4.Writer | spreadsheet.Writer]] = {"t4": t4.Writer, "csv": spreadsheet.Writer}
+SUFFIXES: dict[str, ExportFormat] = {".json": "t4", ".t4": "t4", ".csv": "csv"}
+
+
+def format_for(path: Path, given: ExportFormat | None) -> ExportFormat:
+    chosen = given or SUFFIXES.get(path.suffix.lower())
+    if chosen is None or chosen not in WRITERS:
+        raise SpecError("format", f"give {path.name} the suffix .json (for T4) or .csv, or name the format: t4 or csv")
+    return chosen
+
+
+@contextmanager
+def new_file(path: Path, encoding: str) -> Iterator[TextIO]:
+    if os.path.lexists(path):
+        raise SpecError("", f"{path} exists already; give a new name")
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".shapetune-") as folder:
+            with Path(folder, "draft").open("w", encoding=encoding, newline="") as draft:
+                yield draft
+            os.rename(draft.name, path)
+    except OSError as error:
+        raise SpecError("", f"cannot write {path}: {error.strerror}") from None

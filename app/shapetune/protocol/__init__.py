@@ -1,0 +1,1 @@
+"""The models that travel over HTTP, for the API and the SDK alike."""

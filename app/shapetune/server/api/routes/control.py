@@ -1,0 +1,72 @@
+"""The routes that change what is served."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+from fastapi import APIRouter, Body, Path, Query, Request
+
+from shapetune.protocol import messages
+from shapetune.protocol.messages import Word
+from shapetune.server.api.access import actor_of
+from shapetune.server.api.routes import examples
+from shapetune.server.api.routes.parameters import ERRORS, Key, NamedSet, SetName, Where
+from shapetune.server.api.state import Parts
+
+T = TypeVar("T")
+
+
+def make_router(parts: Parts) -> APIRouter:
+    router, control = APIRouter(prefix="/v1", responses=ERRORS), parts.control
+
+    async def change(http: Request, method: Callable[..., T], *arguments: Any) -> T:
+        result = await asyncio.to_thread(method, actor_of(http), *arguments)
+        await parts.watcher.refresh()  # a process sees its own writes at once
+        return result
+
+    @router.put("/sets/{name}")
+    async def register_set(
+        http: Request,
+        name: Annotated[Word, Path(openapi_examples=examples.only("saxpy"))],
+        document: Annotated[dict[str, Any], Body(openapi_examples=examples.SET)],
+        current: Annotated[bool, Query(description="False only stores it, unless it is the set's first.")] = True,
+    ) -> messages.Registration:
+        """Register a version of a set and make it current. Sending the same set again changes nothing."""
+        return await change(http, control.register, name, document, current)
+
+    @router.post("/sets/{name}/rollback")
+    async def roll_back(
+        http: Request, name: NamedSet, version: Annotated[Word | None, Query()] = None
+    ) -> messages.Change:
+        """Make a stored version current, with its winners: by default the one that the current one replaced."""
+        return await change(http, control.roll_back, name, version)
+
+    @router.put("/winners/{set}/{key:path}/pin")
+    async def pin(
+        http: Request,
+        name: SetName,
+        key: Key,
+        where: Where,
+        candidate: Annotated[str | None, Query(max_length=10_000, description="Left out: the winner.")] = None,
+    ) -> messages.Change:
+        """Serve this entry of the key's ranking first, whatever later tunes find, unless one finds it wrong."""
+        return await change(http, control.pin, name, key, where, candidate)
+
+    @router.delete("/winners/{set}/{key:path}/pin")
+    async def unpin(http: Request, name: SetName, key: Key, where: Where) -> messages.Change:
+        """Serve the fastest again."""
+        return await change(http, control.unpin, name, key, where)
+
+    @router.delete("/winners/{set}/{key:path}")
+    async def invalidate_key(http: Request, name: SetName, key: Key, where: Where) -> messages.Change:
+        """Drop the key's ranking, its remembered failures and its rejections, so that the next request tunes it."""
+        return await change(http, control.invalidate, name, key, where)
+
+    @router.delete("/winners/{set}")
+    async def invalidate_set(
+        http: Request, name: SetName, where: Where, everything: Annotated[Literal["true"], Query(alias="all")]
+    ) -> messages.Change:
+        """The same for every key of one version and device, but for those that are pinned."""
+        return await change(http, control.invalidate, name, None, where)
+
+    return router

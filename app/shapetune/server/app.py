@@ -1,0 +1,100 @@
+"""The ASGI application, and uvicorn to serve it."""
+
+import asyncio
+import gc
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from importlib import metadata
+from typing import Any
+
+import sqlalchemy as sa
+import uvicorn
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp
+
+from shapetune.server.api import errors
+from shapetune.server.api.fast_path import stored_reply
+from shapetune.server.api.forwarded import Forwarded
+from shapetune.server.api.middleware import Gate
+from shapetune.server.api.routes import (
+    checks,
+    control,
+    listings,
+    monitoring,
+    results,
+    sweeps,
+    transfers,
+    tunes,
+    winners,
+)
+from shapetune.server.api.state import Parts
+from shapetune.server.dashboard import routes as dashboard_routes
+from shapetune.server.settings import Settings
+from shapetune.server.store.database import has_write_ahead_log
+
+
+def make_app(parts: Parts) -> ASGIApp:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        await parts.watcher.refresh(with_devices=True)
+        chores = [
+            asyncio.create_task(chore.run()) for chore in (parts.watcher, parts.misses, parts.uploads, parts.access)
+        ]
+        yield
+        for chore in chores:
+            chore.cancel()
+        await asyncio.gather(*chores, return_exceptions=True)
+
+    app: FastAPI = FastAPIOffline(
+        title="shapetune",
+        version=metadata.version("shapetune"),
+        description="POST shapes, and the fastest correct kernel is found and stored for every client.",
+        lifespan=lifespan,
+        redoc_url=None,
+    )
+    errors.install(app)
+    reading = (tunes, winners, sweeps, listings, transfers)
+    for module in (*reading, results, checks, control, monitoring, dashboard_routes):
+        app.include_router(module.make_router(parts))
+
+    describe = app.openapi
+
+    def with_security() -> dict[str, Any]:
+        schema = describe()
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"token": []}]
+        return schema
+
+    app.openapi = with_security  # type: ignore[method-assign]
+    shortcut = partial(stored_reply, parts.lookups) if has_write_ahead_log(parts.engine) else None
+    return Forwarded(Gate(app, parts.access, parts.answers, shortcut), parts.settings.root_path)
+
+
+class Server(uvicorn.Server):
+    def __init__(self, settings: Settings, engine: sa.Engine, token: str, on_ready: Callable[[], None]) -> None:
+        self.parts = Parts(settings, engine, token)
+        self._on_ready = on_ready
+        super().__init__(
+            uvicorn.Config(
+                make_app(self.parts),
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                ws="none",
+                timeout_keep_alive=75,  # longer than clients keep theirs, so that they close first
+                timeout_graceful_shutdown=5,
+            )
+        )
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        gc.freeze()  # or a large body has the collector go through every imported module, again and again
+        self._on_ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.parts.watcher.close()
+        await super().shutdown(sockets)

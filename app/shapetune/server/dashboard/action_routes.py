@@ -1,0 +1,76 @@
+"""The routes behind the buttons that change something. Each leads to the page that shows the change."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+from fastapi import APIRouter, Path, Query, Request, Response
+
+from shapetune.protocol import messages
+from shapetune.server.api.access import actor_of
+from shapetune.server.api.routes.parameters import Filter, Where
+from shapetune.server.api.state import Parts
+from shapetune.server.dashboard.pages import require
+from shapetune.server.dashboard.rendering import redirect
+from shapetune.server.dashboard.scopes import NEEDED
+from shapetune.server.store.changes import Actor
+
+T = TypeVar("T")
+Name = Annotated[messages.Word, Path()]
+Key = Annotated[messages.KeyText, Query(min_length=1)]
+KeyOrAll = Annotated[messages.KeyText | None, Query(min_length=1)]
+
+
+def add_routes(router: APIRouter, parts: Parts) -> None:
+    control = parts.control
+
+    async def act(request: Request, action: str, change: Callable[[Actor], T]) -> T:
+        require(request, NEEDED[action])
+        result = await asyncio.to_thread(change, actor_of(request))
+        await parts.watcher.refresh()  # a process sees its own writes at once
+        return result
+
+    @router.post("/jobs/{job}/cancel")
+    async def cancel_job(request: Request, job: Name) -> Response:
+        await act(request, "cancel", lambda _: parts.tuning.cancel(job))
+        return redirect(request, "/jobs", job)
+
+    @router.post("/sweeps/{sweep}/cancel")
+    async def cancel_sweep(request: Request, sweep: Name) -> Response:
+        await act(request, "cancel_sweep", lambda _: parts.sweeping.cancel(sweep))
+        return redirect(request, "/sweeps", sweep)
+
+    @router.post("/sets/{name}/pin")
+    async def pin(request: Request, name: Name, key: Key, where: Where, candidate: Key) -> Response:
+        await act(request, "pin", lambda actor: control.pin(actor, name, key, where, candidate))
+        return redirect(request, "/sets", name, "ranking", version=where.version, device=where.device, key=key)
+
+    @router.post("/sets/{name}/unpin")
+    async def unpin(request: Request, name: Name, key: Key, where: Where) -> Response:
+        await act(request, "unpin", lambda actor: control.unpin(actor, name, key, where))
+        return redirect(request, "/sets", name, "ranking", version=where.version, device=where.device, key=key)
+
+    @router.post("/sets/{name}/invalidate")
+    async def invalidate(request: Request, name: Name, where: Where, key: KeyOrAll = None) -> Response:
+        change = await act(request, "invalidate", lambda actor: control.invalidate(actor, name, key, where))
+        return redirect(request, "/sets", name, version=change.version, device=change.device)
+
+    @router.post("/sets/{name}/retune")
+    async def retune(
+        request: Request, name: Name, where: Where, key: KeyOrAll = None, tuned_in: Filter = None
+    ) -> Response:
+        """At the shapes that the version's own keys were timed at, or else those of the version `tuned_in`."""
+
+        def start(actor: Actor) -> str:
+            with parts.engine.connect() as connection:
+                place = parts.catalogue.place(connection, name, where)
+            order = {"set": name, **place.where._asdict(), "force": True, "tuned_in": tuned_in or place.version}
+            sweep = messages.SweepRequest.model_validate(order | {"keys": [key] if key else None})
+            return parts.sweeping.start(sweep, actor)
+
+        return redirect(request, "/sweeps", await act(request, "retune", start))
+
+    @router.post("/sets/{name}/rollback")
+    async def roll_back(request: Request, name: Name, version: Filter = None) -> Response:
+        change = await act(request, "rollback", lambda actor: control.roll_back(actor, name, version))
+        return redirect(request, "/sets", name, version=change.version)

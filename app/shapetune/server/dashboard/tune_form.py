@@ -1,0 +1,170 @@
+"""The form that starts a tune: its fields, from what was typed to a request, and where a refusal is shown."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from pydantic import ValidationError
+
+from shapetune.error_codes import Code, RequestError
+from shapetune.protocol import messages
+from shapetune.spec.dtypes import DTYPES
+from shapetune.spec.errors import SpecError
+from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.model import Arg
+from shapetune.spec.problem import MAX_DIMENSION, Problem
+from shapetune.spec.problem.shapes import bind_named
+from shapetune.spec.properties import Properties
+
+SHAPE = "shape"  # where a mistake goes that is in no one value
+_VALUE = "value."  # so that a dimension may be named `device` or `force`
+_FIELDS = {"device": "device", "cache": "warm", "budget": "seconds", "set": "", "version": "", "": ""}
+_FIELDS |= {"budget.seconds": "seconds", "budget.evaluations": "evaluations"}
+_LIMITS = {"seconds": "give a number of seconds, such as 60", "evaluations": "give a whole number, such as 200"}
+_TRIED_SIZES = (1024, 64, 8, 3, 1)
+_FLAGS = ("false", "true")
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    kind: str
+    default: str = ""
+    options: tuple[str, ...] = ()
+
+    @property
+    def field(self) -> str:
+        return _VALUE + self.name
+
+    def read(self, text: str) -> float | str:
+        """Raises `ValueError`, in words for whoever typed it."""
+        if self.options:
+            if text not in self.options:
+                raise ValueError(f"choose one of {', '.join(self.options)}")
+            return text == "true" if self.options == _FLAGS else text
+        number = _number(text)
+        if self.kind != "dimension":
+            if number is None:
+                raise ValueError(f"give a number, such as {self.default}")
+        elif not isinstance(number, int) or number < 1:
+            raise ValueError("give a size of 1 or more in digits, such as 1000" if text else "give a size")
+        elif number > MAX_DIMENSION:
+            raise ValueError("this is too large")
+        return number
+
+
+class Mistakes(Exception):
+    """Each by the field that it is shown beside. One that belongs to none is under the empty name."""
+
+    def __init__(self, by_field: dict[str, str]) -> None:
+        self.by_field = by_field
+
+
+def variables_of(kernel_set: KernelSet, devices: Iterable[messages.Device]) -> list[Variable]:
+    spec, variables = kernel_set.spec, [Variable(name, "dimension") for name in kernel_set.dimensions]
+    properties = tuple(Properties(**device.properties) for device in {d.hardware: d for d in devices}.values())
+    for name in spec.dtype_variables:
+        options = _dtypes_taken(kernel_set, name, properties)
+        variables.append(Variable(name, "dtype", "float32" if "float32" in options else options[0], options))
+    return variables + [_scalar(arg) for arg in spec.scalars if arg.is_free]
+
+
+def fields_of(values: Mapping[str, Any]) -> dict[str, str]:
+    """A shape, as it would be typed."""
+    return {_VALUE + name: _FLAGS[value] if isinstance(value, bool) else str(value) for name, value in values.items()}
+
+
+def read_typed(variables: list[Variable], form: Mapping[str, str]) -> tuple[dict[str, Any], messages.Effort]:
+    """The shape's values, and the budget. Raises `Mistakes`, with all that single fields have."""
+    values, mistakes = {}, {}
+    for variable in variables:
+        try:
+            values[variable.name] = variable.read(form.get(variable.field) or variable.default)
+        except ValueError as error:
+            mistakes[variable.field] = str(error)
+    # Text that is no number fails as zero does.
+    limits = {name: _number(form[name]) or 0 for name in _LIMITS if form.get(name)}
+    try:
+        budget = messages.Budget.model_validate(limits) if limits else None
+    except ValidationError as error:
+        for problem in error.errors():
+            name, most = str(problem["loc"][0]), problem.get("ctx", {}).get("le")
+            mistakes[name] = f"give at most {most:,.0f}" if most else _LIMITS[name]
+    if limits and "exhaustive" in form:
+        mistakes["exhaustive"] = "this takes no limit, so leave seconds and evaluations empty"
+    if mistakes:
+        raise Mistakes(mistakes)
+    return values, "exhaustive" if "exhaustive" in form else budget
+
+
+def request_of(problem: Problem, device: str, budget: messages.Effort, force: bool) -> messages.TuneRequest:
+    kernel_set = problem.kernel_set
+    # Not validated again: a set may have more arrays than a request need name.
+    return messages.TuneRequest.model_construct(
+        set=kernel_set.name,
+        version=kernel_set.version,
+        device=device,
+        inputs={
+            array.name: messages.Input(shape=list(array.shape), dtype=array.dtype) for array in problem.layout.arrays
+        },
+        scalars={arg.name: problem.values[arg.name] for arg in kernel_set.spec.scalars if arg.is_free},
+        cache="cold" if problem.cold else "warm",
+        force=force,
+        budget=budget,
+    )
+
+
+def field_of(error: RequestError, kernel_set: KernelSet, device: Properties | None, values: Mapping[str, Any]) -> str:
+    """The form's field for the API's. A shape that is refused as a whole is laid at the largest size that is enough
+    to change, if one is."""
+    fields = _FIELDS | {field: _VALUE + name for name in values for field in (name, f"scalars.{name}")}
+    if error.field in fields or error.code != Code.INVALID or device is None:
+        return fields.get(error.field, "")
+    for name in sorted(kernel_set.dimensions, key=lambda name: -values[name]):
+        if any(_can_tune(kernel_set, device, {**values, name: size}) for size in _TRIED_SIZES):
+            return _VALUE + name
+    return SHAPE
+
+
+def _scalar(arg: Arg) -> Variable:
+    if arg.dtype == "bool":
+        return Variable(arg.name, "bool scalar", _FLAGS[bool(arg.value)], _FLAGS)
+    return Variable(arg.name, f"{arg.dtype} scalar", str(int(arg.value) if isinstance(arg.value, bool) else arg.value))
+
+
+def _number(text: str) -> float | None:
+    if re.fullmatch(r"[+-]?[0-9]{1,100}", text):
+        return int(text)
+    try:
+        return number if math.isfinite(number := float(text)) else None
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=8)
+def _dtypes_taken(kernel_set: KernelSet, name: str, devices: tuple[Properties, ...]) -> tuple[str, ...]:
+    """Those with which some plain shape can be tuned. If the set takes no plain shape, there is no telling."""
+    others = [other for other in kernel_set.spec.dtype_variables if other != name]
+    partners = ["float32", *(DTYPES if len(others) == 1 else ["int32"])] if others else []
+
+    def is_taken(dtype: str) -> bool:
+        return any(
+            _can_tune(kernel_set, device, sizes | dict.fromkeys(others, beside) | {name: dtype})
+            for sizes in (dict[str, Any].fromkeys(kernel_set.dimensions, size) for size in _TRIED_SIZES)
+            for beside in dict.fromkeys([dtype, *partners])
+            for device in devices
+        )
+
+    return tuple(filter(is_taken, DTYPES)) or tuple(DTYPES)
+
+
+def _can_tune(kernel_set: KernelSet, device: Properties, values: Mapping[str, Any]) -> bool:
+    try:
+        problem = bind_named(kernel_set, device, values)
+        problem.ensure_tunable()
+        return bool(problem.plan.names)
+    except SpecError:
+        return False

@@ -1,0 +1,170 @@
+"""Reading what is stored. These block, so the routes call them in threads."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from shapetune.error_codes import Code, RequestError
+from shapetune.protocol import messages
+from shapetune.server.service.names import Catalogue, Place, canonical_key, key_pairs
+from shapetune.server.store import binaries, checks, published, winners
+from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.problem import Problem
+from shapetune.spec.problem.binding import rebind
+from shapetune.spec.problem.coverage import Coverage
+from shapetune.spec.problem.shapes import shape_of_key
+from shapetune.spec.properties import Properties
+from shapetune.tuning.exploration import RACED_WHOLE
+from shapetune.tuning.key import format_key, parse_key, read_value
+
+
+class Missing(RequestError):
+    """There is no winner for a key of this set on this device. If there was one before the toolchain changed,
+    `outdated` is the shape that it was timed at."""
+
+    def __init__(
+        self,
+        field: str,
+        problem: str,
+        kernel_set: KernelSet,
+        device: messages.Device,
+        key: str,
+        outdated: Problem | None = None,
+    ) -> None:
+        super().__init__(Code.OUTDATED if outdated else Code.NOT_TUNED, field, problem)
+        self.kernel_set, self.device, self.key, self.outdated = kernel_set, device, key, outdated
+
+    def shape(self, text: str | None) -> Mapping[str, Any] | None:
+        """The whole shape that the caller had in mind, if `text` gives one that has the key."""
+        if not text:
+            return None
+        given = {name: read_value(value) for name, value in key_pairs("shape", text).items()}
+        problem = shape_of_key(self.kernel_set, Properties(**self.device.properties), parse_key(self.key), given)
+        return problem.values if problem else None
+
+
+class Lookups:
+    def __init__(self, engine: sa.Engine, catalogue: Catalogue) -> None:
+        self._engine, self._catalogue = engine, catalogue
+
+    def stored_set(self, name: str, version: str | None) -> messages.StoredSet:
+        with self._engine.connect() as connection:
+            found = self._catalogue.version(connection, name, version)
+        if isinstance(found, str):
+            return messages.StoredSet(name=name, version=found, document={}, kind="functions")
+        return messages.StoredSet(name=name, version=found.version, document=found.document)
+
+    def plan(self, request: messages.TuneRequest) -> messages.Plan:
+        with self._engine.connect() as connection:
+            problem, device = self._catalogue.problem(connection, request)
+        plan, planned = problem.plan, problem.kernel_set.candidates.planned
+        return messages.Plan(
+            key=problem.key,
+            baselines=list(plan.baselines),
+            rounds=[list(names) for names in plan.rounds],
+            device=device.id,
+            shape=dict(problem.values),
+            groups=problem.group_priorities,
+            searched=[len(names) > RACED_WHOLE or any(planned[n].is_family for n in names) for names in plan.rounds],
+            skipped=problem.skipped,
+            time_limit_us=problem.time_limit and problem.time_limit * 1e6,
+        )
+
+    def stored_answer(self, request: messages.TuneRequest) -> messages.Job | None:
+        with self._engine.connect() as connection:
+            problem, device = self._catalogue.problem(connection, request)
+            return stored_answer(connection, request, problem, device)
+
+    def binary(self, digest: str) -> bytes:
+        with self._engine.connect() as connection:
+            code = binaries.read(connection, digest)
+        if code is None:
+            raise RequestError(Code.NOT_FOUND, "digest", f"there is no binary {digest!r}")
+        return code
+
+    def ranking(
+        self, name: str, key: str, device: str | None, version: str | None, dims: str | None
+    ) -> messages.Ranking:
+        with self._engine.connect() as connection:
+            kernel_set = self._catalogue.version(connection, name, version)
+            if isinstance(kernel_set, str):
+                return _published(
+                    connection, self._catalogue.place(connection, name, messages.Where(device, kernel_set)), key
+                )
+            chosen = self._catalogue.device(connection, device, kernel_set)
+            address = winners.Address(kernel_set.version, chosen.id, key := canonical_key(key))
+            stored = winners.read(connection, address)
+            old = None if stored else winners.outdated(connection, address)
+        if stored is None:
+            problem = f"{name} has no winner for {key[:200]} on {chosen.id}" + " since its toolchain changed" * bool(
+                old
+            )
+            before = Problem(kernel_set, Properties(**chosen.properties), old.problem, old.cold) if old else None
+            raise Missing("key", problem, kernel_set, chosen, key, before)
+        winner = next((entry for entry in stored.ranking if entry.serves_key), None)
+        if dims:
+            timed = Problem(kernel_set, Properties(**chosen.properties), stored.problem, stored.cold)
+            given = key_pairs("dims", dims)
+            if (winner := _winner_at(stored.ranking, timed, given)) is None:
+                detail = f"no checked candidate serves {format_key(given)}; POST /v1/tune for that shape"
+                raise Missing("dims", detail, kernel_set, chosen, key)
+        return _ranking(name, address, stored, winner)
+
+
+def _published(connection: sa.Connection, place: Place, key: str) -> messages.Ranking:
+    if stored := winners.read(connection, address := place.address(key)):
+        return _ranking(place.name, address, stored, stored.ranking[0])
+    raise RequestError(
+        Code.NOT_TUNED, "key", f"{place.name} has no winner for {key[:200]} on {place.device or 'any device'}"
+    )
+
+
+def _ranking(
+    name: str, address: winners.Address, stored: winners.Stored, winner: messages.Winner | None
+) -> messages.Ranking:
+    return messages.Ranking(
+        set=name,
+        **address._asdict(),
+        job=stored.job or None,
+        publisher=published.publisher(stored.publication),
+        checked=stored.publication["checked"] if stored.publication else "reference",
+        cache="cold" if stored.cold else "warm",
+        timed_at=stored.problem,
+        winner=winner,
+        ranking=stored.ranking,
+        search=stored.search,
+    )
+
+
+def address_of(problem: Problem, device: messages.Device) -> winners.Address:
+    return winners.Address(problem.kernel_set.version, device.id, problem.key)
+
+
+def stored_answer(
+    connection: sa.Connection, order: messages.Order, problem: Problem, device: messages.Device
+) -> messages.Job | None:
+    """None unless what is stored will do for this order."""
+    address = address_of(problem, device)
+    stored = None if order.force else winners.read(connection, address)
+    winner = winners.answer(stored.ranking, problem) if stored and stored.satisfies(order.budget) else None
+    if not stored or not winner:
+        return None
+    return messages.Job(
+        job=stored.job,
+        status="done",
+        cached=True,
+        set=problem.kernel_set.name,
+        cache="cold" if stored.cold else "warm",
+        winner=winner,
+        search=stored.search,
+        rejections=checks.rejections_at(connection, address),
+        **address._asdict(),
+    )
+
+
+def _winner_at(ranking: list[messages.Winner], timed: Problem, given: dict[str, str]) -> messages.Winner | None:
+    """Dimensions that are not given stay open, so the answer serves all their values."""
+    problem = rebind(timed, given)
+    coverage, candidates = Coverage(problem, pinned=given), problem.kernel_set.candidates
+    return next((entry for entry in ranking if coverage.restriction(candidates[entry.name]) is None), None)

@@ -1,0 +1,61 @@
+"""What a budget allows a search, and whether a stored search has had that much."""
+
+import math
+from typing import Any, NamedTuple
+
+from shapetune.protocol import messages
+
+DEFAULT_SECONDS = 60.0
+_ROUNDING = 0.001  # of a stored search's seconds
+
+
+class Limits(NamedTuple):
+    seconds: float
+    evaluations: float
+    stop_early: bool
+
+
+def limits_of(budget: messages.Effort) -> Limits:
+    if budget == "exhaustive":
+        return Limits(math.inf, math.inf, stop_early=False)
+    given = budget or messages.Budget()
+    seconds = given.seconds or (math.inf if given.evaluations else DEFAULT_SECONDS)
+    return Limits(seconds, given.evaluations or messages.MAX_EVALUATIONS, given.stop_early)
+
+
+def is_enough(search: messages.Searched | None, budget: messages.Effort) -> bool:
+    """Would a search with this budget have stopped by now? With no search, every candidate was raced."""
+    if search is None or search.stopped not in ("budget", "settled"):
+        return True
+    limits = limits_of(budget)
+    is_spent = search.evaluated >= limits.evaluations or search.seconds + _ROUNDING >= limits.seconds
+    return is_spent or (search.stopped == "settled" and limits.stop_early)
+
+
+def capped(budget: messages.Effort, max_seconds: float) -> messages.Effort:
+    """What a stored search must have had. An exhaustive one that met the cap is not finished, and goes on if asked."""
+    if budget == "exhaustive" or limits_of(budget).seconds <= max_seconds:
+        return budget
+    return (budget or messages.Budget()).model_copy(update={"seconds": max_seconds})
+
+
+def cap_notice(budget: messages.Effort, max_seconds: float, search: messages.Searched | None) -> str | None:
+    """For a budget that names more seconds than the cap, or whose search ran into it."""
+    seconds = limits_of(budget).seconds
+    is_cut = search and search.seconds + _ROUNDING >= max_seconds and not is_enough(search, budget)
+    if not (max_seconds < seconds < math.inf or is_cut):
+        return None
+    notice = f"the budget was capped at {max_seconds:g} s by the service's SHAPETUNE_MAX_SEARCH_SECONDS"
+    return notice + "; ask again to try the remaining candidates" * (budget == "exhaustive")
+
+
+def dump(budget: messages.Effort) -> dict[str, Any] | None:
+    if budget == "exhaustive":
+        return {"exhaustive": True}
+    return budget.model_dump() if budget else None
+
+
+def load(stored: dict[str, Any] | None) -> messages.Effort:
+    if stored is None:
+        return None
+    return "exhaustive" if "exhaustive" in stored else messages.Budget(**stored)

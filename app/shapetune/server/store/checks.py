@@ -1,0 +1,162 @@
+"""What clients found when they checked a candidate's first call on their own data: passes and rejections."""
+
+import hashlib
+import json
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from shapetune.protocol import messages
+from shapetune.server.store import locking
+from shapetune.server.store.database import insert, insert_if_new
+from shapetune.server.store.listings import Page
+from shapetune.server.store.models import Device, PassedCheck, RejectedCandidate, Row
+from shapetune.server.store.winners import Address
+
+MAX_PASSES_PER_KEY = 1024
+MAX_PASSES_PER_TOKEN = 100_000
+MAX_REJECTIONS_PER_KEY = 1000
+MAX_REJECTIONS_PER_TOKEN = 10_000
+
+
+class TooManyRejections(Exception):
+    pass
+
+
+class Target(NamedTuple):
+    """The key that a check was made at. A pass counts for one `device`, whose toolchain built the code. A rejection
+    counts for the `hardware`, since an upgrade seldom mends a kernel. For functions the two are the same."""
+
+    name: str
+    version: str
+    device: str
+    hardware: str
+    key: str
+
+    @property
+    def subject(self) -> str:
+        return _hash(self.version, self.key)
+
+
+_REJECTIONS = (
+    sa.select(RejectedCandidate)
+    .where(RejectedCandidate.subject == sa.bindparam("subject"))
+    .order_by(RejectedCandidate.at, RejectedCandidate.id)
+)
+_ON_HARDWARE = _REJECTIONS.where(RejectedCandidate.device == sa.bindparam("hardware"))
+_ON_DEVICE = _REJECTIONS.join(Device, Device.hardware == RejectedCandidate.device).where(
+    Device.id == sa.bindparam("device")
+)
+_PASSES = (
+    sa.select(PassedCheck.candidate, PassedCheck.signature)
+    .where(PassedCheck.subject == sa.bindparam("subject"), PassedCheck.device == sa.bindparam("device"))
+    .order_by(PassedCheck.at, PassedCheck.signature)
+)
+
+
+def read(connection: sa.Connection, target: Target) -> messages.Checks:
+    passed = defaultdict(list)
+    for row in connection.execute(_PASSES, {"subject": target.subject, "device": target.device}):
+        passed[row.candidate].append(row.signature)
+    return messages.Checks(passed=passed, rejections=rejections(connection, target))
+
+
+def rejections(connection: sa.Connection, target: Target) -> list[messages.Rejected]:
+    rows = connection.execute(_ON_HARDWARE, {"subject": target.subject, "hardware": target.hardware})
+    return [messages.Rejected(**row._asdict()) for row in rows]
+
+
+def rejections_at(connection: sa.Connection, address: Address) -> list[messages.Rejected]:
+    where = {"subject": _hash(address.version, address.key), "device": address.device}
+    return [messages.Rejected(**row._asdict()) for row in connection.execute(_ON_DEVICE, where)]
+
+
+def lock(connection: sa.Connection, version: str, key: str) -> None:
+    """Until the transaction ends, so that a ranking is not stored while one of its entries is being rejected."""
+    locking.hold(connection, "key", version, key)
+
+
+def add_passes(connection: sa.Connection, target: Target, checks: Collection[messages.FirstCall], token: str) -> None:
+    """Beyond a key's or a token's limit the oldest go, which only costs some client another check."""
+    rows = {
+        _hash(target.subject, target.device, check.candidate, check.signature): _row(target, check, token)
+        for check in checks
+    }
+    if not rows:
+        return
+    statement = insert(connection, PassedCheck).on_conflict_do_nothing()
+    connection.execute(statement, [row | {"id": id, "device": target.device} for id, row in rows.items()])
+    for most, scope in (
+        (MAX_PASSES_PER_KEY, {"subject": target.subject, "device": target.device}),
+        (MAX_PASSES_PER_TOKEN, {"token": token}),
+    ):
+        surplus = sa.select(PassedCheck.id).filter_by(**scope).order_by(PassedCheck.at.desc()).offset(most)
+        connection.execute(sa.delete(PassedCheck).where(PassedCheck.id.in_(surplus.correlate(None))))
+
+
+def add_rejection(
+    connection: sa.Connection, target: Target, check: messages.FirstCall, token: str, job: str | None
+) -> None:
+    """For a candidate that has none at this key. `job` is the one that tunes again."""
+    of_the_key = {"subject": target.subject, "device": target.hardware}
+    for whose, most, scope in (
+        ("a key", MAX_REJECTIONS_PER_KEY, of_the_key),
+        ("a token", MAX_REJECTIONS_PER_TOKEN, {"token": token}),
+    ):
+        if len(connection.scalars(sa.select(RejectedCandidate.at).filter_by(**scope)).all()) >= most:
+            raise TooManyRejections(f"{whose} may have {most} rejections on record; `shapetune invalidate` clears them")
+    row = _row(target, check, token) | of_the_key | {"detail": check.detail, "job": job}
+    connection.execute(sa.insert(RejectedCandidate), row | {"id": _hash(*of_the_key.values(), check.candidate)})
+    connection.execute(sa.delete(PassedCheck).filter_by(subject=target.subject, candidate=check.candidate))
+
+
+def reject_on_data(connection: sa.Connection, name: str, address: Address, candidates: Sequence[str], job: Row) -> None:
+    """Those that a job found wrong on a caller's own arrays. A tune on other data must not bring them back."""
+    if not candidates:
+        return
+    hardware = connection.scalars(sa.select(Device.hardware).where(Device.id == address.device)).one()
+    target = Target(name, address.version, address.device, hardware, address.key)
+    known = {rejection.candidate for rejection in rejections(connection, target)}
+    with suppress(TooManyRejections):
+        for candidate in (candidate for candidate in candidates if candidate not in known):
+            signature = f"the arrays of job {job.id}"
+            check = messages.FirstCall(candidate=candidate, signature=signature, passed=False, detail=None, shape=None)
+            add_rejection(connection, target, check, job.token or "", None)
+
+
+def forget(connection: sa.Connection, scope: Mapping[str, str]) -> int:
+    """Passes and rejections. `scope` is an address, with or without its key. Returns how many rejections went."""
+    hardware = connection.scalar(sa.select(Device.hardware).where(Device.id == scope["device"]))
+    connection.execute(sa.delete(PassedCheck).filter_by(**scope))
+    return connection.execute(sa.delete(RejectedCandidate).filter_by(**{**scope, "device": hardware})).rowcount
+
+
+def inherit(connection: sa.Connection, version: str, earlier: str) -> None:
+    """Give a new version the rejections of one with the same code."""
+    for row in connection.execute(sa.select(RejectedCandidate).filter_by(version=earlier)).all():
+        subject = _hash(version, row.key)
+        names = {"id": _hash(subject, row.device, row.candidate), "subject": subject, "version": version}
+        connection.execute(insert_if_new(connection, RejectedCandidate), row._asdict() | names)
+
+
+def latest(connection: sa.Connection, page: Page) -> Sequence[Row]:
+    newest = sa.select(RejectedCandidate).order_by(RejectedCandidate.at.desc(), RejectedCandidate.id)
+    return connection.execute(page.of(newest)).all()
+
+
+def totals(connection: sa.Connection) -> Sequence[Row]:
+    groups = (RejectedCandidate.name, RejectedCandidate.device)
+    return connection.execute(sa.select(*groups, sa.func.count().label("rejections")).group_by(*groups)).all()
+
+
+def _row(target: Target, check: messages.FirstCall, token: str) -> dict[str, Any]:
+    place = {"subject": target.subject, "name": target.name, "version": target.version, "key": target.key}
+    return place | {"candidate": check.candidate, "signature": check.signature, "token": token, "at": time.time()}
+
+
+def _hash(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

@@ -1,0 +1,136 @@
+"""Devices and the workers that serve them."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+
+import sqlalchemy as sa
+
+from shapetune.protocol import messages
+from shapetune.server.store import jobs, owners
+from shapetune.server.store.clock import NOW
+from shapetune.server.store.database import insert
+from shapetune.server.store.models import Device, Job, Row, SetVersion, Worker
+from shapetune.server.store.revisions import outdate_answers
+from shapetune.spec.properties import Properties
+
+_CLEARLY = 1.2
+HEARTBEAT_SECONDS = 2.0
+DEAD_AFTER_SECONDS = 10.0
+IS_ALIVE = Worker.seen_at >= NOW - DEAD_AFTER_SECONDS
+_ALIVE = sa.select(Worker).where(IS_ALIVE)
+_IS_BUILT_IN = Job.version.in_(sa.select(SetVersion.version).where(SetVersion.builtin).correlate(None))
+HAS_A_WORKER = (  # of a job: some live worker may take it
+    sa.exists()
+    .where(Worker.device == Job.device, IS_ALIVE)
+    .where(Worker.owner.is_(None) | Job.owners.contains(Worker.owner), Worker.refusal.is_(None) | _IS_BUILT_IN)
+    .correlate(Job)
+)
+_MEASURED = ("peak_bytes", "peak_ops", "launch_overhead")
+
+
+def properties(connection: sa.Connection, device: str) -> Properties | None:
+    stored = connection.scalar(sa.select(Device.properties).where(Device.id == device))
+    return Properties(**stored) if stored else None
+
+
+def register(
+    connection: sa.Connection, device: str, name: str, hardware: str, toolchain: Mapping[str, str], facts: Properties
+) -> None:
+    """A device keeps the peaks that were first measured, since plans may depend on them, until `raise_peaks`. Its
+    memory is left to `share_memory`. The other properties are as the latest worker found them."""
+    if stored := properties(connection, device):
+        facts = replace(facts, **{name: getattr(stored, name) for name in (*_MEASURED, "memory_bytes")})
+    row = {"name": name, "hardware": hardware, "toolchain": toolchain, "properties": asdict(facts)}
+    started = row | {"last_started_at": time.time()}
+    upsert = insert(connection, Device).values(id=device, **started)
+    connection.execute(upsert.on_conflict_do_update(index_elements=["id"], set_=started))
+    if stored and stored != facts:
+        _note_a_change(connection, device)
+
+
+def share_memory(connection: sa.Connection, device: str) -> Properties:
+    """Returns the device's properties. Its memory is the least that a live worker has now, since any of them may get
+    a job. Embedded workers count only where there are no others."""
+    stored = properties(connection, device)
+    assert stored
+    least = sa.select(Worker.memory_bytes).where(Worker.device == device, IS_ALIVE, Worker.memory_bytes.is_not(None))
+    memory = connection.scalar(least.order_by(Worker.owner.is_not(None), Worker.memory_bytes).limit(1))
+    live = replace(stored, memory_bytes=memory or stored.memory_bytes)
+    if live != stored:
+        connection.execute(sa.update(Device).where(Device.id == device).values(properties=asdict(live)))
+        _note_a_change(connection, device)
+    return live
+
+
+def _note_a_change(connection: sa.Connection, device: str) -> None:
+    jobs.forget_failures(connection, {"device": device})  # what was too large may fit now
+    outdate_answers(connection)
+
+
+def raise_peaks(connection: sa.Connection, device: str, measured: Properties) -> Properties:
+    """Peaks that were measured on a busy host are too low, and would let bounds pass slow candidates."""
+    stored = properties(connection, device) or measured
+    peaks = {name: getattr(measured, name) for name in ("peak_bytes", "peak_ops")}
+    raised = replace(stored, **{name: peak for name, peak in peaks.items() if peak > _CLEARLY * getattr(stored, name)})
+    if raised != stored:
+        connection.execute(sa.update(Device).where(Device.id == device).values(properties=asdict(raised)))
+        outdate_answers(connection)
+    return raised
+
+
+def heartbeat(
+    connection: sa.Connection, worker: str, device: str, confined: bool, refusal: str | None, memory_bytes: int
+) -> None:
+    owner, seen = owners.of(connection), {"seen_at": NOW, "memory_bytes": memory_bytes}
+    row = {"id": worker, "device": device, "confined": confined, "refusal": refusal, "owner": owner, **seen}
+    served = ({} if owner else {"served_at": NOW}) | ({} if refusal else {"uploads_served_at": NOW})
+    if served:
+        connection.execute(sa.update(Device).where(Device.id == device).values(served))
+    connection.execute(insert(connection, Worker).values(row).on_conflict_do_update(index_elements=["id"], set_=seen))
+
+
+def mark_dead(connection: sa.Connection, worker: str) -> None:
+    """Lets another worker take its job over now, instead of when its heartbeat is missed."""
+    connection.execute(sa.update(Worker).where(Worker.id == worker).values(seen_at=0))
+
+
+def dead_workers(connection: sa.Connection, of_the_queue: bool) -> list[str]:
+    """Those that picked their jobs from the store and, with `of_the_queue`, those that the queue handed theirs."""
+    picks = Worker.owner.is_not(None) | Worker.refusal.is_not(None)
+    return list(connection.scalars(sa.select(Worker.id).where(~IS_ALIVE, sa.true() if of_the_queue else picks)))
+
+
+def forget_workers(connection: sa.Connection, workers: list[str]) -> None:
+    connection.execute(sa.delete(Worker).where(Worker.id.in_(workers)))
+
+
+def confines_own_jobs(connection: sa.Connection) -> bool:
+    """Does this embedded service have workers, which all confine code?"""
+    return {worker.confined for worker in _live_workers(connection) if worker.owner} == {True}
+
+
+def _live_workers(connection: sa.Connection) -> list[Row]:
+    """Those that work for this service."""
+    return [worker for worker in connection.execute(_ALIVE) if worker.owner in (None, owners.of(connection))]
+
+
+def listing(connection: sa.Connection) -> list[messages.Device]:
+    """The most recently started first."""
+    alive = _live_workers(connection)
+    devices = []
+    for row in connection.execute(
+        sa.select(Device).where(Device.last_started_at > 0).order_by(Device.last_started_at.desc())
+    ).all():
+        workers = [worker for worker in alive if worker.device == row.id]
+        refusals = [worker.refusal for worker in workers]
+        devices.append(
+            messages.Device(
+                **row._asdict(),
+                kind=row.properties["kind"],
+                workers=len(workers),
+                confined=bool(workers) and all(worker.confined for worker in workers),
+                refusal=refusals[0] if refusals and all(refusals) else None,
+            )
+        )
+    return devices

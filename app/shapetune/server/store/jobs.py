@@ -1,0 +1,225 @@
+"""Jobs: making them, running them and ending them. `tickets.py` puts them in line."""
+
+import hashlib
+import time
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+from shapetune.protocol import messages
+from shapetune.server.settings import MAX_SEARCH_SECONDS
+from shapetune.server.store import budgets, checks, measurements, owners, uploads
+from shapetune.server.store.database import insert_if_new
+from shapetune.server.store.listings import ASKED_BY
+from shapetune.server.store.models import IS_ACTIVE, Job, Row, SetVersion
+from shapetune.server.store.winners import Address, storable
+from shapetune.spec.problem import Problem
+
+LINE_ORDER = (Job.priority, Job.yielded_at, Job.created_at)
+_SLOT_DIGITS = 32
+_ID = sa.bindparam("job", type_=sa.Text)
+_READ = sa.select(Job, SetVersion.name, ASKED_BY).join(SetVersion).where(Job.id == _ID)
+UPDATE_IF_ACTIVE = sa.update(Job).where(Job.id == _ID, IS_ACTIVE)
+UPDATE_IF_HELD = UPDATE_IF_ACTIVE.where(Job.worker == sa.bindparam("holder"))
+_END = UPDATE_IF_ACTIVE.returning(Job.has_data)
+_END_IF_HELD = UPDATE_IF_HELD.returning(Job.has_data)
+_START = UPDATE_IF_ACTIVE.values(status="running", attempts=Job.attempts + 1).returning(Job)
+_START_FOR_TICKET = _START.where(Job.ticket == sa.bindparam("presented"))
+_START_IF_QUEUED = _START.where(Job.status == "queued").values(ticket=None)
+_HOLDS_THE_SLOT = sa.and_(Job.slot == sa.bindparam("slot"), Job.ended_at.is_(None))
+_LATEST_AT_ANY_BUDGET = (
+    sa.select(Job.id, Job.status, Job.conclusive, Job.problem, Job.budget, Job.priority, Job.vetted, Job.search)
+    .add_columns(Job.force, Job.slot, Job.cold)
+    .where(Job.slot.between(sa.bindparam("first"), sa.bindparam("last")))
+    .order_by(_HOLDS_THE_SLOT.desc(), Job.created_at.desc())
+    .limit(50)
+)
+_ENDED = sa.select(Job.id).where(Job.id.in_(sa.bindparam("jobs")), Job.ended_at.is_not(None))
+_WAITING = sa.select(sa.func.count()).where(IS_ACTIVE, Job.token == sa.bindparam("token"))
+
+
+class Priority(IntEnum):
+    """The lowest goes first."""
+
+    VETTING = 10  # a few milliseconds, for a caller who is running the reference meanwhile
+    REQUEST = 100
+    SWEEP = 1000
+
+
+_WAITING_IN_SWEEPS = _WAITING.where(Job.priority == Priority.SWEEP)
+_WAITING_ALONE = _WAITING.where(Job.priority < Priority.SWEEP)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How a job was asked for."""
+
+    force: bool = False
+    budget: messages.Effort = None
+    priority: Priority = Priority.REQUEST
+    token: str | None = None
+    max_seconds: float = MAX_SEARCH_SECONDS
+
+
+def slot_of(address: Address, problem: Problem, budget: messages.Effort = None) -> str:
+    """Shapes share a job when they share the key and the same candidates serve them: then one answer is
+    right for all. Another budget has a job of its own, so that nobody gets less, or waits for more, than they asked.
+    Its slot begins with that of the default budget."""
+    slot, limits = _digest((tuple(address), problem.standing, budget == "exhaustive")), budgets.limits_of(budget)
+    return slot if budget == "exhaustive" or limits == budgets.limits_of(None) else slot + _digest(tuple(limits))
+
+
+def slot_of_shape(address: Address, problem: Problem) -> str:
+    """For a job that must run at this very shape."""
+    return _digest((tuple(address), sorted(problem.values.items())))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:_SLOT_DIGITS]
+
+
+def _at_any_budget(connection: sa.Connection, slot: str) -> Sequence[Row]:
+    """The slot's own unfinished job, and then the latest."""
+    first = slot[:_SLOT_DIGITS]
+    return connection.execute(_LATEST_AT_ANY_BUDGET, {"slot": slot, "first": first, "last": first + "z"}).all()
+
+
+def existing(connection: sa.Connection, slot: str, problem: Problem, terms: Terms) -> Row | None:
+    """A job that makes a new one needless: one under way, or one that failed for this very shape and would again."""
+    rows = _at_any_budget(connection, slot)
+    if rows and rows[0].slot == slot and rows[0].status in messages.ACTIVE:
+        return rows[0]
+    latest = next((row for row in rows if row.problem == problem.values), None)
+    if terms.force or not latest or not latest.conclusive:
+        return None
+    return latest if latest.search is None or budgets.load(latest.budget) == terms.budget else None
+
+
+def interrupted(connection: sa.Connection, job: Row) -> str | None:
+    """A search at this job's very shape that has not reached its end: one that is paused or under way with another
+    budget, or else the last job to end, if that was cancelled."""
+    rows = _at_any_budget(connection, job.slot)
+    latest = next((row for row in rows if row.id != job.id and (row.search or row.status not in messages.ACTIVE)), None)
+    is_unfinished = latest and latest.status in ("cancelled", *messages.ACTIVE) and latest.search
+    return latest.id if latest and is_unfinished and is_at_the_same_shape(latest, job) else None
+
+
+def is_at_the_same_shape(one: Row, other: Row) -> bool:
+    return bool(one.problem == other.problem and one.cold == other.cold)
+
+
+def new_row(slot: str, address: Address, problem: Problem, terms: Terms) -> dict[str, Any]:
+    row = {"id": uuid.uuid4().hex, "slot": slot, "status": "queued", "created_at": time.time(), **address._asdict()}
+    return row | vars(terms) | {"problem": problem.values, "cold": problem.cold, "budget": budgets.dump(terms.budget)}
+
+
+def create(connection: sa.Connection, slot: str, address: Address, problem: Problem, terms: Terms) -> str | None:
+    """None if another request has just made the job for this slot."""
+    job: str | None = connection.scalar(insert_if_new(connection, Job), new_row(slot, address, problem, terms))
+    if job:
+        join(connection, job)
+    return job
+
+
+def join(connection: sa.Connection, job: str) -> bool:
+    """Returns whether this gives an embedded service's workers a new job."""
+    return owners.claim(connection, Job.id == job)
+
+
+def create_with_data(connection: sa.Connection, job: str, address: Address, problem: Problem, terms: Terms) -> None:
+    """`job` names its upload. It has a slot of its own, since no other request has the same arrays."""
+    connection.execute(sa.insert(Job), new_row(job, address, problem, terms) | {"id": job, "has_data": True})
+    join(connection, job)
+
+
+def waiting(connection: sa.Connection, terms: Terms) -> int:
+    """The token's unfinished jobs: those of its sweeps, or the others."""
+    query = _WAITING_IN_SWEEPS if terms.priority is Priority.SWEEP else _WAITING_ALONE
+    return connection.execute(query, {"token": terms.token}).scalar_one()
+
+
+def open_to(owner: str | None, versions: Collection[str] | None) -> sa.ColumnElement[bool]:
+    """The jobs that a worker may take, if it works for an embedded service, or runs only some `versions`."""
+    is_its_own = Job.owners.contains(owner) if owner else sa.true()
+    return sa.and_(is_its_own, sa.true() if versions is None else Job.version.in_(versions))
+
+
+def first_in_line(connection: sa.Connection, device: str, which: sa.ColumnElement[bool]) -> Row | None:
+    queued = sa.select(Job.id, Job.ticket).where(IS_ACTIVE, Job.device == device, Job.status == "queued", which)
+    return connection.execute(queued.order_by(*LINE_ORDER).limit(1)).first()
+
+
+def start(connection: sa.Connection, job: str, ticket: str | None, worker: str) -> Row | None:
+    """None if it has ended already, or has another ticket by now. With no `ticket`, any that it has is void."""
+    statement, presented = (_START_IF_QUEUED, {}) if ticket is None else (_START_FOR_TICKET, {"presented": ticket})
+    return connection.execute(statement, {"job": job, "worker": worker, **presented}).first()
+
+
+def report(connection: sa.Connection, job: str, holder: str, **fields: Any) -> bool:
+    """Returns whether the job is still wanted of this worker."""
+    return bool(connection.execute(UPDATE_IF_HELD, {"job": job, "holder": holder, **fields}).rowcount)
+
+
+def keep_search(connection: sa.Connection, job: str, holder: str, search: messages.Searched) -> bool:
+    """Returns whether this worker may add measurements, as it may for a moment after a cancellation."""
+    is_ours = sa.and_(Job.id == job, Job.worker == holder, Job.status.in_(["running", "cancelled"]))
+    return bool(connection.execute(sa.update(Job).where(is_ours).values(search=search.model_dump())).rowcount)
+
+
+def end(
+    connection: sa.Connection, job: str, status: messages.JobStatus, holder: str | None = None, **fields: Any
+) -> bool:
+    """Only the first ending counts, and only it returns True. A worker ends only the job that it still holds."""
+    if fields.get("detail"):
+        fields["detail"] = storable(fields["detail"])
+    ending = {"status": status, "ended_at": time.time(), "progress": None, **fields}
+    statement, who = (_END_IF_HELD, {"holder": holder}) if holder else (_END, {})
+    ended = connection.execute(statement, {"job": job, **who, **ending}).first()
+    if ended and ended.has_data:
+        uploads.delete_chunks(connection, job)
+    return ended is not None
+
+
+def set_winner(connection: sa.Connection, job: str, winner: messages.Winner) -> None:
+    connection.execute(sa.update(Job).where(Job.id == job).values(winner=winner.model_dump()))
+
+
+def forget_failures(connection: sa.Connection, scope: Mapping[str, str]) -> int:
+    """So that the next request tries again. `scope` is an address, with or without its key."""
+    return connection.execute(sa.update(Job).filter_by(**scope, conclusive=True).values(conclusive=False)).rowcount
+
+
+def ended_among(connection: sa.Connection, jobs: Collection[str]) -> list[str]:
+    return list(connection.scalars(_ENDED, {"jobs": list(jobs)}))
+
+
+def row_of(connection: sa.Connection, job: str) -> Row | None:
+    return connection.execute(_READ, {"job": job}).first()
+
+
+def describe(connection: sa.Connection, row: Row) -> messages.Job:
+    is_active = row.status in messages.ACTIVE
+    candidates = [] if is_active else list(map(messages.CandidateResult.of, measurements.read(connection, row.id)))
+    cache: messages.Cache = "cold" if row.cold else "warm"
+    rejections = checks.rejections_at(connection, Address(row.version, row.device, row.key))
+    is_offered = is_active and row.provisional and all(r.candidate != row.provisional["name"] for r in rejections)
+    fields = row._asdict() | {"provisional": row.provisional if is_offered else None, "rejections": rejections}
+    fields["detail"] = with_cap_notice(row, row.detail)
+    return messages.Job(**fields, job=row.id, set=row.name, cache=cache, candidates=candidates)
+
+
+def with_cap_notice(row: Row, detail: str | None) -> str | None:
+    """A job that has ended with no search had no use for its budget."""
+    search = row.search and messages.Searched(**row.search)
+    applies = row.budget and (search or row.status in messages.ACTIVE)
+    notice = budgets.cap_notice(budgets.load(row.budget), row.max_seconds, search) if applies else None
+    return "; ".join(filter(None, (detail, notice))) or None
+
+
+def read(connection: sa.Connection, job: str) -> messages.Job | None:
+    row = row_of(connection, job)
+    return describe(connection, row) if row else None

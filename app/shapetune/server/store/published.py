@@ -1,0 +1,175 @@
+"""The results of tunes that run in clients' processes, and the leases for those tunes.
+
+They are winners like a worker's, under versions that no registered set can have. The first result for a key stays until
+it is invalidated, tuned again at an operator's wish, or rejected entry by entry.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from shapetune.error_codes import Code, RequestError
+from shapetune.protocol import messages
+from shapetune.server.store import checks, winners
+from shapetune.server.store.changes import Actor
+from shapetune.server.store.clock import NOW
+from shapetune.server.store.database import insert, insert_if_new
+from shapetune.server.store.models import Device, InvalidatedResult, Lease, RejectedCandidate, SetVersion, Winner
+from shapetune.server.store.revisions import outdate_answers
+from shapetune.server.store.winners import Address
+from shapetune.tuning.evidence import Rules
+
+LEASE_SECONDS = 6.0
+_ROW_BYTES = 1000  # what a result costs beside its text
+
+
+def address_of(subject: messages.Subject) -> Address:
+    version = messages.function_version(subject.set, subject.version)
+    return Address(version, subject.device, messages.function_key(subject.key))
+
+
+def introduce(connection: sa.Connection, subject: messages.Subject) -> None:
+    """Make its version and its hardware known."""
+    version = {"version": address_of(subject).version, "name": subject.set, "document": {"version": subject.version}}
+    about = {"builtin": False, "functions": True, "created_at": time.time()}
+    hardware = dict.fromkeys(("id", "name", "hardware"), subject.device)
+    connection.execute(
+        insert_if_new(connection, Device), hardware | {"toolchain": {}, "properties": {}, "last_started_at": 0}
+    )
+    if connection.scalar(insert_if_new(connection, SetVersion), version | about):
+        outdate_answers(connection)  # it is now the version that its name stands for
+
+
+def devices(connection: sa.Connection, version: str) -> list[str]:
+    """Those with a result or a rejection for this version of some functions."""
+    has_results = sa.exists().where(Winner.version == version, Winner.device == Device.id)
+    rejected_on = sa.select(RejectedCandidate.device).filter_by(version=version)
+    return list(
+        connection.scalars(sa.select(Device.id).where(has_results | Device.id.in_(rejected_on)).order_by(Device.id))
+    )
+
+
+def read(connection: sa.Connection, address: Address) -> messages.Published | None:
+    stored = winners.read(connection, address)
+    return messages.Published(**stored.publication, ranking=stored.ranking) if stored and stored.publication else None
+
+
+def publisher(publication: Mapping[str, Any] | None) -> messages.Publisher | None:
+    return messages.Publisher(**{"who": None, "token": None, **publication}) if publication else None
+
+
+def lease(connection: sa.Connection, request: messages.LeaseRequest) -> messages.Lease:
+    """A result comes with it unless it is granted."""
+    address = address_of(request)
+    checks.lock(connection, address.version, address.key)  # or a publication could free the lease after this read
+    result = read(connection, address)
+    if result and not result.retune:
+        return messages.Lease(result=result)
+    ours = (Lease.id == _digest(*address)) & (Lease.holder == request.holder)
+    connection.execute(sa.delete(Lease).where((Lease.until < NOW) | ours))
+    new = insert(connection, Lease).values(id=_digest(*address), holder=request.holder, until=NOW + LEASE_SECONDS)
+    if not request.release and connection.scalar(new.on_conflict_do_nothing().returning(Lease.id)):
+        return messages.Lease(granted=True, seconds=LEASE_SECONDS)
+    return messages.Lease(result=result)
+
+
+def publish(
+    connection: sa.Connection, publication: messages.Publication, actor: Actor, allowance: int
+) -> messages.Published:
+    """Returns the key's result: this one, unless another came first. A token may store `allowance` bytes."""
+    address, result = address_of(publication), publication.result
+    size = len(publication.model_dump_json(exclude_defaults=True).encode())
+    if size > messages.MAX_RESULT_BYTES:
+        raise RequestError(
+            Code.TOO_LARGE, "result", f"it takes {size:,} bytes, and may take {messages.MAX_RESULT_BYTES >> 20} MiB"
+        )
+    checks.lock(connection, address.version, address.key)
+    standing = read(connection, address)
+    if standing and not standing.retune:
+        return standing
+    ours = sa.delete(Lease).filter_by(id=_digest(*address), holder=publication.holder or "")
+    if not connection.execute(ours).rowcount and was_invalidated(connection, address, result):
+        raise RequestError(Code.INVALIDATED, "result", "an operator has invalidated it; tune the key again")
+    rejected = {rejection.candidate for rejection in checks.rejections_at(connection, address)}
+    ranking = [entry.model_copy(update={"pinned": False}) for entry in result.ranking if entry.name not in rejected]
+    if not ranking:  # as may be so of one from a client's cache
+        return standing or result
+    used = connection.scalar(sa.select(sa.func.sum(Winner.size)).filter_by(token=actor.token)) or 0
+    if used + size + _ROW_BYTES > allowance:
+        problem = f"this token's results take {used:,} of the {allowance:,} bytes that it may store"
+        raise RequestError(Code.TOO_MANY, "result", f"{problem}; invalidate or prune some")
+    introduce(connection, publication)
+    rest = result.model_dump(mode="json", exclude={"ranking", "retune"}, exclude_defaults=True) | actor._asdict()
+    row = {"job": "", "problem": {}, "cold": False, "token": actor.token, "size": size + _ROW_BYTES}
+    row["publication"] = rest | ({} if address.key == publication.key else {"key": publication.key})
+    if standing:
+        ranking = _against(standing, ranking, {each.name for each in result.candidates if each.status.failed})
+        row["pinned"] = ranking[0].name if ranking[0].pinned else None
+        _forbid(connection, address.version, address.device, address.key)
+        connection.execute(sa.delete(Winner).filter_by(**address._asdict()))
+        outdate_answers(connection, address.version, address.key)
+    entries = [entry.model_dump(mode="json", exclude={"pinned"}, exclude_defaults=True) for entry in ranking]
+    connection.execute(sa.insert(Winner), {**address._asdict(), **row, "ranking": entries, "updated_at": time.time()})
+    return read(connection, address) or result
+
+
+def ask_for_retunes(connection: sa.Connection, version: str, device: str, keys: Collection[str] | None) -> int:
+    """The next client to want each key tunes it. Returns how many keys that is."""
+    query = sa.select(Winner.key, Winner.publication).filter_by(version=version, device=device)
+    found = connection.scalars(query if keys is None else query.where(Winner.key.in_(keys))).all()
+    for key in found:
+        where = Address(version, device, key)._asdict()
+        if publication := connection.scalar(sa.select(Winner.publication).filter_by(**where).with_for_update()):
+            connection.execute(sa.update(Winner).filter_by(**where).values(publication=publication | {"retune": True}))
+    for key in [None] if keys is None else found:
+        outdate_answers(connection, version, key)
+    return len(found)
+
+
+def invalidate(connection: sa.Connection, version: str, device: str, key: str | None) -> tuple[int, int]:
+    """As `winners.invalidate`, and no client's cache can bring them back."""
+    _forbid(connection, version, device, key)
+    return winners.invalidate(connection, version, device, key)
+
+
+def _against(
+    standing: messages.Published, ranking: list[messages.Winner], failed: Collection[str]
+) -> list[messages.Winner]:
+    """The winner so far keeps its place unless it is clearly beaten, or, if it is pinned, unless it has failed."""
+    first = standing.winner
+    again = next((entry for entry in ranking if entry.name == first.name), None)
+    others = [entry for entry in ranking if entry is not again]
+    if first.pinned and first.name not in failed:
+        return [(again or first).model_copy(update={"pinned": True}), *others]
+    if again and again.time_us <= ranking[0].time_us * (1 + Rules().incumbent_margin):
+        return [again, *others]
+    return ranking
+
+
+def _forbid(connection: sa.Connection, version: str, device: str, key: str | None) -> None:
+    """A cached copy may have been made before a pin or a rejection, but it has the entry that is first now."""
+    first = (Winner.key, Winner.publication["origin"].as_string(), Winner.ranking[0])
+    query = sa.select(*first).filter_by(version=version, device=device, **({} if key is None else {"key": key}))
+    rows = [
+        {"digest": _entry_digest(Address(version, device, key), origin, messages.Winner(**entry)), "version": version}
+        for key, origin, entry in connection.execute(query)
+    ]
+    if rows:
+        connection.execute(insert(connection, InvalidatedResult).on_conflict_do_nothing(), rows)
+
+
+def was_invalidated(connection: sa.Connection, address: Address, result: messages.Published) -> bool:
+    digests = [_entry_digest(address, result.origin, entry) for entry in result.ranking]
+    return bool(connection.scalar(sa.select(sa.exists().where(InvalidatedResult.digest.in_(digests)))))
+
+
+def _entry_digest(address: Address, origin: str, entry: messages.Winner) -> str:
+    return _digest(*address, origin, entry.name, entry.time_us)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

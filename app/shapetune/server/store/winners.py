@@ -1,0 +1,245 @@
+"""Each key's ranking of checked candidates, and the faults on record."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from shapetune.protocol import messages
+from shapetune.server.store import budgets, toolchains
+from shapetune.server.store.database import insert_if_new
+from shapetune.server.store.models import Device, Fault, Row, Winner
+from shapetune.server.store.revisions import outdate_answers
+from shapetune.spec.problem import Problem
+from shapetune.tuning.outcome import Rejection
+
+_MOST_FAULTS = 2000
+
+
+class Address(NamedTuple):
+    """What a result belongs to."""
+
+    version: str
+    device: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Stored:
+    device: str  # the one that found it
+    job: str
+    problem: dict[str, Any]
+    cold: bool
+    ranking: list[messages.Winner]
+    search: messages.Searched | None
+    publication: dict[str, Any] | None
+
+    def satisfies(self, budget: messages.Effort) -> bool:
+        return budgets.is_enough(self.search, budget)
+
+
+# Built once: making a statement costs more than running it.
+_READ = (
+    sa.select(Winner.device, Winner.job, Winner.problem, Winner.cold, Winner.ranking, Winner.search, Winner.pinned)
+    .add_columns(Winner.publication)
+    .filter_by(**{name: sa.bindparam(name) for name in Address._fields})
+)
+_FAULTS = (
+    sa.select(Fault)
+    .where(Fault.version == sa.bindparam("version"), Fault.device.in_(sa.bindparam("devices")))
+    .order_by(Fault.key != sa.bindparam("key"))
+    .limit(_MOST_FAULTS)
+)
+_ENTRIES = TypeAdapter(list[messages.Winner])
+
+
+def read(connection: sa.Connection, address: Address, lock: bool = False) -> Stored | None:
+    """What is served there, which may have been found with another toolchain."""
+    return _stored(_served_row(connection, address, lock))
+
+
+def outdated(connection: sa.Connection, address: Address) -> Stored | None:
+    """What was served at this key before a part of the toolchain that the set uses was changed."""
+    return _stored(_first_row(connection, address, _sources(connection, address).outdated))
+
+
+def _served_row(connection: sa.Connection, address: Address, lock: bool) -> Row | None:
+    own = _first_row(connection, address, [address.device], lock)
+    return own or _first_row(connection, address, _sources(connection, address).valid[1:], lock)
+
+
+def _first_row(connection: sa.Connection, address: Address, devices: Sequence[str], lock: bool = False) -> Row | None:
+    query = _READ.with_for_update() if lock else _READ
+    rows = (connection.execute(query, address._asdict() | {"device": device}).first() for device in devices)
+    return next(filter(None, rows), None)
+
+
+def _sources(connection: sa.Connection, address: Address) -> toolchains.Sources:
+    return toolchains.sources(connection, address.version, address.device)
+
+
+def _stored(row: Row | None) -> Stored | None:
+    if row is None:
+        return None
+    ranking = _ENTRIES.validate_python(as_served(row.ranking, row.pinned))
+    search = row.search and messages.Searched(**row.search)
+    return Stored(row.device, row.job, row.problem, row.cold, ranking, search, row.publication)
+
+
+def as_served(ranking: list[dict[str, Any]], pinned: str | None) -> list[dict[str, Any]]:
+    first = [entry | {"pinned": True} for entry in ranking if entry["name"] == pinned]
+    return first + [entry for entry in ranking if entry["name"] != pinned] if first else ranking
+
+
+def answer(ranking: Sequence[messages.Winner], problem: Problem) -> messages.Winner | None:
+    """The first entry that serves this exact shape."""
+    return next((entry for entry in ranking if problem.is_served_by(entry.name)), None)
+
+
+def merge(
+    connection: sa.Connection,
+    address: Address,
+    job: str,
+    problem: Problem,
+    fresh: list[messages.Winner],
+    failed: Collection[str],
+    replace: bool,
+    search: messages.Searched | None = None,
+) -> messages.Winner | None:
+    """Add a tune's ranking to the key's, and return the answer for the tune's shape.
+
+    Unless it may `replace` them, answers already given stay as they are. Entries that this shape could not
+    race keep their places either way, and a pinned one stays unless it has failed. A pin from before a change of
+    toolchain goes on if its candidate is ranked.
+    """
+    row = {"job": job, "problem": problem.values, "cold": problem.cold, "updated_at": time.time()}
+    row["search"] = search and search.model_dump()
+    stored = _served_row(connection, address, lock=True)
+    if stored is None and fresh:
+        old = _first_row(connection, address, _sources(connection, address).outdated)
+        pin = old.pinned if old and any(entry.name == old.pinned for entry in fresh) else None
+        first = {**address._asdict(), **row, "ranking": _dump(fresh), "pinned": pin}
+        if connection.scalar(insert_if_new(connection, Winner), first):
+            return answer(_ENTRIES.validate_python(as_served(_dump(fresh), pin)), problem) if pin else fresh[0]
+        stored = _served_row(connection, address, lock=True)
+    if stored is None:
+        return None
+    address = address._replace(device=stored.device)
+
+    before = _ENTRIES.validate_python(stored.ranking)
+    kept = [entry for entry in before if entry.name not in failed]
+    pinned = [entry for entry in kept if entry.name == stored.pinned]
+    place = len(kept)
+    if replace and fresh:
+        place = next((index for index, entry in enumerate(kept) if problem.is_served_by(entry.name)), place)
+        kept = [entry for entry in kept if not problem.is_served_by(entry.name)]
+    names = {entry.name for entry in kept}
+    ranking = kept[:place] + [entry for entry in fresh if entry.name not in names] + kept[place:]
+    ranking += [] if any(entry.name == stored.pinned for entry in ranking) else pinned
+
+    if not ranking:
+        connection.execute(sa.delete(Winner).filter_by(**address._asdict()))
+        outdate_answers(connection, address.version, address.key)
+    elif replace or ranking != before:
+        changes = {"ranking": _dump(ranking), "pinned": stored.pinned if pinned else None, "updated_at": time.time()}
+        changes |= row if fresh and place == 0 else {"search": row["search"]} if fresh and replace else {}
+        connection.execute(sa.update(Winner).filter_by(**address._asdict()).values(changes))
+        outdate_answers(connection, address.version, address.key)
+    return answer(_ENTRIES.validate_python(as_served(_dump(ranking), stored.pinned)), problem)
+
+
+def withdraw(
+    connection: sa.Connection, version: str, hardware: str, key: str, candidates: Collection[str]
+) -> list[tuple[Address, str]]:
+    """Take these out of the key's ranking, with each toolchain of the hardware. Returns the pins that this ended."""
+    devices = sa.select(Device.id).where((Device.hardware == hardware) | (Device.id == hardware))
+    query = sa.select(Winner).filter_by(version=version, key=key).where(Winner.device.in_(devices))
+    ended = []
+    for row in connection.execute(query.order_by(Winner.device).with_for_update()).all():
+        address = Address(version, row.device, key)
+        ranking = [entry for entry in row.ranking if entry["name"] not in candidates]
+        if is_unpinned := row.pinned in candidates:
+            ended.append((address, row.pinned))
+        if not ranking:
+            connection.execute(sa.delete(Winner).filter_by(**address._asdict()))
+        elif ranking != row.ranking:
+            changes = {"ranking": ranking, "pinned": None if is_unpinned else row.pinned, "updated_at": time.time()}
+            connection.execute(sa.update(Winner).filter_by(**address._asdict()).values(changes))
+    outdate_answers(connection, version, key)
+    return ended
+
+
+def pin(connection: sa.Connection, address: Address, candidate: str | None) -> None:
+    served = toolchains.served_on(connection, address.version, address.device)
+    connection.execute(sa.update(Winner).where(served, Winner.key == address.key).values(pinned=candidate))
+    outdate_answers(connection, address.version, address.key)
+
+
+def invalidate(connection: sa.Connection, version: str, device: str, key: str | None) -> tuple[int, int]:
+    """With no `key`, every key. Returns how many winners went, and how many are pinned. Those of other toolchains go
+    too, if they would be served here in their place."""
+    sources = toolchains.sources(connection, version, device)
+    scope = {"version": version} | ({} if key is None else {"key": key})
+    served = sa.select(Winner.key).filter_by(**scope).where(toolchains.served_on(connection, version, device))
+    pinned = served.where(Winner.pinned.is_not(None))
+    total, kept = (
+        connection.scalars(sa.select(sa.func.count()).select_from(q.subquery())).one() for q in (served, pinned)
+    )
+    connection.execute(sa.delete(Fault).filter_by(**scope).where(Fault.device.in_(sources.valid)))
+    is_dropped = Winner.device.in_(sources.valid) & Winner.key.not_in(pinned.correlate(None))
+    connection.execute(sa.delete(Winner).filter_by(**scope).where(is_dropped))
+    outdate_answers(connection, version, key)
+    return total - kept, kept
+
+
+def inherit(connection: sa.Connection, version: str, earlier: str) -> None:
+    """Give a new version the winners and the faults of one with the same code."""
+    for model in (Winner, Fault):
+        columns = [sa.literal(version) if c.name == "version" else c for c in model.__table__.c]
+        rows = sa.select(*columns).where(model.version == earlier)
+        connection.execute(sa.insert(model).from_select(model.__table__.c.keys(), rows))
+
+
+def shapes(
+    connection: sa.Connection, version: str, device: str, keys: Collection[str] | None, limit: int
+) -> Sequence[Row]:
+    """What these keys, or all, were timed at on the device, or else with an earlier toolchain of its hardware."""
+    query = sa.select(Winner.key, Winner.problem, Winner.cold).filter_by(version=version).limit(limit)
+    query = query if keys is None else query.where(Winner.key.in_(keys))
+    sources, by_key = toolchains.sources(connection, version, device), dict[str, Row]()
+    for source in (*sources.valid, *sources.outdated):
+        for row in connection.execute(query.where(Winner.device == source)):
+            by_key.setdefault(row.key, row)
+    return list(by_key.values())[:limit]
+
+
+def faults(connection: sa.Connection, address: Address) -> Sequence[Row]:
+    return connection.execute(_FAULTS, address._asdict() | {"devices": _sources(connection, address).valid}).all()
+
+
+def record_faults(
+    connection: sa.Connection, address: Address, problem: Problem, found: Mapping[str, Rejection]
+) -> None:
+    for candidate, fault in found.items():
+        row = {"candidate": candidate, "status": fault.status, "detail": storable(fault.detail)}
+        connection.execute(insert_if_new(connection, Fault), {**address._asdict(), **row, "problem": problem.values})
+
+
+def forgive(connection: sa.Connection, address: Address, candidates: Collection[str]) -> None:
+    """They have run at this key after all."""
+    here = sa.delete(Fault).filter_by(version=address.version, key=address.key)
+    connection.execute(
+        here.where(Fault.device.in_(_sources(connection, address).valid), Fault.candidate.in_(candidates))
+    )
+
+
+def storable(text: str) -> str:
+    """Kernels print anything, and PostgreSQL takes neither NUL nor lone surrogates."""
+    return text.replace("\0", "?").encode(errors="replace").decode()
+
+
+def _dump(ranking: list[messages.Winner]) -> list[dict[str, Any]]:
+    return [entry.model_dump(exclude_defaults=True) for entry in ranking]

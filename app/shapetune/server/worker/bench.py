@@ -1,0 +1,175 @@
+"""The race's bench on a worker: candidates are compiled in the pool, and timed and checked in a runner."""
+
+import threading
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from shapetune.server.worker.device_session import Station
+from shapetune.server.worker.programs import Programs
+from shapetune.server.worker.runner_session import Session, StartAgain
+from shapetune.spec.candidates import Candidate
+from shapetune.spec.problem import Problem
+from shapetune.spec.problem.coverage import Coverage
+from shapetune.spec.recipe import Binary, Unit
+from shapetune.tuning.outcome import Rejection, Sample, Status
+from shapetune.tuning.tune import SMALL_FIELD
+from shapetune.verify.cases import Cases, Check
+from shapetune.verify.guards import Placement
+
+_SUSPECT_SECONDS = 0.3
+_FEELS_THE_COLD = 0.02
+
+
+class WorkerBench:
+    """`suspects` have hung or crashed on record. Once there is a pace to keep, they get little more time.
+    `data` has a user's own inputs, to time and check on."""
+
+    def __init__(
+        self,
+        station: Station,
+        problem: Problem,
+        coverage: Coverage,
+        cancel: threading.Event,
+        suspects: Collection[str] = (),
+        retry: bool = False,
+        data: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self._station, self._problem, self._coverage, self._suspects = station, problem, coverage, suspects
+        self._candidates = problem.kernel_set.candidates
+        planned = problem.plan.names
+        self._is_crowded = len(planned) > SMALL_FIELD or any(self._candidates.planned[n].is_family for n in planned)
+        self.programs = Programs(station, problem, cancel, retry)
+        self._cases = Cases(problem, coverage)
+        self._session = Session(station, self.programs, self._cases, cancel, suspects, data or {})
+        self.casualties, self.disturbance = self._session.crashes, self._session.disturbance
+        self.wrong_when_timed: dict[str, str] = {}
+        self._originals: dict[Hashable, str] = {}
+        self._checked_further: set[str] = set()
+        self._is_cold = False
+
+    def close(self) -> None:
+        self.programs.close()
+        self._session.close()
+
+    def clock(self) -> float:
+        return self._session.busy
+
+    def binary(self, candidate: Candidate) -> tuple[Unit, Binary]:
+        unit, _ = self.programs.resolve(candidate, self._problem)
+        return unit, self.programs.get(candidate, self._problem).binary
+
+    def prepare(self, names: Sequence[str]) -> None:
+        self.programs.order([self._problem.reference, *(self._candidates[name] for name in names)])
+        with suppress(StartAgain):
+            self._session.start()
+        if self._station.kind == "cpu":
+            self.programs.finish()
+            self._is_cold = True
+
+    def twin(self, name: str) -> str | None:
+        candidate = self._candidates[name]
+        program = self.programs.get(candidate, self._problem)
+        # Launches equal at this shape may differ at another, unless the same expressions make them.
+        launch_inputs = (
+            (expression.text, *(candidate.params.get(n) for n in sorted(expression.names)))
+            for expression in candidate.kernel.expressions
+        )
+        same = (program.binary, program.call, *launch_inputs, self._coverage.restriction(candidate))
+        original = self._originals.setdefault(same, name)
+        return None if original == name else original
+
+    def sample(self, name: str, cutoff: float | None) -> Sample:
+        candidate, session = self._candidates[name], self._session
+        most = max(_SUSPECT_SECONDS, 4 * cutoff) if cutoff and name in self._suspects else None
+        stop_at = cutoff if self._is_crowded else None
+
+        def attempt() -> Sample:
+            first = name not in session.sampled
+            program = session.sendable(name, self.programs.get(candidate, self._problem)) if first else None
+            timeout = session.timeout(candidate, self._problem, first, most)
+            self.programs.keep_compilers_out()
+            seconds, stopped = session.timed_call("sample", name, program, self._problem.cold, stop_at, timeout=timeout)
+            session.sampled.add(name)
+            return Sample(float(seconds), bool(stopped))
+
+        # The compilers leave the core's caches cold, which can double the time of a run of a millisecond.
+        was_cold, self._is_cold = self._is_cold, False
+        sample = session.blaming(name, attempt)
+        return session.blaming(name, attempt) if was_cold and sample.seconds < _FEELS_THE_COLD else sample
+
+    def check(self, name: str, thorough: bool) -> None:
+        """The timed case is checked again after further samples, for what goes wrong only after some runs."""
+        candidate = self._candidates[name]
+        try:
+            self._check_all(candidate, [Check(self._cases.timed)])
+        except Rejection as rejection:
+            if rejection.status is Status.WRONG_RESULT:
+                self.wrong_when_timed[name] = rejection.detail
+            raise
+        if thorough and name not in self._checked_further:
+            self._check_all(candidate, self._cases.further(candidate))
+            self._checked_further.add(name)
+
+    def is_right_when_shifted(self, name: str) -> bool:
+        """Failing this is no fault: it only means that clients must align their arrays."""
+        candidate = self._candidates[name]
+        try:
+            self._session.start()
+            for check in self._cases.shifted(candidate):
+                self._run(candidate, self._cases.shrunk(check, candidate) or check)
+        except (Rejection, StartAgain):
+            return False
+        return True
+
+    def _check_all(self, candidate: Candidate, checks: Iterable[Check]) -> None:
+        may_shrink = True
+        for check in checks:
+            small = self._cases.shrunk(check, candidate) if may_shrink else None
+            if small and (may_shrink := self._passes_small(candidate, small)):
+                continue
+            try:
+                self._session.blaming(
+                    candidate.name, partial(self._run, candidate, check.in_full() if small else check)
+                )
+            except Rejection as rejection:
+                at_a_hole = check.placement is not Placement.GUARDED and rejection.status is Status.RUNTIME_ERROR
+                status = Status.WRONG_RESULT if at_a_hole else rejection.status
+                rejection = Rejection(status, self._cases.explain(check, rejection.detail))
+                if candidate.name in self.casualties:
+                    self.casualties[candidate.name] = rejection
+                raise rejection from None
+
+    def _passes_small(self, candidate: Candidate, small: Check) -> bool:
+        """False also where the small shape can tell nothing."""
+
+        def attempt() -> bool:
+            ordinary = small.case.ordinary or small.case
+            if not self._is_same_code(candidate, small) or self._session.trial(ordinary) is None:
+                return False
+            self._run(candidate, small)
+            return True
+
+        try:
+            return self._session.blaming(candidate.name, attempt)
+        except Rejection:
+            self.casualties.pop(candidate.name, None)
+            return False
+
+    def _run(self, candidate: Candidate, check: Check) -> None:
+        session, problem = self._session, check.case.problem
+        # A shape with other `defines` gets a tune of its own when a client asks for it.
+        if not check.case.required and not self._is_same_code(candidate, check):
+            return
+        if (number := session.trial(check.case)) is not None:
+            program = session.sendable(candidate.name, self.programs.get(candidate, problem))
+            timeout = session.check_timeout(candidate, problem) + check.seconds
+            session.timed_call("check", number, program, check.placement, check.runs, check.seconds, timeout=timeout)
+
+    def _is_same_code(self, candidate: Candidate, check: Check) -> bool:
+        if not candidate.kernel.defines or candidate.kernel.language == "python":
+            return True
+        here, there = (self.programs.resolve(candidate, problem)[0] for problem in (self._problem, check.case.problem))
+        return here == there

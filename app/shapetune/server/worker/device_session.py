@@ -1,0 +1,206 @@
+"""A device made ready for tunes: identified, its confinement tested, and a clean runner standing by."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field, replace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from shapetune import locks
+from shapetune.devices.identity import Hardware, device_id, host_memory_bytes
+from shapetune.server.sandbox.children import Child, Nursery
+from shapetune.server.sandbox.confinement import Policy
+from shapetune.server.worker.binary_cache import BinaryCache
+from shapetune.server.worker.compile_pool import CompilePool
+from shapetune.server.worker.compiler import Compiler
+from shapetune.server.worker.runner import Runner
+from shapetune.server.worker.turns import Turn
+from shapetune.spec.properties import Kind, Properties
+from shapetune.spec.recipe import Binary, Unit
+from shapetune.tuning.outcome import Rejection
+
+PATIENCE = 120.0  # for our own code, which only a broken machine makes slow
+_TIDYING_SECONDS = 5.0  # a set's code can stall its runner, and another is soon made
+_MAX_REUSED_BINARIES = 5000
+
+
+class Unusable(Exception):
+    """This device cannot tune at all."""
+
+
+class DeviceUnavailable(Exception):
+    """The device is full, held by another program or recovering. That may pass, and is no fault of a job's."""
+
+
+@dataclass
+class RunnerHandle:
+    child: Child
+    version: str | None = None  # of the one set whose code it has run
+    loaded: set[str] = field(default_factory=set)
+
+
+class Station:
+    """`ordinal` is a GPU's number, or None for the CPU. Children cannot read `data` or `secrets`."""
+
+    def __init__(self, ordinal: int | None, data: Path, secrets: Sequence[Path] = (), cache_bytes: int = 2**31) -> None:
+        self.kind: Kind = "cpu" if ordinal is None else "cuda"
+        self.why_unconfined: str | None = None
+        self._ordinal = ordinal
+        self._compilers = Nursery(Compiler, self.kind)
+        self._runners = Nursery(Runner, self.kind)
+        self._background = ThreadPoolExecutor(1, "station")
+        self._spare: Future[RunnerHandle] | None = None
+        self._kept: RunnerHandle | None = None
+        try:
+            self._set_up(data, secrets, cache_bytes)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def memory_bytes(self) -> int:
+        return host_memory_bytes() if self.kind == "cpu" else self.hardware.properties.memory_bytes
+
+    @property
+    def space_errors(self) -> int:
+        """How many calls to its children have failed on a full disk."""
+        return self._compilers.space_errors + self._runners.space_errors
+
+    def compile_pool(self, timeout: float, retry: bool = False, set_name: str = "") -> CompilePool:
+        policy = self._policy and replace(self._policy, gpu=False)
+        capability = self.hardware.properties.compute_capability
+        return CompilePool(self._compilers, policy, self._cache.for_set(set_name), capability, timeout, retry)
+
+    def take_runner(self, version: str) -> RunnerHandle:
+        """A runner that has run no other set's code."""
+        runner, self._kept = self._kept, None
+        if runner and runner.version != version:
+            runner.child.end()
+            runner = None
+        if runner is None and self._spare:
+            spare, self._spare = self._spare, None
+            runner = None if spare.exception() else spare.result()
+        if runner is None or not self._responds(runner, "reset"):
+            try:
+                runner = self._new_runner()
+            except Rejection as rejection:
+                raise DeviceUnavailable(f"the device cannot be opened: {rejection.detail}") from None
+        if self.kind == "cuda" and runner.version is None:
+            runner.child.use_cupy_cache(version)
+        runner.version = version
+        return runner
+
+    def give_back(self, runner: RunnerHandle, reusable: bool) -> None:
+        if reusable and len(runner.loaded) < _MAX_REUSED_BINARIES and self._responds(runner, "reset"):
+            self._kept = runner
+        else:
+            self.later(runner.child.end)
+            if self.kind == "cpu":
+                self._stand_by()
+
+    def later(self, chore: Callable[[], object]) -> None:
+        """Do it off the path of the reply."""
+        self._background.submit(chore)
+
+    def rest(self) -> None:
+        """Chores for when no job is waiting. Making a CUDA context beside a race would disturb it."""
+        if self._kept and not self._responds(self._kept, "release"):
+            self._kept = None
+        if self._kept:
+            self._kept.child.pause()
+        self._stand_by()
+        self._cache.prune()
+
+    def measure_peaks(self) -> Properties:
+        runner = self.take_runner("")
+        quiet = locks.timing_on_the_cpu() if self.kind == "cpu" else nullcontext()
+        with Turn(self.hardware.serial).taken(threading.Event()), quiet:
+            peaks = runner.child.call("peaks", timeout=PATIENCE)
+        runner.child.call("release", timeout=PATIENCE)
+        self._spare = self._background.submit(RunnerHandle, runner.child)  # it has run only our own code
+        return replace(self.hardware.properties, **peaks)
+
+    def close(self) -> None:
+        self._background.shutdown(cancel_futures=True)
+        self._compilers.close()
+        self._runners.close()
+
+    def _set_up(self, data: Path, secrets: Sequence[Path], cache_bytes: int) -> None:
+        host, own = (self._ask(self._compilers, "toolchain", kind) for kind in ("cpu", self.kind))
+        if not own["versions"].keys() & {"c", "cuda"}:
+            raise Unusable("no C compiler was found: install one as cc, or name it in CC")
+        described = self._ask(self._runners, "describe", self._ordinal)
+        facts = described["hardware"]
+        self.hardware = Hardware(**facts | {"properties": Properties(**facts["properties"])})
+        self.toolchain: Mapping[str, str] = own["versions"] | described["versions"]
+        self.device_id = device_id(self.hardware, self.toolchain)
+        # A GPU's worker compiles references written in C for its host, so that is part of the cache's key.
+        host_id = self._ask(self._runners, "describe", None)["hardware"]["id"]
+        target = repr((self.hardware.id, host_id, own["versions"], host["versions"]))
+        self._cache = BinaryCache(data / "binaries", target, cache_bytes)
+
+        folders = tuple(map(Path, [*host["folders"], *own["folders"]]))
+        self._policy: Policy | None = Policy((data, *secrets), folders, gpu=self.kind == "cuda")
+        try:
+            self._test_confinement(data)
+        except (Rejection, RuntimeError) as error:
+            self.why_unconfined = str(error).strip().splitlines()[-1]
+            self._policy = None
+            try:
+                self._spare = self._background.submit(RunnerHandle, self._first_runner().child)
+            except Rejection as rejection:
+                raise Unusable(rejection.detail) from None
+
+    def _test_confinement(self, data: Path) -> None:
+        """Older kernels and some sandboxes drop protections in silence, so try them."""
+        runner = self._first_runner()
+        with tempfile.NamedTemporaryFile(dir=data) as canary:
+            escapes = runner.child.call("escapes", canary.name, timeout=PATIENCE)
+        if escapes:
+            runner.child.end()
+            raise RuntimeError(f"a confined process could still {' and '.join(escapes)}")
+        self._spare = self._background.submit(RunnerHandle, runner.child)
+
+    def _first_runner(self) -> RunnerHandle:
+        """Compile the device's own kernels, and run them."""
+        name, language = ("cpu/support.c", "c") if self.kind == "cpu" else ("cuda/support.cu", "cuda")
+        source = resources.files("shapetune.devices").joinpath(name).read_text()
+        flags = ("-ffp-contract=fast",) if self.kind == "cpu" else ()
+        with closing(self.compile_pool(PATIENCE, retry=True)) as pool:
+            self._support: Binary = pool.get(Unit(language, source, (), flags=flags), threading.Event())
+        return self._new_runner()
+
+    def _new_runner(self) -> RunnerHandle:
+        child = self._runners.spawn(self._policy)
+        child.memory_limit = 2**62
+        try:
+            child.call("open", self._support, self._ordinal, timeout=PATIENCE)
+        except Rejection:
+            child.end()
+            raise
+        return RunnerHandle(child)
+
+    def _stand_by(self) -> None:
+        self._spare = self._spare or self._background.submit(self._new_runner)
+
+    def _responds(self, runner: RunnerHandle, method: str) -> bool:
+        try:
+            runner.child.call(method, timeout=_TIDYING_SECONDS)
+        except Rejection:
+            runner.child.end()
+        return runner.child.alive
+
+    def _ask(self, nursery: Nursery, method: str, argument: object) -> Any:
+        """Ask an unconfined child, which runs only our own code."""
+        try:
+            child = nursery.spawn(None)
+            try:
+                return child.call(method, argument, timeout=PATIENCE)
+            finally:
+                child.end()
+        except (Rejection, RuntimeError, OSError) as error:
+            raise Unusable(str(error)) from None

@@ -1,0 +1,134 @@
+"""A set's CUDA candidates, compiled as a worker would and never run."""
+
+import random
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+from shapetune.devices.cuda.limits import why_unlaunchable
+from shapetune.devices.cuda.signature import why_mismatched
+from shapetune.server.sandbox.children import Nursery
+from shapetune.server.worker.binary_cache import BinaryCache
+from shapetune.server.worker.compile_pool import CompilePool
+from shapetune.server.worker.compiler import Compiler
+from shapetune.spec.candidates import MAX_LISTED, Candidate, combinations, count
+from shapetune.spec.errors import SpecError
+from shapetune.spec.kernel_set import KernelSet
+from shapetune.spec.model import TunableSpec
+from shapetune.spec.problem import Problem
+from shapetune.spec.problem.resolve import resolve
+from shapetune.spec.problem.shapes import plausible_shapes
+from shapetune.spec.properties import Properties
+from shapetune.spec.recipe import Resources
+from shapetune.tuning.outcome import Rejection
+
+MAX_COMPILED = 1000
+
+
+@dataclass(frozen=True)
+class Launch:
+    entry: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    dynamic_shared_bytes: int
+    resources: Resources | None
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    dtypes: dict[str, str]
+    status: Literal["compiled", "cannot_launch", "compile_error"]
+    detail: str | None = None
+    optimization_factor: int | None = None
+    launches: tuple[Launch, ...] = ()
+
+
+class DryRun:
+    """`given` has arrays, dimensions, dtype variables and scalars by name. What it leaves open rules no candidate
+    out: a dimension takes a size that the set allows, and a dtype variable the first float type that the candidate
+    does. Past `MAX_COMPILED` candidates, `chosen` is a sample."""
+
+    def __init__(self, kernel_set: KernelSet, device: Properties, given: Mapping[str, Any]) -> None:
+        spec = kernel_set.spec
+        tunables = [tunable for tunable in spec.tunables if tunable.language == "cuda"]
+        if not tunables:
+            raise SpecError("", f"{kernel_set.name} has no cuda tunable")
+        settled = set(given)
+        for array in (array for array in spec.arrays if array.name in given):
+            settled |= {size.text for size in array.shape or ()} | ({array.dtype} if given[array.name][1] else set())
+        self._open = {name for name in kernel_set.dimensions if name not in settled}
+        self._problems = plausible_shapes(kernel_set, device, given, self._open, set(spec.dtype_variables) - settled)
+        for scalar in spec.scalars:
+            self._open |= {scalar.name} if self._open & getattr(scalar.value, "names", set()) else set()
+        self.dims = self._problems[0].dims
+        self.total = sum(map(count, tunables))
+
+        valid = [self._valid(tunable) for tunable in tunables]
+        self.is_sample = sum(map(len, valid)) > MAX_COMPILED or any(count(t) > MAX_LISTED for t in tunables)
+        kept: set[Candidate] = set()
+        for left, pairs in zip(range(len(valid), 0, -1), sorted(valid, key=len), strict=True):
+            share = min(len(pairs), (MAX_COMPILED - len(kept)) // left)  # what small tunables leave, large ones get
+            kept.update(candidate for candidate, _ in random.Random(0).sample(pairs, share))
+        self.chosen = [pair for pairs in valid for pair in pairs if pair[0] in kept]
+
+    def reports(self) -> Iterator[Report]:
+        """In order, as they are compiled."""
+        first = self._problems[0]
+        with ExitStack() as stack:
+            cache = BinaryCache(Path(stack.enter_context(tempfile.TemporaryDirectory())), "", 2**31)
+            nursery = stack.enter_context(closing(Nursery(Compiler, "cuda")))
+            timeout = first.kernel_set.spec.compile_timeout
+            pool = CompilePool(nursery, None, cache, first.device.compute_capability, timeout)
+            stack.enter_context(closing(pool))
+            for candidate, problem in self.chosen:
+                try:
+                    pool.submit([resolve(candidate, problem)[0]])
+                except SpecError:
+                    continue  # its report says so
+            yield from (_report(candidate, problem, pool) for candidate, problem in self.chosen)
+
+    def _valid(self, tunable: TunableSpec) -> list[tuple[Candidate, Problem]]:
+        is_listed = count(tunable) <= MAX_LISTED
+        candidates = (Candidate.of(tunable, params) for params in (combinations if is_listed else _draws)(tunable))
+        pairs = ((candidate, problem) for candidate in candidates if (problem := self._problem_for(candidate)))
+        return list(dict(pairs if is_listed else islice(pairs, MAX_COMPILED)).items())
+
+    def _problem_for(self, candidate: Candidate) -> Problem | None:
+        conditions = [condition for condition in candidate.kernel.requires if not condition.names & self._open]
+        for problem in self._problems:
+            scope = {**problem.scope, **candidate.params}
+            if all(condition.value(scope) for condition in conditions):
+                return problem
+        return None
+
+
+def _draws(tunable: TunableSpec) -> Iterator[dict[str, Any]]:
+    rng = random.Random(0)
+    return ({name: rng.choice(values) for name, values in tunable.params.items()} for _ in range(50 * MAX_COMPILED))
+
+
+def _report(candidate: Candidate, problem: Problem, pool: CompilePool) -> Report:
+    dtypes = {name: problem.dtype(name) for name in problem.kernel_set.spec.dtype_variables}
+    report = Report(candidate.name, dtypes, "compiled")
+    try:
+        unit, call = resolve(candidate, problem)
+        binary = pool.get(unit, threading.Event())
+    except SpecError as error:
+        return replace(report, status="cannot_launch", detail=str(error))
+    except Rejection as rejection:
+        return replace(report, status="compile_error", detail=rejection.detail)
+    if reason := why_mismatched(unit, binary, call, problem.layout):
+        return replace(report, status="compile_error", detail=reason)
+    parts = zip(unit.entries, call.steps, binary.resources or [None] * len(call.steps), strict=True)
+    launches = tuple(Launch(entry.name, step.grid, step.block, step.shared, used) for entry, step, used in parts)
+    report = replace(report, optimization_factor=call.optimization_factor, launches=launches)
+    if unmet := candidate.unmet(problem.scope):
+        return replace(report, detail=f"for other shapes: it requires {unmet.text}")
+    reason = why_unlaunchable(binary, call, problem.device)
+    return replace(report, status="cannot_launch", detail=reason) if reason else report

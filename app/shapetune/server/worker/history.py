@@ -1,0 +1,70 @@
+"""What earlier tunes of a set tell the next one. It suggests an order, and spares known hangs and what
+clients have rejected."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from shapetune.server.store import checks, winners
+from shapetune.server.store.models import Row
+from shapetune.server.store.neighbours import Neighbours
+from shapetune.spec.problem import Problem
+from shapetune.tuning.outcome import Outcome, Status
+from shapetune.tuning.plan import Plan
+
+_NEIGHBOURS = 2
+
+
+@dataclass(frozen=True)
+class History:
+    favourites: Sequence[str]  # what won at the nearest keys
+    suspects: frozenset[str]  # these hung or crashed at some other shape
+    doomed: Mapping[str, Outcome]  # these would hang or crash here, or were wrong on a caller's data
+
+    def rearrange(self, plan: Plan, reorder: bool) -> Plan:
+        """A good first candidate lets the hopeless be stopped early. With bounds the order is the user's."""
+        places = {name: index - len(self.favourites) for index, name in enumerate(self.favourites)}
+        places |= dict.fromkeys(self.suspects, 1)
+
+        def arrange(names: Sequence[str]) -> tuple[str, ...]:
+            possible = [name for name in names if name not in self.doomed]
+            return tuple(sorted(possible, key=lambda name: places.get(name, 0)) if reorder else possible)
+
+        return Plan(arrange(plan.baselines), tuple(filter(None, map(arrange, plan.rounds))))
+
+
+def recall(
+    connection: sa.Connection, neighbours: Neighbours, address: winners.Address, problem: Problem, force: bool
+) -> History:
+    nearest = neighbours.nearest(connection, address.version, address.device, problem, _NEIGHBOURS)
+    favourites = dict.fromkeys(entry.name for _, stored in nearest for entry in stored.ranking)
+    faults = winners.faults(connection, address)
+    doomed = {
+        fault.candidate: Outcome(
+            fault.candidate, Status(fault.status), detail=f"remembered from {fault.key}: {fault.detail}"
+        )
+        for fault in faults
+        if not force and _would_recur(fault, address, problem)
+    }
+    doomed |= rejected(connection, address)
+    return History(list(favourites), frozenset(fault.candidate for fault in faults), doomed)
+
+
+def rejected(connection: sa.Connection, address: winners.Address) -> dict[str, Outcome]:
+    """A tune cannot clear these, since it lacks the data that they were wrong on."""
+    return {
+        rejection.candidate: Outcome(rejection.candidate, Status.WRONG_RESULT, detail=rejection.reason)
+        for rejection in checks.rejections_at(connection, address)
+    }
+
+
+def _would_recur(fault: Row, address: winners.Address, problem: Problem) -> bool:
+    if fault.key == address.key:
+        return True
+    dims = problem.dims
+    at_least_as_large = all(
+        value >= fault.problem[name] if name in dims else value == fault.problem.get(name)
+        for name, value in problem.values.items()
+    )
+    return fault.status == Status.TIMEOUT and at_least_as_large

@@ -1,0 +1,95 @@
+"""How a job ended, and storing that."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from shapetune.protocol import messages
+from shapetune.server.store import binaries, budgets, checks, counters, jobs, measurements, winners
+from shapetune.server.store.models import Row
+from shapetune.server.worker.history import rejected
+from shapetune.spec.problem import Problem
+from shapetune.tuning.outcome import Outcome, Rejection, why_all_failed
+
+
+def improves(job: Row, stored: winners.Stored) -> bool:
+    """Does the job ask for more than the tune that is stored has done?"""
+    return job.force or job.has_data or not stored.satisfies(budgets.capped(budgets.load(job.budget), job.max_seconds))
+
+
+@dataclass
+class Verdict:
+    """A job that failed has a `failure`, which is its kind, and a `detail`. It is `conclusive` if it would again.
+    After a `disturbance` the winner answers this job, and is not stored for others."""
+
+    ranking: list[messages.Winner] = field(default_factory=list)
+    cached: messages.Winner | None = None
+    outcomes: Sequence[Outcome] = ()
+    casualties: Mapping[str, Rejection] = field(default_factory=dict)
+    wrong_on_data: Sequence[str] = ()
+    disturbance: str | None = None
+    binaries: Mapping[str, bytes] = field(default_factory=dict)
+    failure: str | None = None
+    detail: str | None = None
+    conclusive: bool = False
+    timings: messages.Timings | None = None
+    search: messages.Searched | None = None
+
+    @property
+    def winner(self) -> messages.Winner | None:
+        return self.cached or next(iter(self.ranking), None)
+
+    def store(self, connection: sa.Connection, row: Row, problem: Problem | None) -> bool:
+        """False if the job is no longer this worker's."""
+        checks.lock(connection, row.version, row.key)
+        verdict = self.without(rejected(connection, winners.Address(row.version, row.device, row.key)))
+        return verdict._store(connection, row, problem)
+
+    def without(self, rejections: Mapping[str, Outcome]) -> "Verdict":
+        """A client may have rejected a candidate while the tune ran."""
+        if not rejections:
+            return self
+        outcomes = [rejections.get(outcome.name, outcome) for outcome in self.outcomes]
+        ranking = [entry for entry in self.ranking if entry.name not in rejections]
+        cached = self.cached if self.cached and self.cached.name not in rejections else None
+        verdict = replace(self, ranking=ranking, outcomes=outcomes, cached=cached)
+        if self.winner and not verdict.winner:
+            verdict.failure, verdict.detail = "candidates", why_all_failed(list(rejections.values()))
+        return verdict
+
+    def _store(self, connection: sa.Connection, row: Row, problem: Problem | None) -> bool:
+        parts = {"winner": self.winner, "timings": self.timings, "search": self.search}
+        ending: dict[str, Any] = {name: part.model_dump() for name, part in parts.items() if part}
+        ending |= {"search": None} if self.outcomes and not self.search else {}  # it was raced whole in the end
+        detail = f"the winner is not stored, since {self.disturbance}" if self.disturbance else self.detail
+        ending |= {"cached": self.cached is not None, "detail": detail, "conclusive": self.conclusive}
+        if not jobs.end(connection, row.id, "failed" if self.failure else "done", row.worker, **ending):
+            return False
+        if problem and self.outcomes:
+            self._store_the_tune(connection, row, problem)
+        seconds = self.timings.total if self.timings else None
+        counters.count_job(connection, row.device, self.failure or "done", seconds, self.outcomes)
+        return True
+
+    def _store_the_tune(self, connection: sa.Connection, row: Row, problem: Problem) -> None:
+        address = winners.Address(row.version, row.device, row.key)
+        if self.search or row.search:
+            measurements.clear(connection, row.id)  # what its journal wrote
+        measurements.add(connection, row.id, self.outcomes)
+        binaries.keep(connection, self.binaries)
+        if row.force:
+            winners.forgive(connection, address, [outcome.name for outcome in self.outcomes if outcome.samples])
+        winners.record_faults(connection, address, problem, self.casualties)
+        checks.reject_on_data(connection, problem.kernel_set.name, address, self.wrong_on_data, row)
+        failed = {outcome.name for outcome in self.outcomes if outcome.status.failed}
+        if self.disturbance:
+            winners.merge(connection, address, row.id, problem, [], failed, False, None)
+            return
+        stored = winners.read(connection, address, lock=True)
+        is_answered = stored and winners.answer(stored.ranking, problem)
+        replaces = row.force or row.has_data or bool(stored and is_answered and improves(row, stored))
+        answer = winners.merge(connection, address, row.id, problem, self.ranking, failed, replaces, self.search)
+        if self.ranking and answer and answer != self.winner:  # an identical device answered this key meanwhile
+            jobs.set_winner(connection, row.id, answer)

@@ -1,0 +1,102 @@
+"""Which of a tune's rounds are raced whole and which are searched, and what the searches came to."""
+
+import os
+import secrets
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
+
+from shapetune.protocol import messages
+from shapetune.server.store import budgets
+from shapetune.server.worker.samplers import Field, ListGuide, SearchGuide
+from shapetune.spec.errors import SpecError
+from shapetune.spec.problem import Problem
+from shapetune.tuning.evidence import Rules
+from shapetune.tuning.exploration import RACED_WHOLE, Budget, Exploration
+from shapetune.tuning.outcome import Outcome
+from shapetune.tuning.tune import SMALL_FIELD
+
+_REVISITED = 8
+# Small batches teach sooner, and two for each core keep the compilers busy.
+_BATCH_PER_CORE, _SMALLEST_BATCH, _LARGEST_BATCH = 2, 4, 32
+
+
+class Rounds:
+    """`resumed` was measured before an interruption. `earlier` fetches the tunes to learn from."""
+
+    seed: ClassVar[int | None] = None  # of every search in this process, which otherwise draws its own
+
+    def __init__(
+        self,
+        problem: Problem,
+        effort: messages.Effort,
+        doomed: Mapping[str, Outcome],
+        resumed: Sequence[Outcome],
+        earlier: Callable[[], list[list[Outcome]]],
+        cancel: threading.Event,
+    ) -> None:
+        self._problem, self._effort, self._doomed = problem, effort, doomed
+        self._resumed, self._earlier, self._cancel = resumed, earlier, cancel
+        self.budget = Budget(*budgets.limits_of(effort))
+        self.current: Exploration | None = None
+        self._searches: list[tuple[Exploration, set[str], tuple[int, bool]]] = []
+        self._lessons = 0
+
+    @property
+    def summary(self) -> messages.Searched | None:
+        """May be read from another thread."""
+        if not (searches := list(self._searches)):
+            return None
+        evaluated = sum(len(recalled.union(list(search.entered))) for search, recalled, _ in searches)
+        candidates, exact = sum(size[0] for *_, size in searches), all(size[1] for *_, size in searches)
+        stopped = searches[-1][0].stopped if not searches[-1][0].is_running else None
+        return messages.Searched(
+            evaluated=evaluated,
+            candidates=max(candidates, evaluated),
+            exact=exact,
+            seconds=round(self.budget.spent_seconds, 3),
+            earlier_tunes=self._lessons,
+            stopped="exhausted" if stopped and exact and evaluated >= candidates else stopped,
+        )
+
+    def open(self, planned: Sequence[str]) -> Sequence[str] | Exploration:
+        field = Field(self._problem, planned, self._cancel)
+        names = field.names(self._most_raced_whole())
+        if names is not None:
+            return [name for name in names if name not in self._doomed]
+        guide = self._whole_of(field) if self._effort == "exhaustive" else self._search_of(field)
+        recalled = set(guide.recall([*self._doomed.values(), *self._resumed]))
+        timed = sorted((o.seconds, o.name) for o in self._resumed if o.seconds and o.name in recalled)
+        cores = len(os.sched_getaffinity(0))
+        search = Exploration(
+            guide,
+            self.budget,
+            batch=min(max(_BATCH_PER_CORE * cores, _SMALLEST_BATCH), _LARGEST_BATCH),
+            overlap=self._problem.device.kind == "cuda",  # nothing compiles while the CPU is timed
+            revisit=[name for _, name in timed[:_REVISITED]],
+        )
+        if isinstance(guide, ListGuide):
+            search.batch, search.slack, search.finalists = 16 * cores, Rules().hopeless_if_brief, guide.size[0]
+        self._searches.append((search, recalled, guide.size))
+        self.current = search
+        return search
+
+    def _most_raced_whole(self) -> int:
+        if not isinstance(self._effort, messages.Budget):
+            return RACED_WHOLE
+        return SMALL_FIELD if self._effort.seconds else min(RACED_WHOLE, self._effort.evaluations or RACED_WHOLE)
+
+    def _whole_of(self, field: Field) -> ListGuide:
+        names = field.names(messages.MAX_EVALUATIONS)
+        if names is None:
+            raise SpecError(
+                "budget", f"an exhaustive round may have {messages.MAX_EVALUATIONS} candidates, and this has more"
+            )
+        return ListGuide(names)
+
+    def _search_of(self, field: Field) -> SearchGuide:
+        earlier = self._earlier()
+        self._lessons = len(earlier)
+        # Under a bound the plan's order is the author's advice on who will meet it.
+        opening = field.listed[:SMALL_FIELD] if self._problem.bounds else []
+        return SearchGuide(field, earlier, opening, seed=secrets.randbits(32) if self.seed is None else self.seed)

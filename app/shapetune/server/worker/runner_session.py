@@ -1,0 +1,267 @@
+"""One job's use of a runner: starting it, making trials in it, and replacing it when it dies."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from shapetune.locks import Cancelled
+from shapetune.server.sandbox.children import Fatal
+from shapetune.server.worker.device_session import DeviceUnavailable, RunnerHandle, Station
+from shapetune.server.worker.programs import Programs
+from shapetune.server.worker.runner import TIMED, Program, TrialOrder
+from shapetune.spec.candidates import Candidate
+from shapetune.spec.problem import Problem
+from shapetune.spec.recipe import Binary
+from shapetune.tuning.outcome import Rejection, Status
+from shapetune.verify.cases import Case, Cases
+
+T = TypeVar("T")
+_SLOWEST_BYTES_PER_SECOND = 100e6  # our own copying and comparing must not count against a timeout
+_GPU_LIBRARY_SECONDS = 20.0  # a Python kernel's first call on a GPU may compile, or load cuBLAS
+_REFERENCE_PATIENCE = 5  # a reference may be plain and slow, and runs more than once for a trial
+_OPTIONAL_SECONDS = 2.0  # a reference may hang on a scalar that it was not written for
+_KILLED_RETRIES = 2
+_MEMORY_PAUSES = (0.05, 0.5)
+_OWN_SHARE = 0.75  # of a GPU's memory. With less to be had, another program is holding it.
+_RUNNER_BYTES = 2 * 2**30
+_CACHED_TRIAL_BYTES = 2**27
+
+
+class ReferenceFailed(Exception):
+    """Without the reference nothing can be checked, so the job fails."""
+
+    def __init__(self, detail: str, conclusive: bool) -> None:
+        super().__init__(detail)
+        self.conclusive = conclusive
+
+
+class StartAgain(Exception):
+    """The runner is gone, through nobody's proven fault, so the step gets another try in a fresh one."""
+
+
+class _OutOfMemory(Rejection):
+    """Again and again, on a device that nothing else is filling."""
+
+
+class Session:
+    """`suspects` have hung or crashed on record. `data` has a user's own inputs for the timed case."""
+
+    def __init__(
+        self,
+        station: Station,
+        programs: Programs,
+        cases: Cases,
+        cancel: threading.Event,
+        suspects: Collection[str],
+        data: Mapping[str, np.ndarray],
+    ) -> None:
+        self.busy = 0.0  # seconds spent making trials, timing and checking
+        self.crashes: dict[str, Rejection] = {}  # of those that took a runner down
+        self.sampled: set[str] = set()  # in this runner
+        self._station, self._programs, self._cases, self._cancel = station, programs, cases, cancel
+        self._suspects, self._data = suspects, data
+        self._problem = cases.timed.problem
+        self._spec = self._problem.kernel_set.spec
+        self._runner: RunnerHandle | None = None
+        self._numbers: dict[Hashable, int] = {}  # of every trial that this runner has made
+        self._held: dict[Hashable, int] = {}  # the bytes of those that it still has, besides the first two
+        self._pointless: set[Hashable] = set()  # cases that the reference does not cope with
+        self._visitors: set[str] = set()  # whose code has run in this runner
+        self._imported: set[str] = set()
+        self._spotless = True
+        self._killed_retries = _KILLED_RETRIES
+        self._room = 0
+        self._reference_seconds = 0.0
+
+    def close(self) -> None:
+        if self._runner:
+            # Python can leave anything behind in an interpreter, and a CPU runner is cheap to replace.
+            interpreted = any(tunable.language == "python" for tunable in self._spec.tunables)
+            reusable = self._station.kind == "cuda" or (self._spotless and not interpreted)
+            self._station.give_back(self._runner, reusable and not self._data)
+
+    def start(self) -> None:
+        """The first two trials are made before any candidate's code is loaded."""
+        if self._runner and self._runner.child.alive:
+            return
+        layout = self._problem.layout
+        self._runner = self._station.take_runner(self._problem.kernel_set.version)
+        extra = 4 * layout.tune_bytes + (4 * _RUNNER_BYTES if self._station.kind == "cuda" else 0)
+        self._runner.child.memory_limit = _RUNNER_BYTES + extra
+        self._numbers, self._held = {}, {}
+        self._visitors, self.sampled, self._imported, self._spotless = set(), set(), set(), True
+        budget = min(self._problem.memory_budget, self._free_memory())
+        if budget < layout.tune_bytes:
+            raise DeviceUnavailable(f"the tune needs {_mib(layout.tune_bytes)}, and the GPU has {_mib(budget)} free")
+        self._room = budget - layout.nbytes - 2 * layout.trial_bytes
+        started = self.busy
+        for case in (self._cases.timed, self._cases.large()):
+            self.trial(case)
+        self._reference_seconds, self._held = self.busy - started, {}
+
+    def blaming(self, name: str, attempt: Callable[[], T]) -> T:
+        """A crash may be the doing of an earlier candidate, so it counts only when it happens alone."""
+        while True:
+            if self._cancel.is_set():
+                raise Cancelled
+            try:
+                self.start()
+                alone = self._visitors <= {name}
+                self._visitors.add(name)
+                return attempt()
+            except Fatal as fatal:
+                if fatal.status is Status.WRONG_RESULT:
+                    raise
+                if alone or fatal.status is Status.TIMEOUT or name in self._suspects:
+                    self.crashes[name] = fatal
+                    raise
+            except StartAgain:
+                continue
+            except Rejection:
+                self._spotless = False
+                raise
+
+    def trial(self, case: Case) -> int | None:
+        """Its number in the runner. None if the reference does not cope with it."""
+        identity = case.identity
+        if self._numbers.get(identity, TIMED + 2) < TIMED + 2 or identity in self._held:
+            return self._numbers[identity]
+        ordinary = self._numbers.get(case.ordinary.identity) if case.ordinary else None
+        if case.ordinary and ordinary is None:
+            ordinary = self.trial(case.ordinary)
+        if identity in self._pointless or (case.ordinary and ordinary is None):
+            return None
+        problem, number = case.problem, self._numbers.get(identity, TIMED + len(self._numbers))
+        nbytes = problem.layout.nbytes + problem.layout.trial_bytes
+        try:
+            reference = self.sendable("", self._programs.get(problem.reference, problem))
+            data = self._data if identity == self._cases.timed.identity else {}
+            order = TrialOrder(number, problem.layout, reference, case.values, ordinary, data)
+            copes = self.timed_call("make_trial", order, self._make_room(nbytes), timeout=self._trial_timeout(case))
+        except Rejection as rejection:
+            copes = self._reference_failed(case, rejection)
+        if not copes:
+            self._pointless.add(identity)
+            return None
+        self._numbers[identity], self._held[identity] = number, nbytes
+        return number
+
+    def sendable(self, owner: str, program: Program) -> Program:
+        """Without its code, which the runner is sent once."""
+        assert self._runner
+        binary = program.binary
+        if binary.language == "python" and owner not in self._imported:
+            try:
+                self.call("load", Program(owner, binary, program.call), timeout=self._spec.compile_timeout)
+            except Rejection as rejection:
+                raise Rejection(Status.COMPILE_ERROR, rejection.detail) from None
+            self._imported.add(owner)
+        elif binary.digest not in self._runner.loaded:
+            self.call("load", program, timeout=self._spec.compile_timeout)
+        self._runner.loaded.add(binary.digest)
+        return Program(owner, Binary(binary.language, binary.digest, binary.symbols, b""), program.call)
+
+    def timeout(self, candidate: Candidate, problem: Problem, first: bool, most: float | None = None) -> float:
+        """For one run."""
+        seconds = min(self._spec.timeout, most or self._spec.timeout)
+        if candidate.kernel.language == "python" and first:
+            seconds += seconds + (_GPU_LIBRARY_SECONDS if self._station.kind == "cuda" else 0)
+        growth = max(1.0, problem.layout.nbytes / self._problem.layout.nbytes) ** 2
+        rate = _SLOWEST_BYTES_PER_SECOND * (50 if self._station.kind == "cuda" else 1)
+        return seconds * min(growth, 64) + problem.layout.nbytes / rate
+
+    def check_timeout(self, candidate: Candidate, problem: Problem) -> float:
+        """A mismatch has the reference run several times more, to measure its noise."""
+        return self.timeout(candidate, problem, first=True) + 2 * _REFERENCE_PATIENCE * self._reference_seconds
+
+    def disturbance(self) -> str | None:
+        """Why this job's timings should not be kept, if they should not."""
+        if self._station.kind == "cuda" and self._runner and self._runner.child.alive:
+            with suppress(Rejection, StartAgain):
+                words: str | None = self._call_once("disturbance", timeout=self._spec.compile_timeout)
+                return words
+        return None
+
+    def timed_call(self, method: str, *args: object, timeout: float) -> Any:
+        with self._on_the_clock():
+            return self.call(method, *args, timeout=timeout)
+
+    def call(self, method: str, *args: object, timeout: float) -> Any:
+        """Memory that is short now may be there in a moment, and is no fault of the code that asked for it."""
+        for pause in (*_MEMORY_PAUSES, None):
+            try:
+                return self._call_once(method, *args, timeout=timeout)
+            except Rejection as rejection:
+                if isinstance(rejection, Fatal) or not self._call_once("ran_out_of_memory", timeout=timeout):
+                    raise
+                detail = rejection.detail
+            if pause and self._cancel.wait(pause):
+                raise Cancelled
+        held = self._problem.layout.tune_bytes + sum(self._held.values())
+        if self._free_memory() + held < _OWN_SHARE * self._problem.device.memory_bytes:
+            raise DeviceUnavailable(f"other programs hold the GPU's memory ({detail})")
+        raise _OutOfMemory(Status.RUNTIME_ERROR, detail)
+
+    def _call_once(self, method: str, *args: object, timeout: float) -> Any:
+        assert self._runner
+        try:
+            return self._runner.child.call(method, *args, timeout=timeout, cancel=self._cancel)
+        except Fatal as fatal:
+            # No fault raises SIGKILL. An operator or the OOM killer sent it, unless it keeps happening.
+            if self._killed_retries and fatal.killed_by == signal.SIGKILL:
+                self._killed_retries -= 1
+                raise StartAgain from None
+            raise
+
+    def _free_memory(self) -> int:
+        if self._station.kind == "cpu":
+            return self._problem.device.memory_bytes
+        try:
+            return int(self._call_once("free_memory", timeout=self._spec.compile_timeout))
+        except Rejection as rejection:
+            raise DeviceUnavailable(rejection.detail) from None
+
+    def _make_room(self, nbytes: int) -> list[int]:
+        """The numbers of the oldest trials, which the runner is to drop."""
+        most, drop = min(self._room, max(2 * nbytes, _CACHED_TRIAL_BYTES)) - nbytes, []
+        while self._held and sum(self._held.values()) > most:
+            oldest = next(iter(self._held))
+            del self._held[oldest]
+            drop.append(self._numbers[oldest])
+        return drop
+
+    def _trial_timeout(self, case: Case) -> float:
+        timeout = _REFERENCE_PATIENCE * self.timeout(case.problem.reference, case.problem, first=True)
+        usual = _OPTIONAL_SECONDS + 100 * self._reference_seconds
+        return timeout if case.required else min(timeout, usual)
+
+    def _reference_failed(self, case: Case, rejection: Rejection) -> bool:
+        """False, for a case that need not count."""
+        died = isinstance(rejection, Fatal)
+        if died and rejection.status is not Status.TIMEOUT and self.sampled:
+            raise StartAgain from None  # it ran after candidates had
+        if not case.required:
+            self._pointless.add(case.identity)
+            if died:
+                raise StartAgain from None
+            return False
+        where = self._cases.difference(case)
+        at = f" at {where} (the key covers it; if the set does not, give the set `requires`)" if where else ""
+        # Memory that other programs hold now may be free for the next request.
+        conclusive = not isinstance(rejection, _OutOfMemory)
+        raise ReferenceFailed(f"the reference failed{at}: {rejection.detail}", conclusive) from None
+
+    @contextmanager
+    def _on_the_clock(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.busy += time.perf_counter() - started
+
+
+def _mib(nbytes: int) -> str:
+    return f"{nbytes / 2**20:,.0f} MiB"

@@ -1,0 +1,145 @@
+"""Who names a big round's next candidates: the search, or a plain list."""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from shapetune.locks import Cancelled
+from shapetune.spec.candidates import Candidate, split_name
+from shapetune.spec.expression import Expression, Scope
+from shapetune.spec.problem import Problem
+from shapetune.tuning.key import read_value
+from shapetune.tuning.outcome import Outcome
+from shapetune.tuning.search import Condition, Search, Space
+
+_TUNABLE = ""  # in a config, the key that no param can have
+
+
+class Field:
+    """A round's candidates, as configs: those that are listed, and a space for each tunable's families.
+
+    Every long loop over them converts between names and configs, so that is where `cancel` is noticed."""
+
+    def __init__(self, problem: Problem, planned: Sequence[str], cancel: threading.Event) -> None:
+        self._candidates, self._cancel = problem.kernel_set.candidates, cancel
+        self._tunables = {tunable.name: tunable for tunable in problem.kernel_set.spec.tunables}
+        self.listed: list[str] = []
+        families: dict[str, list[Candidate]] = defaultdict(list)
+        for member in map(self._candidates.planned.__getitem__, planned):
+            if member.is_family:
+                families[member.kernel.name].append(member)
+            else:
+                self.listed.append(member.name)
+        self.spaces = [_space_of(members, problem.scope) for members in families.values()]
+
+    def names(self, limit: int) -> list[str] | None:
+        """All of them, or None if they are more than `limit`."""
+        names = list(self.listed)
+        for space in self.spaces:
+            configs = space.listing(limit - len(names)) if len(names) <= limit else None
+            if configs is None:
+                return None
+            names += map(self.name_of, configs)
+        return names if len(names) <= limit else None
+
+    def name_of(self, config: Mapping[str, Any]) -> str:
+        if self._cancel.is_set():
+            raise Cancelled
+        return Candidate.of(self._tunables[config[_TUNABLE]], config).name
+
+    def config_of(self, name: str) -> dict[str, Any]:
+        """The name may be from another version of the set, with params or values that this one lacks."""
+        if self._cancel.is_set():
+            raise Cancelled
+        tunable, texts = split_name(name)
+        values = {param: self._candidates.value(tunable, param, text) for param, text in texts.items()}
+        return {_TUNABLE: tunable} | {
+            p: read_value(texts[p]) if value is None else value for p, value in values.items()
+        }
+
+
+class SearchGuide:
+    """`opening` is named first, whatever the search thinks."""
+
+    def __init__(self, field: Field, earlier: Sequence[Sequence[Outcome]], opening: Sequence[str], seed: int) -> None:
+        self._field = field
+        history = [[(field.config_of(name), seconds) for name, seconds in _times(tune)] for tune in earlier]
+        self._search = Search([*map(field.config_of, field.listed), *field.spaces], history, seed)
+        self._opening = deque(opening)
+        self._taken: set[str] = set()
+
+    @property
+    def settled(self) -> bool:
+        return self._search.settled
+
+    @property
+    def size(self) -> tuple[int, bool]:
+        return self._search.size
+
+    def ask(self, count: int) -> list[str]:
+        names: list[str] = []
+        while len(names) < count:
+            if self._opening:
+                proposed = [self._opening.popleft()]
+            elif not (proposed := list(map(self._field.name_of, self._search.ask(count - len(names))))):
+                break
+            names += [name for name in proposed if name not in self._taken]
+            self._taken.update(proposed)
+        return names
+
+    def tell(self, name: str, seconds: float | None) -> None:
+        self._search.tell(self._field.config_of(name), seconds)
+
+    def recall(self, known: Sequence[Outcome]) -> list[str]:
+        """Tell it what is known already, and return those that are in this round."""
+        members = []
+        for name, seconds in _times(known):
+            with suppress(ValueError):
+                self.tell(name, seconds)
+                members.append(name)
+        self._taken.update(members)
+        return members
+
+
+class ListGuide:
+    settled = False
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._waiting = deque(names)
+        self.size = (len(self._waiting), True)
+
+    def ask(self, count: int) -> list[str]:
+        return [self._waiting.popleft() for _ in range(min(count, len(self._waiting)))]
+
+    def tell(self, name: str, seconds: float | None) -> None:
+        pass
+
+    def recall(self, known: Sequence[Outcome]) -> list[str]:
+        names = {outcome.name for outcome in known}
+        members = [name for name in self._waiting if name in names]
+        self._waiting = deque(name for name in self._waiting if name not in names)
+        return members
+
+
+def _times(outcomes: Sequence[Outcome]) -> list[tuple[str, float | None]]:
+    """A run that was stopped has no time on record, and counts as the slowest."""
+    slowest = max((outcome.seconds for outcome in outcomes if outcome.seconds), default=None)
+    return [(outcome.name, None if outcome.status.failed else outcome.seconds or slowest) for outcome in outcomes]
+
+
+def _space_of(families: Sequence[Candidate], scope: Scope) -> Space:
+    kernel, fixed = families[0].kernel, list(families[0].params)
+    # By their text, since 1, 1.0 and true are three values.
+    choices = {tuple(map(str, family.params.values())) for family in families}
+    conditions = [Condition(fixed, lambda config: tuple(str(config[name]) for name in fixed) in choices)]
+    for condition in kernel.requires:
+        shape = {name: scope[name] for name in condition.names - kernel.params.keys()}
+        conditions.append(Condition(sorted(condition.names - shape.keys()), partial(_holds, condition, shape)))
+    return Space({_TUNABLE: [kernel.name], **kernel.params}, conditions)
+
+
+def _holds(condition: Expression, shape: Scope, config: Mapping[str, Any]) -> bool:
+    return bool(condition.value({**shape, **config}))
