@@ -97,8 +97,8 @@ class Chaos:
     def kill_runners(self):
         _, worker = self.busy_worker("kill_runners")
         time.sleep(0.05)
-        for nursery in worker.children():
-            for child in nursery.children(recursive=True):
+        for fork_server in worker.children():
+            for child in fork_server.children(recursive=True):
                 with suppress(psutil.NoSuchProcess):
                     child.kill()
 

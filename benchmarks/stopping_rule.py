@@ -35,7 +35,7 @@ class Recording:
     def prepare(self, names):
         pass
 
-    def twin(self, name):
+    def duplicate_of(self, name):
         return None
 
     def check(self, name, thorough):

@@ -15,18 +15,18 @@ from statistics import fmean, median
 from benchmarks import harness
 from benchmarks.workloads import workloads
 from shapetune.server.worker.bench import WorkerBench
-from shapetune.server.worker.device_session import Station
+from shapetune.server.worker.device_session import DeviceSession
 from shapetune.spec.problem.coverage import Coverage
 
 SESSIONS = 8
 
 
-def long_run(station, problem, picked, seconds):
+def long_run(device_session, problem, picked, seconds):
     """Each candidate's time over the best one's, from each half of the sessions and from them all."""
 
     def session(names, passes, budget=math.inf):
         relative = defaultdict(list)
-        with closing(WorkerBench(station, problem, Coverage(problem), threading.Event())) as bench:
+        with closing(WorkerBench(device_session, problem, Coverage(problem), threading.Event())) as bench:
             bench.prepare(names)
             for count in range(passes):
                 if count >= 3 and bench.clock() > budget:
@@ -35,7 +35,7 @@ def long_run(station, problem, picked, seconds):
                 level = median(times.values())
                 for name, time in times.items():
                     relative[name].append(time / level)
-        station.rest()
+        device_session.rest()
         return relative
 
     def losses(sessions):
@@ -64,14 +64,14 @@ def main(device, names=None, tunes=20, shapes=2, seconds=8.0, peer_winners=None)
     everything = []
     with (
         tempfile.TemporaryDirectory() as data,
-        closing(Station(0 if device == "cuda" else None, Path(data))) as station,
+        closing(DeviceSession(0 if device == "cuda" else None, Path(data))) as device_session,
     ):
         for workload in workloads(device, names):
             for place, inputs in enumerate(workload.shapes[:shapes]):
                 jobs = picks[workload.name, place]
                 theirs = [run[place] for run in (peer_winners or {}).get(workload.name, ())]
-                problem = workload.problem(inputs, station.hardware.properties)
-                even, odd, loss = long_run(station, problem, {*theirs, *(j.winner.name for j in jobs)}, seconds)
+                problem = workload.problem(inputs, device_session.hardware.properties)
+                even, odd, loss = long_run(device_session, problem, {*theirs, *(j.winner.name for j in jobs)}, seconds)
                 ours = [loss[job.winner.name] for job in jobs]
                 everything += ours
                 harness.row(

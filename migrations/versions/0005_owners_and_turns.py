@@ -18,6 +18,9 @@ def upgrade() -> None:
     columns = ["device", "status", "priority", "yielded_at", "created_at"]
     op.create_index("jobs_in_line", "jobs", columns, sqlite_where=is_active, postgresql_where=is_active)
 
+    for old, new in {"ticket": "queue_entry", "ticketed_at": "enqueued_at", "vetted": "provisional_sought"}.items():
+        op.alter_column("jobs", old, new_column_name=new)
+
     op.add_column("workers", sa.Column("owner", sa.Text()))
     op.add_column("workers", sa.Column("memory_bytes", sa.BigInteger()))
     for name in ("served_at", "uploads_served_at"):

@@ -37,7 +37,7 @@ def mark(double):
 def program(service):
     """A client other than the operator's."""
     with st.Client(service.url, TOKEN, transport=(transport := Counting())) as client:
-        client.paths, client.poll = transport.paths, client.link.follower.poll
+        client.paths, client.poll = transport.paths, client.service.follower.poll
         yield client
 
 
@@ -104,7 +104,7 @@ def test_a_locked_program_does_not_follow(client, service, tmp_path):
         double = locked.kernel(job.set)
         assert mark(double) == 2
         client.pin(job.set, job.key, "slow", device="cpu")
-        locked.link.follower.poll()
+        locked.service.follower.poll()
         assert mark(double) == 2
 
 

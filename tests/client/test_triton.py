@@ -344,6 +344,6 @@ def test_a_running_kernel_follows_a_pin(client):
     tuned = next(each for each in client.winners(name) if "77" in each.key)
     first, (_, second) = kernel.best_config, only_result(kernel).ranking
     client.pin(name, tuned.key, second.name)
-    client.link.follower.poll()
+    client.service.follower.poll()
     kernel[grid_for(77)](x, y, 77)
     assert kernel.best_config is not first and only_result(kernel).winner.pinned

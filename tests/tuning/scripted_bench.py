@@ -14,7 +14,7 @@ class ScriptedBench:
     def prepare(self, names):
         self.prepared += names
 
-    def twin(self, name):
+    def duplicate_of(self, name):
         return None
 
     def sample(self, name, cutoff):

@@ -1,4 +1,4 @@
-"""A searched round, with a guide that follows a script."""
+"""A searched round, with a sampler that follows a script."""
 
 import random
 
@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as some
 
-from shapetune.tuning.distance import Likeness
+from shapetune.tuning.distance import ShapeMetric
 from shapetune.tuning.exploration import Budget, Exploration
 from shapetune.tuning.plan import Plan
 from shapetune.tuning.tune import tune
 from tests.tuning.scripted_bench import ScriptedBench
 
 
-class ScriptedGuide:
+class ScriptedSampler:
     def __init__(self, names, settles_after=10**9):
         self.waiting, self.told, self.settles_after = list(names), {}, settles_after
 
@@ -32,8 +32,8 @@ class ScriptedGuide:
 
 def search(bench, budget=None, settles_after=10**9, baselines=(), overlap=False, revisit=(), **options):
     names = [name for name in bench.times if name not in baselines]
-    guide = ScriptedGuide([name for name in names if name not in revisit], settles_after)
-    exploration = Exploration(guide, budget or Budget(), batch=4, overlap=overlap, revisit=revisit)
+    sampler = ScriptedSampler([name for name in names if name not in revisit], settles_after)
+    exploration = Exploration(sampler, budget or Budget(), batch=4, overlap=overlap, revisit=revisit)
     result = tune(Plan(baselines, (tuple(names),)), bench, open_round=lambda _: exploration, **options)
     return result, exploration
 
@@ -60,7 +60,7 @@ def test_the_best_right_candidate_that_was_seen_wins_within_the_budget(count, ev
 def test_a_fast_wrong_kernel_is_told_as_a_failure_and_stops_nobody():
     bench = ScriptedBench({"empty": 1e-6, "tail": 1e-5, "a": 2e-3, "slow": 1.0}, ["empty"], ["tail"], stops=True)
     result, exploration = search(bench)
-    assert exploration.guide.told == {"empty": None, "tail": None, "a": 2e-3, "slow": 8e-3}
+    assert exploration.sampler.told == {"empty": None, "tail": None, "a": 2e-3, "slow": 8e-3}
     assert result.ranking == ("a",)
 
 
@@ -97,12 +97,12 @@ def test_what_is_revisited_costs_no_evaluation():
 
 
 def test_a_sweep_starts_in_the_middle_and_then_fills_the_widest_gap():
-    likeness, sizes = Likeness(("N",), (), ()), [2**power for power in range(9)]
-    points = np.array([likeness.point({"N": size}) for size in sizes])
-    assert [sizes[i] for i in likeness.teaching_order(points, points[:0])][:5] == [16, 1, 256, 4, 64]
-    assert likeness.teaching_order(points, points[:2])[0] == 8
-    many = np.array([likeness.point({"N": size % 300 + 1}) for size in range(600)])
-    assert sorted(likeness.teaching_order(many, many[:0])) == list(range(600))
+    metric, sizes = ShapeMetric(("N",), (), ()), [2**power for power in range(9)]
+    points = np.array([metric.point({"N": size}) for size in sizes])
+    assert [sizes[i] for i in metric.teaching_order(points, points[:0])][:5] == [16, 1, 256, 4, 64]
+    assert metric.teaching_order(points, points[:2])[0] == 8
+    many = np.array([metric.point({"N": size % 300 + 1}) for size in range(600)])
+    assert sorted(metric.teaching_order(many, many[:0])) == list(range(600))
 
 
 def test_the_best_wins_though_the_device_was_slow_throughout_its_batch():

@@ -119,11 +119,11 @@ def _serve(
         if not embedded:
             local.announce(notice := local.Notice(url, str(settings.data), store_name(settings), name))
             stack.callback(local.announce, notice._replace(stopped=True))
-            _show_health(settings, lambda: supervisor.is_healthy and server.parts.watcher.is_ready, stack)
+            _show_health(settings, lambda: supervisor.is_healthy and server.app_state.watcher.is_ready, stack)
             where = "SHAPETUNE_TOKEN" if settings.token else local.token_file(settings.data)
             log.info("try the API at %s/docs, with the token in %s", url, where)
         # One write, since a program may read the first line and hang up.
-        print(f"Serving on {url}\n{'' if embedded else invitation(server.parts, url)}", end="", flush=True)
+        print(f"Serving on {url}\n{'' if embedded else invitation(server.app_state, url)}", end="", flush=True)
 
     def stop_with_the_parent() -> None:
         os.read(sys.stdin.fileno(), 1)

@@ -17,7 +17,7 @@ _PROBE_SECONDS = 5.0
 log = logging.getLogger("shapetune")
 
 
-class Link:
+class CircuitBreaker:
     """After one failure every call fails at once, until a probe in the background finds the service back."""
 
     def __init__(self, url: str, perform: Callable[[Operation[Any], float], Any]) -> None:

@@ -16,12 +16,12 @@ import httpx
 from shapetune.client import errors, forking, operations
 from shapetune.client.address import Address
 from shapetune.client.calls.first_calls import Checking, is_checking, send_passes
-from shapetune.client.circuit_breaker import Link
+from shapetune.client.circuit_breaker import CircuitBreaker
 from shapetune.client.embedded import embedded_service
 from shapetune.client.kernels.elementwise import ElementwiseKernel
 from shapetune.client.kernels.kernel import Kernel
-from shapetune.client.kernels.stored_set import Supplier
-from shapetune.client.local_cache import Shelf, StrPath
+from shapetune.client.kernels.set_source import SetSource
+from shapetune.client.local_cache import LocalCache, StrPath
 from shapetune.client.operations import Operation, Request, comparison, control, listings, sweeps, transfers
 from shapetune.client.single_flight import OnMiss, valid_on_miss
 from shapetune.kernels.elementwise import Elementwise
@@ -136,8 +136,8 @@ class Client(_Connection):
         transport: httpx.BaseTransport | None = None,
     ) -> None:
         super().__init__(url, token, timeout)
-        self.link = Link(self.url, self.perform)
-        self.shelf = Shelf(lock)
+        self.service = CircuitBreaker(self.url, self.perform)
+        self.local_cache = LocalCache(lock)
         self._transport = transport
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
         self._introduced: set[str] = set()
@@ -219,8 +219,10 @@ class Client(_Connection):
             name, version = self._introduce(name)
         choices = (name, version, on_miss, timeout, tune_here, checks := is_checking(check))
         if choices not in self._kernels:
-            supply = partial(Supplier, self.link, self.shelf, name, version, self._own_service if tune_here else None)
-            self._kernels.setdefault(choices, Kernel(supply, on_miss, timeout, checks))
+            make_source = partial(
+                SetSource, self.service, self.local_cache, name, version, self._own_service if tune_here else None
+            )
+            self._kernels.setdefault(choices, Kernel(make_source, on_miss, timeout, checks))
         return self._kernels[choices]
 
     def perform(self, operation: Operation[T], timeout: float | None = None) -> T:
@@ -243,18 +245,18 @@ class Client(_Connection):
         if kernel_set.version not in self._introduced:
             with suppress(errors.Unavailable):
                 try:  # looking first serves a token that may not register
-                    self.link.perform(operations.get_set(kernel_set.name, version=kernel_set.version))
+                    self.service.perform(operations.get_set(kernel_set.name, version=kernel_set.version))
                 except errors.NotFound:
-                    self.link.perform(operations.register(document, current=False))
+                    self.service.perform(operations.register(document, current=False))
                 self._introduced.add(kernel_set.version)
         return kernel_set.name, kernel_set.version
 
-    def _own_service(self, hardware: str) -> Link:
+    def _own_service(self, hardware: str) -> CircuitBreaker:
         with self._starting:
             if hardware not in self._own_services:
                 address = self._cleanup.enter_context(embedded_service(hardware))
                 self._own_services[hardware] = self._cleanup.enter_context(Client(*address))
-        return self._own_services[hardware].link
+        return self._own_services[hardware].service
 
     def close(self) -> None:
         send_passes()

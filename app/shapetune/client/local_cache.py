@@ -58,7 +58,7 @@ def export_lock(path: StrPath) -> None:
     write_whole(Path(path), lock.model_dump_json(indent=1).encode() + b"\n", mode=0o644)
 
 
-class Shelf:
+class LocalCache:
     """What a lock file holds is final. The disk cache is for when the service cannot be asked."""
 
     def __init__(self, lock: StrPath | None) -> None:

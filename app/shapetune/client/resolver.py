@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from shapetune.client import errors
-from shapetune.client.circuit_breaker import Link
-from shapetune.client.local_cache import Shelf
+from shapetune.client.circuit_breaker import CircuitBreaker
+from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import Operation
 from shapetune.protocol import messages
 
@@ -31,30 +31,32 @@ class Query:
 class Resolver:
     """The disk cache stands in when the service fails with one of `excused`."""
 
-    def __init__(self, link: Link | None, shelf: Shelf, excused: tuple[type[errors.ShapetuneError], ...]) -> None:
-        self.link, self.shelf, self._excused = link, shelf, excused
+    def __init__(
+        self, service: CircuitBreaker | None, local_cache: LocalCache, excused: tuple[type[errors.ShapetuneError], ...]
+    ) -> None:
+        self.service, self.local_cache, self._excused = service, local_cache, excused
         self._followed: dict[tuple[str, str], dict[str, tuple[Query, Callable[[Record | None], None]]]] = {}
         self._has_been_forbidden = False
 
     def is_locked(self, query: Query) -> bool:
-        return self.shelf.locked(query.name) is not None
+        return self.local_cache.locked(query.name) is not None
 
     def find(self, query: Query, accept: Callable[[Record], object] = bool) -> Record | None:
         """The first record that the caller can `accept`. This never tunes, and waits for nobody's tune."""
-        if (locked := self.shelf.locked(query.name)) and accept(locked):
+        if (locked := self.local_cache.locked(query.name)) and accept(locked):
             return locked
         try:
             record = self._fetch(query, accept)
         except self._excused as error:
             self._note(error)
-            record = self.shelf.cached(query.name, query.source)
+            record = self.local_cache.cached(query.name, query.source)
         return record if record and accept(record) else None
 
     def follow(self, query: Query, version: str, key: str, on_change: Callable[[Record | None], None]) -> None:
         """Call this before `find`. `on_change` gets the new record, in another thread. A locked one never changes."""
-        if self.link and not self.is_locked(query) and len(self._followed) < _MOST_FOLLOWED:
+        if self.service and not self.is_locked(query) and len(self._followed) < _MOST_FOLLOWED:
             self._followed.setdefault((version, key), {})[query.name] = query, on_change
-            self.link.follower.add(self)
+            self.service.follower.add(self)
 
     def refresh(self, updates: list[messages.Update] | None) -> None:
         """None stands for all. If the service fails, this raises, and is called again."""
@@ -70,26 +72,26 @@ class Resolver:
     def ask(self, operation: Operation[T]) -> T | None:
         """None if there is no service, or it fails."""
         try:
-            return self.link.perform(operation) if self.link else None
+            return self.service.perform(operation) if self.service else None
         except self._excused as error:
             self._note(error)
             return None
 
     def _fetch(self, query: Query, accept: Callable[[Record], object]) -> Record | None:
         """What the service no longer has leaves the disk too."""
-        if self.link is None:
-            return self.shelf.cached(query.name, query.source)
-        record = self.link.perform(query.fetch())
-        cached = None if record and accept(record) else self.shelf.cached(query.name, query.source)
+        if self.service is None:
+            return self.local_cache.cached(query.name, query.source)
+        record = self.service.perform(query.fetch())
+        cached = None if record and accept(record) else self.local_cache.cached(query.name, query.source)
         if cached and cached.get(UNSHARED):
             return cached
-        self.shelf.keep(query.name, record, query.source)
+        self.local_cache.keep(query.name, record, query.source)
         return record
 
     def _note(self, error: errors.ShapetuneError) -> None:
         if not isinstance(error, errors.ServiceError) or isinstance(error, errors.NotFound):
-            return  # the link reports an outage
+            return  # the circuit breaker reports an outage
         if error.status != 403 or not self._has_been_forbidden:
             log.warning("shapetune goes on without its service: %s", error)
         self._has_been_forbidden |= error.status == 403  # it can still read what others have published
-        self.link = None if error.status == 401 else self.link
+        self.service = None if error.status == 401 else self.service

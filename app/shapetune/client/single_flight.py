@@ -22,24 +22,24 @@ def valid_on_miss(choice: OnMiss) -> OnMiss:
     return choice
 
 
-class Flights:
+class SingleFlight:
     def __init__(self) -> None:
         forking.watch(self)
 
     def start_afresh(self) -> None:
         self._lock = threading.Lock()
-        self._flying: dict[Hashable, Future[Any]] = {}
-        self._grounded: dict[Hashable, float] = {}
+        self._running: dict[Hashable, Future[Any]] = {}
+        self._failed_until: dict[Hashable, float] = {}
 
     def is_handled(self, name: Hashable) -> bool:
         """Is it under way, or did it fail in the background a moment ago?"""
-        return name in self._flying or self._grounded.get(name, 0) > time.monotonic()
+        return name in self._running or self._failed_until.get(name, 0) > time.monotonic()
 
     def join(self, name: Hashable, work: Callable[[], T], timeout: float | None) -> T:
         """Do the work, or wait for the thread that is doing it."""
         future, is_ours = self._claim(name)
         if is_ours:
-            self._fly(name, future, work)
+            self._run(name, future, work)
         elif not wait([future], timeout).done:
             raise errors.TuneTimeout(f"another thread is still tuning after {timeout} s")
         result: T = future.result()
@@ -54,30 +54,30 @@ class Flights:
             except Exception as error:
                 log.warning("a background tune failed: %s", error)
                 now = time.monotonic()
-                self._grounded = {n: t for n, t in list(self._grounded.items()) if t > now}
-                self._grounded[name] = now + _RETRY_SECONDS
+                self._failed_until = {n: t for n, t in list(self._failed_until.items()) if t > now}
+                self._failed_until[name] = now + _RETRY_SECONDS
                 raise
 
         future, is_ours = self._claim(name)
         if is_ours:
             # In the caller's context, which holds such things as Triton's allocator.
-            threading.Thread(target=copy_context().run, args=(self._fly, name, future, logged), daemon=True).start()
+            threading.Thread(target=copy_context().run, args=(self._run, name, future, logged), daemon=True).start()
 
     def finish(self, timeout: float | None) -> bool:
-        return not wait(list(self._flying.values()), timeout).not_done
+        return not wait(list(self._running.values()), timeout).not_done
 
     def _claim(self, name: Hashable) -> tuple[Future[Any], bool]:
         ours: Future[Any] = Future()
         with self._lock:
-            future = self._flying.setdefault(name, ours)
+            future = self._running.setdefault(name, ours)
         return future, future is ours
 
-    def _fly(self, name: Hashable, future: Future[Any], work: Callable[[], object]) -> None:
+    def _run(self, name: Hashable, future: Future[Any], work: Callable[[], object]) -> None:
         try:
             result = work()
         except BaseException as error:
-            self._flying.pop(name, None)
+            self._running.pop(name, None)
             future.set_exception(error)
         else:
-            self._flying.pop(name, None)
+            self._running.pop(name, None)
             future.set_result(result)

@@ -63,7 +63,7 @@ def _budget(value: object) -> object:
     return value if value is None or isinstance(value, str) else Budget.model_validate(value)
 
 
-Effort = Budget | Literal["exhaustive"] | None
+BudgetChoice = Budget | Literal["exhaustive"] | None
 
 
 class Order(StrictModel):
@@ -74,7 +74,9 @@ class Order(StrictModel):
     version: Word | None = Field(None, description="Left out: the set's current version.")
     cache: Cache | None = Field(None, description="Left out: cold on a GPU, warm on the CPU.")
     force: bool = Field(False, description="Tune again, even if there is a winner.")
-    budget: Annotated[Effort, BeforeValidator(_budget)] = Field(None, description="For rounds too big to race whole.")
+    budget: Annotated[BudgetChoice, BeforeValidator(_budget)] = Field(
+        None, description="For rounds too big to race whole."
+    )
 
 
 class TuneRequest(Order):

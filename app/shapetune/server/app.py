@@ -18,7 +18,7 @@ from starlette.types import ASGIApp
 from shapetune.server.api import errors
 from shapetune.server.api.fast_path import stored_reply
 from shapetune.server.api.forwarded import Forwarded
-from shapetune.server.api.middleware import Gate
+from shapetune.server.api.middleware import Middleware
 from shapetune.server.api.routes import (
     checks,
     control,
@@ -30,23 +30,24 @@ from shapetune.server.api.routes import (
     tunes,
     winners,
 )
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 from shapetune.server.dashboard import routes as dashboard_routes
 from shapetune.server.settings import Settings
 from shapetune.server.store.database import has_write_ahead_log
 
 
-def make_app(parts: Parts) -> ASGIApp:
+def make_app(app_state: AppState) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        await parts.watcher.refresh(with_devices=True)
-        chores = [
-            asyncio.create_task(chore.run()) for chore in (parts.watcher, parts.misses, parts.uploads, parts.access)
+        await app_state.watcher.refresh(with_devices=True)
+        upkeep = [
+            asyncio.create_task(chore.run())
+            for chore in (app_state.watcher, app_state.misses, app_state.uploads, app_state.access)
         ]
         yield
-        for chore in chores:
+        for chore in upkeep:
             chore.cancel()
-        await asyncio.gather(*chores, return_exceptions=True)
+        await asyncio.gather(*upkeep, return_exceptions=True)
 
     app: FastAPI = FastAPIOffline(
         title="shapetune",
@@ -58,7 +59,7 @@ def make_app(parts: Parts) -> ASGIApp:
     errors.install(app)
     reading = (tunes, winners, sweeps, listings, transfers)
     for module in (*reading, results, checks, control, monitoring, dashboard_routes):
-        app.include_router(module.make_router(parts))
+        app.include_router(module.make_router(app_state))
 
     describe = app.openapi
 
@@ -69,17 +70,17 @@ def make_app(parts: Parts) -> ASGIApp:
         return schema
 
     app.openapi = with_security  # type: ignore[method-assign]
-    shortcut = partial(stored_reply, parts.lookups) if has_write_ahead_log(parts.engine) else None
-    return Forwarded(Gate(app, parts.access, parts.answers, shortcut), parts.settings.root_path)
+    fast_path = partial(stored_reply, app_state.lookups) if has_write_ahead_log(app_state.engine) else None
+    return Forwarded(Middleware(app, app_state.access, app_state.responses, fast_path), app_state.settings.root_path)
 
 
 class Server(uvicorn.Server):
     def __init__(self, settings: Settings, engine: sa.Engine, token: str, on_ready: Callable[[], None]) -> None:
-        self.parts = Parts(settings, engine, token)
+        self.app_state = AppState(settings, engine, token)
         self._on_ready = on_ready
         super().__init__(
             uvicorn.Config(
-                make_app(self.parts),
+                make_app(self.app_state),
                 log_config=None,
                 access_log=False,
                 proxy_headers=False,
@@ -96,5 +97,5 @@ class Server(uvicorn.Server):
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self.parts.watcher.close()
+        self.app_state.watcher.close()
         await super().shutdown(sockets)

@@ -45,7 +45,7 @@ class Store:
         with self.engine.begin() as connection:
             if not (id_or_token.isprintable() and tokens.revoke(connection, id_or_token.strip())):
                 raise ValueError("there is no such token; the list of tokens has their ids")
-        notifier.bells_for(self.engine, self._settings.data).ring(notifier.API)
+        notifier.notifier_for(self.engine, self._settings.data).notify(notifier.API)
 
     def export(self, file: StrPath) -> dict[str, int]:
         """Write all of it to a new file. Returns each table's rows."""

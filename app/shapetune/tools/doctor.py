@@ -35,8 +35,8 @@ def diagnose() -> list[Finding]:
         "C++ compiler": partial(_compiler, "c++", "absent", "CXX"),
         "GPU driver": lambda: driver,
         "NVRTC": partial(_nvrtc, "broken" if gpus else "absent"),
-        "CPU, confined": partial(_station, None),
-        **{f"GPU {ordinal}, confined": partial(_station, ordinal) for ordinal in range(gpus)},
+        "CPU, confined": partial(_device_session, None),
+        **{f"GPU {ordinal}, confined": partial(_device_session, ordinal) for ordinal in range(gpus)},
         "SQLite": _sqlite,
         "service": _service,
     }
@@ -71,16 +71,19 @@ def _nvrtc(if_missing: State) -> tuple[State, str]:
     return "ok", nvrtc.version()
 
 
-def _station(ordinal: int | None) -> tuple[State, str]:
+def _device_session(ordinal: int | None) -> tuple[State, str]:
     try:
-        from shapetune.server.worker.device_session import Station, Unusable
+        from shapetune.server.worker.device_session import DeviceSession, Unusable
     except ModuleNotFoundError as error:
         return "absent", f"{error.name} is missing; tuning here needs shapetune's server extra"
     try:
-        with tempfile.TemporaryDirectory() as data, closing(Station(ordinal, Path(data))) as station:
-            if station.why_unconfined:
-                return "broken", f"{station.why_unconfined}; a worker here runs uploaded code only with --unconfined"
-            return "ok", station.device_id
+        with tempfile.TemporaryDirectory() as data, closing(DeviceSession(ordinal, Path(data))) as device_session:
+            if device_session.why_unconfined:
+                return (
+                    "broken",
+                    f"{device_session.why_unconfined}; a worker here runs uploaded code only with --unconfined",
+                )
+            return "ok", device_session.device_id
     except Unusable as error:
         return "broken", str(error).strip().rpartition("\n")[2]
 
@@ -95,6 +98,6 @@ def _service() -> tuple[State, str]:
     try:
         with Client() as client:
             workers = sum(device.workers for device in client.devices())
-            return "ok" if workers else "broken", f"{client.link.url}; live workers: {workers}"
+            return "ok" if workers else "broken", f"{client.service.url}; live workers: {workers}"
     except ShapetuneError as error:
         return "broken", str(error)

@@ -14,7 +14,7 @@ _MOST_SPREAD = 256
 
 
 @dataclass(frozen=True)
-class Likeness:
+class ShapeMetric:
     """The names that shapes differ in. A distance counts doublings of the `sizes`, and other differences."""
 
     sizes: tuple[str, ...]

@@ -25,8 +25,8 @@ class Rules:
     min_passes: int = 3
     final_passes: int = 5
     max_passes: int = 60
-    # After `final_passes`, a heat may go on for this long, or for as long as its field took to screen.
-    heat_seconds: float = 0.2
+    # After `final_passes`, a final may go on for this long, or for as long as its field took to screen.
+    final_seconds: float = 0.2
     incumbent_margin: float = 0.02
 
     def cutoff(self, leader_seconds: float) -> float:

@@ -1,7 +1,7 @@
 """The race: one sample each, then round-robin passes among those still in it.
 
 Checks cost more than samples, so only those that lead or could be served get one. Only a checked leader
-eliminates, and when a leader fails, the heat starts again with everyone that it had put out.
+eliminates, and when a leader fails, the final starts again with everyone that it had put out.
 """
 
 import math
@@ -23,7 +23,7 @@ class Bench(Protocol):
     def prepare(self, names: Sequence[str]) -> None:
         """These are about to be sampled, in this order."""
 
-    def twin(self, name: str) -> str | None:
+    def duplicate_of(self, name: str) -> str | None:
         """An earlier candidate that is the very same code, if there is one."""
 
     def sample(self, name: str, cutoff: float | None) -> Sample:
@@ -37,7 +37,7 @@ class Bench(Protocol):
 
 
 @dataclass
-class Lane:
+class CandidateState:
     """One candidate's state in the race."""
 
     name: str
@@ -48,12 +48,12 @@ class Lane:
     trusted: bool = False  # has passed a check, so it may eliminate
     servable: bool = False  # has passed the thorough check since its last sample
     finalist: bool = False
-    twin: str | None = None
+    duplicate_of: str | None = None
     rejection: Rejection | None = None
 
     @property
     def has_run(self) -> bool:
-        return bool(self.samples or self.stopped_after or self.twin or self.rejection)
+        return bool(self.samples or self.stopped_after or self.duplicate_of or self.rejection)
 
     def reject(self, rejection: Rejection) -> None:
         """Without its traceback, which would keep the caller's arrays alive."""
@@ -69,11 +69,11 @@ class Lane:
         return Outcome(self.name, status, self.seconds, spread(self.samples), tuple(self.samples), self.servable)
 
 
-def outcome_of(name: str, lanes: Mapping[str, Lane]) -> Outcome:
-    if twin := lanes[name].twin:
-        shared = lanes[twin].outcome()
-        return replace(shared, name=name, detail=shared.detail or f"same code as {twin}")
-    return lanes[name].outcome()
+def outcome_of(name: str, states: Mapping[str, CandidateState]) -> Outcome:
+    if duplicate_of := states[name].duplicate_of:
+        shared = states[duplicate_of].outcome()
+        return replace(shared, name=name, detail=shared.detail or f"same code as {duplicate_of}")
+    return states[name].outcome()
 
 
 class _Restart(Exception):
@@ -81,109 +81,113 @@ class _Restart(Exception):
 
 
 class Race:
-    def __init__(self, bench: Bench, rules: Rules, lanes: dict[str, Lane]) -> None:
-        self.lanes = lanes
+    def __init__(self, bench: Bench, rules: Rules, states: dict[str, CandidateState]) -> None:
+        self.states = states
         self._bench = bench
         self._rules = rules
-        self._pace: float | None = None
+        self._first_cutoff: float | None = None
         self._wary = False
 
-    def enter(self, name: str) -> Lane:
+    def enter(self, name: str) -> CandidateState:
         """Take a candidate's first sample, which is stopped if it falls far behind the fastest so far."""
-        lane = self.scout(name, self._pace)
-        if lane.samples:
-            self._pace = min(self._pace or math.inf, self._rules.cutoff(lane.seconds))
-        return lane
+        state = self.first_sample(name, self._first_cutoff)
+        if state.samples:
+            self._first_cutoff = min(self._first_cutoff or math.inf, self._rules.cutoff(state.seconds))
+        return state
 
-    def scout(self, name: str, cutoff: float | None) -> Lane:
-        """Take a candidate's first sample, which sets no pace."""
-        lane = self.lanes[name] = Lane(name)
+    def first_sample(self, name: str, cutoff: float | None) -> CandidateState:
+        """Take a candidate's first sample, which sets no cutoff."""
+        state = self.states[name] = CandidateState(name)
         try:
-            lane.twin = self._bench.twin(name)
+            state.duplicate_of = self._bench.duplicate_of(name)
         except Rejection as rejection:
-            lane.reject(rejection)
-        if not (lane.twin or lane.rejection):
-            self._sample(lane, cutoff)
-        return lane
+            state.reject(rejection)
+        if not (state.duplicate_of or state.rejection):
+            self._sample(state, cutoff)
+        return state
 
-    def running(self) -> list[Lane]:
-        return [lane for lane in self.lanes.values() if not lane.rejection and not lane.twin]
+    def running(self) -> list[CandidateState]:
+        return [state for state in self.states.values() if not state.rejection and not state.duplicate_of]
 
-    def retake(self, lane: Lane) -> None:
+    def retake(self, state: CandidateState) -> None:
         """Sample it again, and keep only the faster: a disturbance can slow a run, but not speed it up."""
-        if lane.samples and self._sample(lane):
-            lane.seconds = min(lane.samples)
-            lane.samples[:] = [lane.seconds]
+        if state.samples and self._sample(state):
+            state.seconds = min(state.samples)
+            state.samples[:] = [state.seconds]
 
-    def reconsider(self, lane: Lane) -> None:
+    def reconsider(self, state: CandidateState) -> None:
         """Sample it twice more if it is behind, but not far. Its first sample counts no more."""
-        leader = min(other.seconds for other in self.running() or [lane])
-        if lane.samples and not lane.rejection and self._rules.cutoff(leader) < lane.seconds < _RECONSIDERED * leader:
-            lane.samples.clear()
-            _ = self._sample(lane) and self._sample(lane)
+        leader = min(other.seconds for other in self.running() or [state])
+        if (
+            state.samples
+            and not state.rejection
+            and self._rules.cutoff(leader) < state.seconds < _RECONSIDERED * leader
+        ):
+            state.samples.clear()
+            _ = self._sample(state) and self._sample(state)
 
-    def confirm(self, lane: Lane, limit: float) -> bool:
+    def confirm(self, state: CandidateState, limit: float) -> bool:
         """Is it right, and under `limit` again?"""
-        if lane.seconds > limit or not (self._sample(lane) and self._sample(lane)):
+        if state.seconds > limit or not (self._sample(state) and self._sample(state)):
             return False
-        return lane.seconds <= limit and self.verify(lane)
+        return state.seconds <= limit and self.verify(state)
 
-    def verify(self, lane: Lane) -> bool:
+    def verify(self, state: CandidateState) -> bool:
         """Make it servable, or reject it."""
-        return lane.servable or self._check(lane, thorough=True)
+        return state.servable or self._check(state, thorough=True)
 
-    def settle(self, lanes: Sequence[Lane], incumbent: str | None = None) -> Lane | None:
-        """The fastest of `lanes` that is right. The incumbent wins unless it is clearly beaten."""
-        while contenders := self._contenders(lanes, incumbent):
+    def settle(self, states: Sequence[CandidateState], incumbent: str | None = None) -> CandidateState | None:
+        """The fastest of `states` that is right. The incumbent wins unless it is clearly beaten."""
+        while contenders := self._contenders(states, incumbent):
             with suppress(_Restart):
-                winner = self._heat(contenders, incumbent, sum(lane.cost for lane in lanes))
+                winner = self._run_final(contenders, incumbent, sum(state.cost for state in states))
                 if self.verify(winner):
                     return winner
-                # Its siblings may share the fault, and each would cost a heat to find.
+                # Its siblings may share the fault, and each would cost a final to find.
                 self._wary = True
         return None
 
-    def _contenders(self, lanes: Sequence[Lane], incumbent: str | None) -> list[Lane]:
-        while alive := [lane for lane in lanes if not lane.rejection]:
-            leader = min(alive, key=lambda lane: lane.seconds)
+    def _contenders(self, states: Sequence[CandidateState], incumbent: str | None) -> list[CandidateState]:
+        while alive := [state for state in states if not state.rejection]:
+            leader = min(alive, key=lambda state: state.seconds)
             cutoff = self._rules.cutoff(leader.seconds) if leader.samples else None
-            # Those stopped for a pace that no one left can keep get another run.
+            # Those stopped for a cutoff that no one left can keep get another run.
             owed = [
-                lane
-                for lane in alive
-                if not lane.samples and (lane.name == incumbent or lane.stopped_after < (cutoff or math.inf))
+                state
+                for state in alive
+                if not state.samples and (state.name == incumbent or state.stopped_after < (cutoff or math.inf))
             ]
             if leader.samples and len(alive) > 1 and not self._trust(leader):
                 continue
             if not owed:
-                return [lane for lane in alive if lane.seconds <= (cutoff or 0) or lane.name == incumbent]
+                return [state for state in alive if state.seconds <= (cutoff or 0) or state.name == incumbent]
             self._sample(owed[0], None if owed[0].name == incumbent else cutoff)
         return []
 
-    def _heat(self, contenders: list[Lane], incumbent: str | None, screening: float) -> Lane:
+    def _run_final(self, contenders: list[CandidateState], incumbent: str | None, screening: float) -> CandidateState:
         rules = self._rules
-        deadline = self._bench.clock() + max(rules.heat_seconds, screening)
-        beaten: list[tuple[Lane, Lane, float]] = []
+        deadline = self._bench.clock() + max(rules.final_seconds, screening)
+        beaten: list[tuple[CandidateState, CandidateState, float]] = []
         passes = 1
         while True:
             passes += 1
             contenders = self._run_pass(contenders, reverse=passes % 2 == 0)
-            standing = gaps([lane.samples[-passes:] for lane in contenders], rules.confidence)
+            standing = gaps([state.samples[-passes:] for state in contenders], rules.confidence)
             rows = sorted(zip(contenders, standing, strict=True), key=lambda row: row[1].likely)
             leader = rows[0][0]
             final = passes >= rules.final_passes
             over = passes >= rules.max_passes or (final and self._bench.clock() > deadline)
             contenders = [leader]
-            for lane, gap in rows[1:]:
-                if lane.name == incumbent:
+            for state, gap in rows[1:]:
+                if state.name == incumbent:
                     out = final and gap.at_least > rules.incumbent_margin
                 else:
                     out = over or gap.at_least > rules.margin(passes)
-                lane.finalist = passes >= rules.min_passes
+                state.finalist = passes >= rules.min_passes
                 if not out:
-                    contenders.append(lane)
+                    contenders.append(state)
                 elif self._trust(leader):
-                    beaten.append((lane, leader, gap.likely))
+                    beaten.append((state, leader, gap.likely))
                 else:
                     raise _Restart
             if over or (len(contenders) == 1 and passes >= rules.min_passes):
@@ -192,43 +196,43 @@ class Race:
         leader.finalist = True
         leader.seconds = median(leader.samples[-passes:])
         # Losers ran in fewer passes, so their times are stated through the ratio at which they lost.
-        for lane, rival, behind in reversed(beaten):
-            lane.seconds = rival.seconds * math.exp(behind)
+        for state, rival, behind in reversed(beaten):
+            state.seconds = rival.seconds * math.exp(behind)
         return contenders[-1]  # the leader, or the incumbent that it could not shake off
 
-    def _run_pass(self, contenders: list[Lane], reverse: bool) -> list[Lane]:
-        for lane in reversed(contenders) if reverse else contenders:
-            if not self._sample(lane) and lane.trusted:
+    def _run_pass(self, contenders: list[CandidateState], reverse: bool) -> list[CandidateState]:
+        for state in reversed(contenders) if reverse else contenders:
+            if not self._sample(state) and state.trusted:
                 raise _Restart
-        if survivors := [lane for lane in contenders if not lane.rejection]:
+        if survivors := [state for state in contenders if not state.rejection]:
             return survivors
         raise _Restart
 
-    def _sample(self, lane: Lane, cutoff: float | None = None) -> bool:
+    def _sample(self, state: CandidateState, cutoff: float | None = None) -> bool:
         started = self._bench.clock()
         try:
-            sample = self._bench.sample(lane.name, cutoff)
+            sample = self._bench.sample(state.name, cutoff)
         except Rejection as rejection:
-            lane.reject(rejection)
+            state.reject(rejection)
             return False
-        lane.servable = False
-        lane.cost = self._bench.clock() - started
+        state.servable = False
+        state.cost = self._bench.clock() - started
         if sample.stopped:
-            lane.stopped_after = max(sample.seconds, cutoff or 0)
+            state.stopped_after = max(sample.seconds, cutoff or 0)
             return False
-        lane.samples.append(sample.seconds)
-        lane.seconds = median(lane.samples)
+        state.samples.append(sample.seconds)
+        state.seconds = median(state.samples)
         return True
 
-    def _trust(self, lane: Lane) -> bool:
-        return lane.trusted or self._check(lane, thorough=self._wary)
+    def _trust(self, state: CandidateState) -> bool:
+        return state.trusted or self._check(state, thorough=self._wary)
 
-    def _check(self, lane: Lane, thorough: bool) -> bool:
+    def _check(self, state: CandidateState, thorough: bool) -> bool:
         try:
-            self._bench.check(lane.name, thorough)
+            self._bench.check(state.name, thorough)
         except Rejection as rejection:
-            lane.reject(rejection)
+            state.reject(rejection)
             return False
-        lane.trusted = True
-        lane.servable = thorough
+        state.trusted = True
+        state.servable = thorough
         return True

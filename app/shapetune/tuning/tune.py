@@ -7,7 +7,7 @@ from shapetune.tuning.evidence import Rules
 from shapetune.tuning.exploration import Exploration
 from shapetune.tuning.outcome import Outcome, Status
 from shapetune.tuning.plan import Plan
-from shapetune.tuning.race import Bench, Lane, Race, outcome_of
+from shapetune.tuning.race import Bench, CandidateState, Race, outcome_of
 
 # In a field this small each loser gets a verdict too: its author wrote it by hand and wants to know.
 SMALL_FIELD = 8
@@ -33,16 +33,16 @@ def tune(
     restriction: Callable[[str], Hashable] = lambda name: None,
     rules: Rules = Rules(),  # noqa: B008
     open_round: Callable[[Sequence[str]], Sequence[str] | Exploration] = lambda names: names,
-    lanes: dict[str, Lane] | None = None,
+    states: dict[str, CandidateState] | None = None,
 ) -> Result:
     """Race `plan` on `bench`.
 
     A checked candidate under `limit` seconds ends its round. `incumbent` is the winner to beat.
     `restriction` is None for a candidate that serves every shape of the key, and equal for candidates that
     serve the same part of it. `open_round` turns a round, when it is reached, into the candidates to race or a
-    search among them. `lanes` fills as the race goes on, for whoever watches it.
+    search among them. `states` fills as the race goes on, for whoever watches it.
     """
-    race = Race(bench, rules, {} if lanes is None else lanes)
+    race = Race(bench, rules, {} if states is None else states)
     ahead = list(dict.fromkeys([*plan.baselines, *([incumbent] if incumbent else [])]))
     winner = None
     unreached = dict.fromkeys(plan.names, "an earlier round succeeded")
@@ -50,13 +50,13 @@ def tune(
         field = open_round(planned)
         names = field.entered if isinstance(field, Exploration) else field
         while True:
-            waiting = [name for name in dict.fromkeys([*ahead, *names]) if name not in race.lanes]
+            waiting = [name for name in dict.fromkeys([*ahead, *names]) if name not in race.states]
             shortcut = _screen(race, bench, waiting, limit, exempt=plan.baselines)
             if isinstance(field, Exploration):
                 shortcut = shortcut or field.run(race, bench, limit)
             # A baseline ran first, when the device and its library were coldest, and no winner may lose to it.
             for name in plan.baselines:
-                race.reconsider(race.lanes[name])
+                race.reconsider(race.states[name])
             if isinstance(field, Exploration):
                 winner = _final(race, ahead, field.finalists, incumbent)
             else:
@@ -74,14 +74,16 @@ def tune(
     _audit(race, bench)
 
     outcomes = {name: Outcome(name, Status.UNMEASURED, detail=why) for name, why in unreached.items()}
-    outcomes |= {name: outcome_of(name, race.lanes) for name in race.lanes}
+    outcomes |= {name: outcome_of(name, race.states) for name in race.states}
     first = winner.name if winner else None
     servable = [outcome for outcome in outcomes.values() if outcome.checked]
     servable.sort(key=lambda outcome: (outcome.name != first, outcome.seconds))
     return Result(outcomes, tuple(outcome.name for outcome in servable))
 
 
-def _screen(race: Race, bench: Bench, names: list[str], limit: float | None, exempt: Sequence[str]) -> Lane | None:
+def _screen(
+    race: Race, bench: Bench, names: list[str], limit: float | None, exempt: Sequence[str]
+) -> CandidateState | None:
     """Enter `names` until one short-circuits. Under a limit they are prepared in growing waves, so that
     those after it go uncompiled."""
     wave = len(names) if limit is None else _FIRST_WAVE
@@ -89,38 +91,38 @@ def _screen(race: Race, bench: Bench, names: list[str], limit: float | None, exe
         batch, names = names[:wave], names[wave:]
         bench.prepare(batch)
         for name in batch:
-            lane = race.enter(name)
-            if limit is not None and name not in exempt and race.confirm(lane, limit):
-                return lane
+            state = race.enter(name)
+            if limit is not None and name not in exempt and race.confirm(state, limit):
+                return state
         wave *= 4
     return None
 
 
-def _final(race: Race, ahead: Sequence[str], count: int, incumbent: str | None) -> Lane | None:
+def _final(race: Race, ahead: Sequence[str], count: int, incumbent: str | None) -> CandidateState | None:
     """Race the best that a search found, and the next best if those all fail."""
     while True:
-        found = sorted((lane for lane in race.running() if lane.name not in ahead), key=lambda lane: lane.seconds)
+        found = sorted((state for state in race.running() if state.name not in ahead), key=lambda state: state.seconds)
         finalists = found[:count]
-        winner = race.settle([lane for lane in race.running() if lane.name in ahead] + finalists, incumbent)
-        if len(found) <= count or not all(lane.rejection for lane in finalists):
+        winner = race.settle([state for state in race.running() if state.name in ahead] + finalists, incumbent)
+        if len(found) <= count or not all(state.rejection for state in finalists):
             return winner
 
 
 def _succeeded(race: Race, names: Sequence[str]) -> bool:
     """Is any of the round right? A baseline may have won without one of them being checked."""
-    lanes = [race.lanes[race.lanes[name].twin or name] for name in names]
-    lanes.sort(key=lambda lane: (not lane.servable, lane.seconds))
-    return any(not lane.rejection and race.verify(lane) for lane in lanes)
+    states = [race.states[race.states[name].duplicate_of or name] for name in names]
+    states.sort(key=lambda state: (not state.servable, state.seconds))
+    return any(not state.rejection and race.verify(state) for state in states)
 
 
-def _settle_fallbacks(race: Race, winner: Lane, restriction: Callable[[str], Hashable]) -> None:
+def _settle_fallbacks(race: Race, winner: CandidateState, restriction: Callable[[str], Hashable]) -> None:
     """Find the answers for those shapes of the key that the winner does not serve."""
     covered = {restriction(winner.name)}
     while None not in covered:
-        lanes = [lane for lane in race.running() if restriction(lane.name) not in covered]
+        states = [state for state in race.running() if restriction(state.name) not in covered]
         if len(covered) > _MAX_FALLBACKS:
-            lanes = [lane for lane in lanes if restriction(lane.name) is None]
-        fallback = race.settle(lanes)
+            states = [state for state in states if restriction(state.name) is None]
+        fallback = race.settle(states)
         if fallback is None:
             return
         covered.add(restriction(fallback.name))
@@ -128,11 +130,11 @@ def _settle_fallbacks(race: Race, winner: Lane, restriction: Callable[[str], Has
 
 def _audit(race: Race, bench: Bench) -> None:
     """Check losers too, fastest first, while that costs next to nothing."""
-    small = len(race.lanes) <= SMALL_FIELD
+    small = len(race.states) <= SMALL_FIELD
     deadline = bench.clock() * (1 + _AUDIT_SHARE) + _AUDIT_SECONDS
-    for lane in sorted(race.running(), key=lambda lane: lane.seconds):
+    for state in sorted(race.running(), key=lambda state: state.seconds):
         if small:
-            if lane.finalist or lane.seconds < _SLOWEST_AUDITED:
-                race.verify(lane)
-        elif bench.clock() + lane.seconds < deadline:
-            race.verify(lane)
+            if state.finalist or state.seconds < _SLOWEST_AUDITED:
+                race.verify(state)
+        elif bench.clock() + state.seconds < deadline:
+            race.verify(state)

@@ -11,7 +11,7 @@ import pytest
 from shapetune.devices.cuda import headers as cuda_headers
 from shapetune.devices.cuda import nvrtc
 from shapetune.devices.sources import CompileError
-from shapetune.server.sandbox.children import Nursery
+from shapetune.server.sandbox.children import ForkServer
 from shapetune.server.sandbox.confinement import Policy
 from shapetune.server.worker.binary_cache import BinaryCache
 from shapetune.server.worker.compile_pool import CompilePool
@@ -66,10 +66,10 @@ def confined(tmp_path_factory):
     """A worker's compile pool, which cannot read any toolkit that this machine has."""
     secret = tmp_path_factory.mktemp("hidden") / "secret.h"
     secret.touch()
-    with closing(Nursery(Compiler, "cuda")) as nursery:
-        folders = nursery.spawn(None).call("toolchain", "cuda", timeout=60)["folders"]
+    with closing(ForkServer(Compiler, "cuda")) as fork_server:
+        folders = fork_server.spawn(None).call("toolchain", "cuda", timeout=60)["folders"]
         policy = Policy((secret.parent, *TOOLKITS), tuple(map(Path, folders)))
-        with closing(CompilePool(nursery, policy, BinaryCache(secret.parent, "", 2**24), 80, timeout=150)) as pool:
+        with closing(CompilePool(fork_server, policy, BinaryCache(secret.parent, "", 2**24), 80, timeout=150)) as pool:
 
             def build(unit):
                 return pool.get(unit, threading.Event())

@@ -12,7 +12,7 @@ import pytest
 
 from shapetune.devices.cuda import nvrtc
 from shapetune.devices.cuda.signature import why_mismatched
-from shapetune.server.sandbox.children import Nursery
+from shapetune.server.sandbox.children import ForkServer
 from shapetune.server.worker.binary_cache import BinaryCache
 from shapetune.server.worker.compile_pool import CompilePool
 from shapetune.server.worker.compiler import Compiler
@@ -114,9 +114,9 @@ def test_check_compile_and_a_worker_say_the_same(tmp_path):
     assert [(report.status, report.detail) for report in compile_set(document)] == [("compile_error", FIVE)]
 
     problem = problem_of(document, GPU, x=(8,))
-    with closing(Nursery(Compiler, "cuda")) as nursery:
+    with closing(ForkServer(Compiler, "cuda")) as fork_server:
         for compiled in (1, 0):  # the second time from the cache
-            with closing(CompilePool(nursery, None, BinaryCache(tmp_path / "cache", "", 2**20), 90, 60)) as pool:
+            with closing(CompilePool(fork_server, None, BinaryCache(tmp_path / "cache", "", 2**20), 90, 60)) as pool:
                 programs = Programs(SimpleNamespace(compile_pool=lambda *_: pool), problem, threading.Event(), False)
                 with pytest.raises(Rejection) as rejection:
                     programs.get(problem.kernel_set.candidates["k"], problem)

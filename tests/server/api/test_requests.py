@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 import shapetune as st
-from shapetune.server.api.response_cache import Answer, Answers
+from shapetune.server.api.response_cache import CachedResponse, ResponseCache
 from tests.sets import X, Y, kernel, make_set, run
 
 
@@ -202,7 +202,7 @@ def test_a_first_start_makes_a_private_token_that_the_sdk_finds(start_service, m
 
 
 def test_cached_answers_are_bounded_and_a_stale_one_is_not_kept():
-    answers, answer = Answers(max_bytes=10_000), Answer.of(random.Random(0).randbytes(750))
+    answers, answer = ResponseCache(max_bytes=10_000), CachedResponse.of(random.Random(0).randbytes(750))
     for number in range(100):
         answers.put(b"%d" % number, answer, answers.generation)
         answers.get(b"0")

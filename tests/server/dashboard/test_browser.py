@@ -239,7 +239,7 @@ def test_a_log_stays_where_it_was_scrolled_while_the_page_changes(page, service)
 
     def mark(status):
         with store_of(service) as connection:
-            connection.execute(sa.update(Job).filter_by(id=job).values(status=status, ticket="none", worker=None))
+            connection.execute(sa.update(Job).filter_by(id=job).values(status=status, queue_entry="none", worker=None))
 
     broken = Outcome("broken", Status.COMPILE_ERROR, detail=log)
     record(broken)

@@ -234,8 +234,18 @@ def test_a_waiting_tune_says_why_and_where_its_provisional_answer_is_from(start_
     assert f"provisional answer is k , which won at N=100 with the toolchain of {job.device}" in page
 
     with store_of(service) as connection:
-        offer = {"name": "k", "tunable": "k", "params": {}, "from_key": "N=100", "from_version": "0123456789abc"}
-        connection.execute(sa.update(Job).filter_by(id=waiting).values(vetted=True, provisional=offer, detail="paused"))
+        provisional_answer = {
+            "name": "k",
+            "tunable": "k",
+            "params": {},
+            "from_key": "N=100",
+            "from_version": "0123456789abc",
+        }
+        connection.execute(
+            sa.update(Job)
+            .filter_by(id=waiting)
+            .values(provisional_sought=True, provisional=provisional_answer, detail="paused")
+        )
     assert "in version 0123456789 ." in text_of(service.http.get(f"/jobs/{waiting}"))
     assert "cpu-upgraded paused" in text_of(service.http.get("/"))
 

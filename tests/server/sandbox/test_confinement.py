@@ -15,7 +15,7 @@ import pytest
 
 import shapetune as st
 from shapetune.devices.cpu import cc
-from shapetune.server.sandbox.children import Nursery
+from shapetune.server.sandbox.children import ForkServer
 from shapetune.server.sandbox.confinement import Policy, _around
 from shapetune.server.sandbox.secret_files import secret_files
 from shapetune.server.settings import Settings
@@ -197,11 +197,11 @@ def test_nvrtc_cannot_read_a_secret(service, tmp_path):
     (tmp_path / "secret.h").write_text("hunter2 hunter2")
     honest = Unit("cuda", "#include <cuda_fp16.h>\n__global__ void f() {}", (Entry("f", ()),))
     nosy = replace(honest, source=f'#include "{tmp_path}/secret.h"')
-    with closing(Nursery(Compiler, "cuda")) as nursery:
-        folders = nursery.spawn(None).call("toolchain", "cuda", timeout=60)["folders"]
+    with closing(ForkServer(Compiler, "cuda")) as fork_server:
+        folders = fork_server.spawn(None).call("toolchain", "cuda", timeout=60)["folders"]
         for policy in (Policy((tmp_path,), tuple(map(Path, folders))), None):
             cache = BinaryCache(tmp_path / "binaries", repr(policy), 2**20)
-            with closing(CompilePool(nursery, policy, cache, 80, timeout=60)) as pool:
+            with closing(CompilePool(fork_server, policy, cache, 80, timeout=60)) as pool:
                 assert pool.get(honest, threading.Event()).code
                 with pytest.raises(Rejection, match=r"secret\.h") as rejection:
                     pool.get(nosy, threading.Event())
@@ -220,8 +220,8 @@ def test_the_gpu_policy_allows_what_the_driver_is_known_to_need_and_no_trespass(
     }
     support = Unit("c", resources.files("shapetune.devices.cpu").joinpath("support.c").read_text(), ())
     passed = set()
-    with closing(Nursery(Runner, "cpu")) as nursery:
-        child = nursery.spawn(Policy((service.data,), gpu=True))
+    with closing(ForkServer(Runner, "cpu")) as fork_server:
+        child = fork_server.spawn(Policy((service.data,), gpu=True))
         child.call("open", cc.compile_units([support])[0], None, timeout=60)
         for name, line in (driver | trespasses(service.data)).items():
             with suppress(Rejection):

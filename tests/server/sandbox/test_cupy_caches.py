@@ -8,7 +8,7 @@ import pytest
 
 from shapetune.devices.cpu import cc
 from shapetune.server.sandbox import cupy_caches
-from shapetune.server.sandbox.children import Nursery
+from shapetune.server.sandbox.children import ForkServer
 from shapetune.server.sandbox.confinement import Policy
 from shapetune.server.worker.runner import Program, Runner
 from shapetune.spec.recipe import Binary, Call, Unit
@@ -22,13 +22,13 @@ def runners(kind, tmp_path):
     (support,) = cc.compile_units([SUPPORT])
 
     def run(version, code):
-        child = nursery.spawn(Policy((tmp_path,), gpu=True))
+        child = fork_server.spawn(Policy((tmp_path,), gpu=True))
         child.call("open", support, None, timeout=60)
         child.use_cupy_cache(version)
         child.call("load", Program("", Binary.of("python", (PRELUDE + code).encode(), ["f"]), Call(())), timeout=60)
         child.end()
 
-    with closing(Nursery(Runner, kind)) as nursery:
+    with closing(ForkServer(Runner, kind)) as fork_server:
         yield run
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from shapetune.server.sandbox.limiter import MAX_DISK_BYTES, MAX_PROCESSES, MAX_THREADS
 from tests.server.sandbox.test_confinement import require_confinement
-from tests.server.worker.test_faults import NURSERY, WORKER, _is_gone, start_job
+from tests.server.worker.test_faults import FORK_SERVER, WORKER, _is_gone, start_job
 from tests.service_process import eventually
 from tests.sets import DOUBLE, by_name, kernel, make_set, python, run, statuses
 
@@ -36,7 +36,7 @@ def once(name, body, before="", **fields):
     return kernel(name, body, before=HEADERS + THREADS + before, **fields)
 
 
-def offence(client, offender):
+def violation(client, offender):
     job = run(client, make_set(offender, kernel("good"), timeout=30))
     assert statuses(job) == {offender["name"]: "runtime_error", "good": "measured"}
     return by_name(job)[offender["name"]].detail
@@ -61,7 +61,7 @@ def named(service, name):
 )
 def test_processes_and_threads_are_stopped_at_their_limit(client, limit, what, start):
     loop = f'for (int i = 1; i <= {limit + 20}; i++) {{ {start} fprintf(stderr, "%d ", i); }}'
-    detail = offence(client, once("many", loop))
+    detail = violation(client, once("many", loop))
     assert detail.startswith(f"it had over {limit} {what}")
     assert limit / 2 < int(detail.split()[-1]) <= limit
 
@@ -77,13 +77,13 @@ def test_on_a_host_that_has_taken_the_seccomp_listener_code_is_still_confined_an
     service = start_service(prefix=("env", sys.executable, "-c", take_it))
     assert service.client.devices()[0].confined
     forks = f"for (int i = 0; i < {MAX_PROCESSES + 20}; i++) if (!fork()) _exit(sleep(10)); wait(0);"
-    assert offence(service.client, once("many", forks)) == f"it had over {MAX_PROCESSES} processes"
+    assert violation(service.client, once("many", forks)) == f"it had over {MAX_PROCESSES} processes"
 
 
 @pytest.mark.slow
 def test_the_memory_of_descendants_counts(client):
     hogs = f"for (int i = 0; i < 3; i++) if (!fork()) {{ {FILL.format(750 * 2**20)} _exit(sleep(10)); }} wait(0);"
-    assert offence(client, once("hogs", hogs)) == "it used over 2.0 GiB of memory"
+    assert violation(client, once("hogs", hogs)) == "it used over 2.0 GiB of memory"
 
 
 def test_memory_that_forks_share_counts_once(client):
@@ -101,7 +101,7 @@ def f(x):
         os.posix_fallocate({opening}, 0, {MAX_DISK_BYTES // 3 + 2**20})
     time.sleep(10)
 """
-    assert offence(client, python(source, "hoarder")) == "it kept over 1.0 GiB of files"
+    assert violation(client, python(source, "hoarder")) == "it kept over 1.0 GiB of files"
 
 
 def test_output_is_limited_and_only_its_end_is_kept(client):
@@ -115,7 +115,7 @@ def f(x):
     finally:
         os._exit(3)
 """
-    assert re.fullmatch(r"it exited with code 3\nx{1497}end", offence(client, python(source, "chatty")))
+    assert re.fullmatch(r"it exited with code 3\nx{1497}end", violation(client, python(source, "chatty")))
 
 
 def test_a_folder_that_resists_removal_is_removed(client):
@@ -130,7 +130,7 @@ def f(x):
         os.chdir("d")
     time.sleep(10)
 """
-    reason, folder = offence(client, python(source, "burrower")).splitlines()
+    reason, folder = violation(client, python(source, "burrower")).splitlines()
     assert reason.startswith("it kept files that cannot be measured")
     assert not Path(folder).parent.exists()
 
@@ -195,16 +195,16 @@ def test_no_process_is_left_whoever_is_killed(start_service):
         prctl(PR_SET_PDEATHSIG, 0); prctl(PR_SET_NAME, "runaway"); _exit(sleep(40));
     }
     prctl(PR_SET_NAME, "runner"); sleep(40);"""
-    for victims in (["runner"], ["nursery"], ["worker"], ["worker", "nursery"]):
+    for victims in (["runner"], ["fork_server"], ["worker"], ["worker", "fork_server"]):
         job = start_job(service, make_set(once("k", leave), timeout=1000))
         eventually(lambda: len(named(service, "runaway")) == 3 and named(service, "runner"))
         runaways, (runner,) = named(service, "runaway"), named(service, "runner")
-        family = {"runner": runner, "nursery": runner.parent(), "worker": runner.parent().parent()}
-        assert NURSERY in family["nursery"].cmdline()
+        family = {"runner": runner, "fork_server": runner.parent(), "worker": runner.parent().parent()}
+        assert FORK_SERVER in family["fork_server"].cmdline()
         assert WORKER in family["worker"].cmdline()
         for number in (signal.SIGSTOP, signal.SIGKILL):  # so that neither can tidy up after the other
             for victim in victims:
                 os.kill(family[victim].pid, number)
-        eventually(lambda doomed=(runner, *runaways): all(map(_is_gone, doomed)), seconds=10)
+        eventually(lambda processes=(runner, *runaways): all(map(_is_gone, processes)), seconds=10)
         service.http.delete(f"/v1/jobs/{job}")
         assert run(service.client, make_set(kernel("k"))).status == "done"

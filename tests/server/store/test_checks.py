@@ -11,7 +11,7 @@ from shapetune.protocol import messages
 from shapetune.server.store import checks, database, devices, jobs, pruning, published, sets, transfer, uploads, winners
 from shapetune.server.store.changes import Actor
 from shapetune.server.store.models import Upload
-from shapetune.server.worker.result import Verdict
+from shapetune.server.worker.result import JobResult
 from shapetune.tuning.outcome import Outcome, Status
 from tests.sets import CPU, kernel, make_set, problem_of
 
@@ -88,11 +88,11 @@ def test_a_tune_that_ends_during_a_rejection_does_not_store_the_candidate(engine
         job = jobs.create(connection, "slot", ADDRESS, PROBLEM, jobs.Terms())
         connection.execute(sa.text("UPDATE jobs SET worker = 'worker', status = 'running'"))
         row = jobs.row_of(connection, job)
-    verdict = Verdict(RANKING, outcomes=[Outcome(name, Status.MEASURED, 1e-6, checked=True) for name in "ab"])
+    job_result = JobResult(RANKING, outcomes=[Outcome(name, Status.MEASURED, 1e-6, checked=True) for name in "ab"])
 
     def end():
         with engine.begin() as connection:
-            return verdict.store(connection, row, PROBLEM)
+            return job_result.store(connection, row, PROBLEM)
 
     with ThreadPoolExecutor() as pool, engine.begin() as connection:
         checks.lock(connection, ADDRESS.version, ADDRESS.key)

@@ -12,6 +12,8 @@ from shapetune.protocol import messages
 from shapetune.server.store import database, published, transfer
 from shapetune.server.store.models import Base
 
+RENAMED = {"ticket": "queue_entry", "ticketed_at": "enqueued_at", "vetted": "provisional_sought"}
+
 
 @pytest.fixture
 def export(tmp_path):
@@ -22,14 +24,21 @@ def export(tmp_path):
     return path
 
 
+def as_in(is_old, table, name):
+    """A column of 0.2.0's, under the name that it had there."""
+    column = table.c[RENAMED.get(name, name)]
+    return sa.column(name, column.type) if is_old else column.label(name)
+
+
 def lasting_rows(engine, like):
     """In the tables and columns that `like` has, but for what clients' results have added to them."""
     inspector, rows = sa.inspect(like), {}
     with engine.connect() as connection:
         for table in Base.metadata.sorted_tables:
             if inspector.has_table(table.name) and table.name not in ("workers", "revision"):
-                columns = [table.c[column["name"]] for column in inspector.get_columns(table.name)]
-                query = sa.select(*columns).order_by(*table.primary_key)
+                names = (column["name"] for column in inspector.get_columns(table.name))
+                columns = [as_in(engine is like, table, name) for name in names]
+                query = sa.select(*columns).select_from(table).order_by(*table.primary_key)
                 found = (row._asdict() for row in connection.execute(query))
                 rows[table.name] = [
                     row for row in found if "fn-" not in str(row.get("version")) and row.get("properties") != {}
@@ -63,7 +72,9 @@ def test_a_store_is_migrated_with_every_row(export, database_url):
         command.upgrade(settings, "0002")
         for name, rows in before.items():
             for row in rows:
-                connection.execute(sa.insert(Base.metadata.tables[name]), row)
+                connection.execute(
+                    sa.table(name, *(as_in(True, Base.metadata.tables[name], c) for c in row)).insert(), row
+                )
         table, results = clients_results(old)
         results += [results[0] | {"id": key, "key": key * 4000} for key in ("鍵", "")]
         results += [results[0] | {"id": "same version", "name": "other"}]

@@ -102,12 +102,12 @@ def test_a_worker_that_wakes_after_a_takeover_changes_nothing(fleet, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_job_whose_ticket_the_queue_lost_still_runs(fleet, database_url):
+def test_a_job_whose_queue_entry_the_queue_lost_still_runs(fleet, database_url):
     api, (worker,) = fleet({})
     worker.stop()
     job = start_job(api, make_set(kernel("k")))
     with database.open_database(database_url).begin() as connection:
-        connection.execute(sa.update(Job).values(ticket="not in the queue"))
+        connection.execute(sa.update(Job).values(queue_entry="not in the queue"))
     worker.start()
     assert api.client.job(job, wait=60).status == "done"
 

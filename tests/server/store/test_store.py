@@ -97,7 +97,7 @@ def test_a_slot_has_one_active_job_and_a_job_ends_once(engine, keyed):
     with engine.begin() as connection:
         assert jobs.end(connection, job, "failed", detail="a\0b\ud800")
         assert not jobs.end(connection, job, "done")
-        assert jobs.start(connection, job, "ticket", "worker") is None
+        assert jobs.start(connection, job, "queue_entry", "worker") is None
         assert jobs.read(connection, job).detail == "a?b?"
     assert create(None) not in (None, job)
 

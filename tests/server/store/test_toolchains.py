@@ -93,8 +93,12 @@ def test_a_store_that_tuned_a_key_with_each_serves_each_its_own(connection):
 def test_an_outdated_winner_is_offered_and_its_pin_goes_on(connection):
     tune(connection, at("old"), "ab")
     winners.pin(connection, at("old"), "b")
-    offer = Neighbours().offers(connection, at("gcc"), PROBLEM)[0]
-    assert (offer.name, offer.from_key, offer.from_device) == ("b", PROBLEM.key, "cpu-test.old")
+    provisional_answer = Neighbours().provisionals(connection, at("gcc"), PROBLEM)[0]
+    assert (provisional_answer.name, provisional_answer.from_key, provisional_answer.from_device) == (
+        "b",
+        PROBLEM.key,
+        "cpu-test.old",
+    )
     assert tune(connection, at("gcc"), "ab") == "b" == served(connection, at("gcc"))
     tune(connection, at("old", "N=1"), "a")
     assert [row.key for row in winners.shapes(connection, VERSION, "cpu-test.gcc", None, 9)] == [PROBLEM.key, "N=1"]
@@ -113,5 +117,7 @@ def test_a_new_description_keeps_the_winners_and_new_code_is_offered_them(connec
     sets.register(connection, edited.kernel_set)
     address = at("old", version=edited.kernel_set.version)
     assert served(connection, address) is None
-    offers = Neighbours().offers(connection, address, edited)
-    assert [(offer.name, offer.from_version) for offer in offers] == [("b", described.version)]
+    provisionals = Neighbours().provisionals(connection, address, edited)
+    assert [(provisional_answer.name, provisional_answer.from_version) for provisional_answer in provisionals] == [
+        ("b", described.version)
+    ]

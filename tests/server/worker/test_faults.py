@@ -27,12 +27,12 @@ from tests.sets import (
     statuses,
 )
 
-WORKER, NURSERY = "shapetune.server.worker", "shapetune.server.sandbox.fork_server"
+WORKER, FORK_SERVER = "shapetune.server.worker", "shapetune.server.sandbox.fork_server"
 
 
 def spinning(service):
     """The processes that are using a core now."""
-    return [child for child in service.descendants(NURSERY) if _is_spinning(child)]
+    return [child for child in service.descendants(FORK_SERVER) if _is_spinning(child)]
 
 
 def _is_spinning(process):
@@ -205,11 +205,11 @@ def test_a_job_that_keeps_killing_its_worker_fails(start_service):
     assert (ended.status, ended.detail) == ("failed", "its worker died 3 times while running it")
 
 
-def test_a_lost_nursery_is_replaced(start_service):
+def test_a_lost_fork_server_is_replaced(start_service):
     service = start_service()
-    for nursery in service.descendants(WORKER)[0].children():
-        nursery.kill()
-        eventually(lambda nursery=nursery: _is_gone(nursery))
+    for fork_server in service.descendants(WORKER)[0].children():
+        fork_server.kill()
+        eventually(lambda fork_server=fork_server: _is_gone(fork_server))
     assert run(service.client, make_set(kernel("k"))).status == "done"
 
 

@@ -16,8 +16,9 @@ MODELS = ["cuda-a-1", "cuda-b-2", "cuda-b-2", "cuda-a-1"]
 # Every process believes in four GPUs, though no worker can open one.
 FOUR_GPUS = f"""
 from types import SimpleNamespace
-from shapetune.devices import driver, identity, presence
-presence.count_gpus = driver.device_count = lambda: 4
+from shapetune.devices import discovery, identity
+from shapetune.devices.cuda import driver
+discovery.count_gpus = driver.device_count = lambda: 4
 identity.hardware_at = lambda ordinal: SimpleNamespace(id={MODELS}[ordinal])
 """
 

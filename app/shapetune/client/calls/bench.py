@@ -68,7 +68,7 @@ class LocalBench:
     def prepare(self, names: Sequence[str]) -> None:
         pass
 
-    def twin(self, name: str) -> None:
+    def duplicate_of(self, name: str) -> None:
         if words := self._rejected.get(name) or self._trials.dissent.get(name):
             raise Rejection(Status.WRONG_RESULT, words)
 

@@ -14,9 +14,9 @@ from shapetune.client.calls.bench import Tuned
 from shapetune.client.calls.first_calls import Choice, KeyChecks
 from shapetune.client.calls.fleet import Fleet
 from shapetune.client.calls.signature import signature_text
-from shapetune.client.circuit_breaker import Link
-from shapetune.client.local_cache import Shelf
-from shapetune.client.single_flight import Flights, OnMiss, valid_on_miss
+from shapetune.client.circuit_breaker import CircuitBreaker
+from shapetune.client.local_cache import LocalCache
+from shapetune.client.single_flight import OnMiss, SingleFlight, valid_on_miss
 from shapetune.client.updates import CallCaches
 from shapetune.devices.cuda import driver
 from shapetune.devices.identity import hardware_at
@@ -64,11 +64,18 @@ class _Key:
 
 
 class Chooser:
-    def __init__(self, link: Link | None, shelf: Shelf, on_miss: OnMiss, timeout: float | None, checks: bool) -> None:
-        self._fleet = Fleet(link, shelf)
+    def __init__(
+        self,
+        service: CircuitBreaker | None,
+        local_cache: LocalCache,
+        on_miss: OnMiss,
+        timeout: float | None,
+        checks: bool,
+    ) -> None:
+        self._fleet = Fleet(service, local_cache)
         self._on_miss, self._timeout, self._checks = valid_on_miss(on_miss), timeout, checks
         self._keys: dict[tuple[str, int | None, str], _Key] = {}
-        self._flights = Flights()
+        self._single_flight = SingleFlight()
         self.caches = CallCaches()
 
     def choose(
@@ -107,7 +114,7 @@ class Chooser:
         return self._key(field, gpu[1] if gpu else None).result
 
     def wait(self, timeout: float | None = None) -> bool:
-        return self._flights.finish(timeout)
+        return self._single_flight.finish(timeout)
 
     def _key(self, field: Field, ordinal: int | None) -> _Key:
         address = (field.version, ordinal, field.key)
@@ -136,7 +143,7 @@ class Chooser:
         """By whatever `on_miss` allows."""
         if (known := key.result) and (usable := _usable(field, key, known)) is not known:
             key.result = usable
-        if not key.result and not self._flights.is_handled(key):
+        if not key.result and not self._single_flight.is_handled(key):
             self._find(field, key)
         if result := key.result:
             if result.retune and not key.has_retuned and self._on_miss != "fail" and not arrays.is_capturing():
@@ -148,19 +155,21 @@ class Chooser:
             if key.was_invalidated:  # its caller had an answer, and does not expect to fail
                 return None
             raise errors.NotTuned(f"{field.name} has no result for {field.key} on this hardware")
-        if arrays.is_capturing() or (self._on_miss == "fallback" and self._flights.is_handled(key)):
+        if arrays.is_capturing() or (self._on_miss == "fallback" and self._single_flight.is_handled(key)):
             return None
         return self._tune(field, key, call, signature)
 
     def _tune(self, field: Field, key: _Key, call: Arguments, signature: str) -> messages.Published | None:
         """None if that goes on in the background."""
         if self._on_miss == "wait" or field.needs_the_foreground(call):
-            return self._flights.join(key, partial(self._obtain, field, key, call, signature, None), self._timeout)
+            return self._single_flight.join(
+                key, partial(self._obtain, field, key, call, signature, None), self._timeout
+            )
         snapshot, modes = call.copy(), arrays.thread_modes()  # the caller goes on using its arrays
         if gpu := call.gpu():
             (copied := gpu[0].event()).record()
             copied.synchronize()
-        self._flights.launch(key, partial(self._obtain, field, key, snapshot, signature, modes))
+        self._single_flight.launch(key, partial(self._obtain, field, key, snapshot, signature, modes))
         return None
 
     def _obtain(

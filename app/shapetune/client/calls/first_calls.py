@@ -14,8 +14,8 @@ from pydantic import ValidationError
 
 from shapetune.client import arrays, errors, forking, operations
 from shapetune.client.calls import random_state
-from shapetune.client.circuit_breaker import Link
-from shapetune.client.local_cache import Shelf
+from shapetune.client.circuit_breaker import CircuitBreaker
+from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import sharing
 from shapetune.protocol import messages
 from shapetune.verify.first_call import CheckBudget, Disagreement, Finding
@@ -64,14 +64,17 @@ class KeyChecks:
         self,
         subject: messages.Subject,
         hardware: str,
-        shelf: Shelf | None = None,
-        link: Link | None = None,
+        local_cache: LocalCache | None = None,
+        service: CircuitBreaker | None = None,
         is_locked: bool = False,
     ) -> None:
-        self._subject, self._shelf, self._link, self._is_locked = subject, shelf, link, is_locked
+        self._subject, self._local_cache, self._service, self._is_locked = subject, local_cache, service, is_locked
         self._name = f"checks {subject.set} {subject.version} {hardware} {subject.key}"
-        locked, cached = _checks(shelf and shelf.locked(self._name)), _checks(shelf and shelf.cached(self._name))
-        shared = None if is_locked else _ask(link, sharing.checks(subject))
+        locked, cached = (
+            _checks(local_cache and local_cache.locked(self._name)),
+            _checks(local_cache and local_cache.cached(self._name)),
+        )
+        shared = None if is_locked else _ask(service, sharing.checks(subject))
         # What an operator has had the service forget is forgotten here too.
         self.rejected = {each.candidate: each for each in [*locked.rejections, *(shared or cached).rejections]}
         self._known = [locked, cached, shared or messages.Checks()]
@@ -126,16 +129,16 @@ class KeyChecks:
         report = messages.FirstCall(
             candidate=name, signature=signature, passed=False, detail=detail, shape=dict(shape) if shape else None
         )
-        _ask(self._link, sharing.report_checks(self._subject, [report]))
+        _ask(self._service, sharing.report_checks(self._subject, [report]))
 
     def _pass(self, name: str, signature: str, started: float | None, share: bool = True) -> None:
         budget = self._budget(name)
         if share and signature not in budget.passed and len(budget.passed) < messages.MAX_CHECKS:
             budget.note(signature, None)
             self._save()
-            if self._link and not self._is_locked:
+            if self._service and not self._is_locked:
                 report = messages.FirstCall(candidate=name, signature=signature, passed=True, detail=None, shape=None)
-                _unsent.add(self._link, self._subject, report)
+                _unsent.add(self._service, self._subject, report)
         budget.note(signature, None if started is None else time.perf_counter() - started)
 
     def _budget(self, name: str) -> CheckBudget:
@@ -146,8 +149,8 @@ class KeyChecks:
     def _save(self) -> None:
         passed = {name: list(budget.passed)[: messages.MAX_CHECKS] for name, budget in list(self._budgets.items())}
         rejections = [each.model_dump(exclude_defaults=True) for each in list(self.rejected.values())]
-        if self._shelf:
-            self._shelf.keep(self._name, {"passed": passed, "rejections": rejections})
+        if self._local_cache:
+            self._local_cache.keep(self._name, {"passed": passed, "rejections": rejections})
 
 
 class _Unsent:
@@ -159,32 +162,32 @@ class _Unsent:
 
     def start_afresh(self) -> None:
         self._lock = threading.Lock()
-        self._reports: dict[tuple[Link, str], tuple[messages.Subject, list[messages.FirstCall]]] = {}
+        self._reports: dict[tuple[CircuitBreaker, str], tuple[messages.Subject, list[messages.FirstCall]]] = {}
 
-    def add(self, link: Link, subject: messages.Subject, report: messages.FirstCall) -> None:
+    def add(self, service: CircuitBreaker, subject: messages.Subject, report: messages.FirstCall) -> None:
         with self._lock:
             if not self._reports:
                 timer = threading.Timer(_REPORT_DELAY, self.send)
                 timer.daemon = True
                 timer.start()
-            self._reports.setdefault((link, repr(subject)), (subject, []))[1].append(report)
+            self._reports.setdefault((service, repr(subject)), (subject, []))[1].append(report)
 
     def send(self) -> None:
         with self._lock:
             reports, self._reports = self._reports, {}
-        for (link, _), (subject, checks) in reports.items():
+        for (service, _), (subject, checks) in reports.items():
             with suppress(RuntimeError):  # its client has been closed
-                _ask(link, sharing.report_checks(subject, checks[: messages.MAX_CHECKS]))
+                _ask(service, sharing.report_checks(subject, checks[: messages.MAX_CHECKS]))
 
 
 _unsent = _Unsent()
 send_passes = _unsent.send
 
 
-def _ask(link: Link | None, operation: operations.Operation[Any]) -> Any:
+def _ask(service: CircuitBreaker | None, operation: operations.Operation[Any]) -> Any:
     """None if the service is down, or does not let this token report."""
     with suppress(errors.Unavailable, errors.ServiceError):
-        return link.perform(operation) if link else None
+        return service.perform(operation) if service else None
     return None
 
 

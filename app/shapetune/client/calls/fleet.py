@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from shapetune.client import errors, turns
 from shapetune.client.calls.bench import Tuned
 from shapetune.client.calls.first_calls import KeyChecks
-from shapetune.client.circuit_breaker import Link
-from shapetune.client.local_cache import Shelf
+from shapetune.client.circuit_breaker import CircuitBreaker
+from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import Operation, sharing
 from shapetune.client.resolver import UNSHARED, Query, Record, Resolver
 from shapetune.protocol import messages
@@ -26,15 +26,17 @@ log = logging.getLogger("shapetune")
 
 
 class Fleet:
-    """With no `link`, or while the service is down, the processes of this host still share through the disk."""
+    """With no `service`, or while the service is down, the processes of this host still share through the disk."""
 
-    def __init__(self, link: Link | None, shelf: Shelf) -> None:
-        self._resolver = Resolver(link, shelf, excused=(errors.Unavailable, errors.ServiceError))
+    def __init__(self, service: CircuitBreaker | None, local_cache: LocalCache) -> None:
+        self._resolver = Resolver(service, local_cache, excused=(errors.Unavailable, errors.ServiceError))
         self._ask = self._resolver.ask
 
     def first_calls(self, subject: messages.Subject) -> KeyChecks:
         resolver = self._resolver
-        return KeyChecks(subject, subject.device, resolver.shelf, resolver.link, resolver.is_locked(_query(subject)))
+        return KeyChecks(
+            subject, subject.device, resolver.local_cache, resolver.service, resolver.is_locked(_query(subject))
+        )
 
     def follow(self, subject: messages.Subject, on_change: Callable[[messages.Published | None], None]) -> None:
         version, key = messages.function_version(subject.set, subject.version), messages.function_key(subject.key)
@@ -86,14 +88,14 @@ class Fleet:
         """If another was published first, that one is everybody's answer."""
         if standing := self._adopt(subject, self._ask(sharing.publish(subject, _abridged(result), holder)), usable):
             return standing
-        self._resolver.shelf.keep(_query(subject).name, _record(result) | {UNSHARED: True})
+        self._resolver.local_cache.keep(_query(subject).name, _record(result) | {UNSHARED: True})
         return usable(result) or result
 
     def _adopt(
         self, subject: messages.Subject, result: messages.Published | None, usable: Usable
     ) -> messages.Published | None:
         if result and (adopted := usable(result)):
-            self._resolver.shelf.keep(_query(subject).name, _record(result))
+            self._resolver.local_cache.keep(_query(subject).name, _record(result))
             return adopted
         return None
 

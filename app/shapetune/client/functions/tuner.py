@@ -13,7 +13,7 @@ from shapetune.client.calls.signature import SignatureReader, reader_for
 from shapetune.client.functions.field import FunctionField
 from shapetune.client.functions.tunable_set import Function, TunableSet
 from shapetune.client.http import Client
-from shapetune.client.local_cache import Shelf, StrPath
+from shapetune.client.local_cache import LocalCache, StrPath
 from shapetune.client.single_flight import OnMiss
 from shapetune.protocol import messages
 
@@ -48,8 +48,8 @@ class Tuner:
         lock: StrPath | None = None,
         check: Checking | None = None,
     ) -> None:
-        shelf = client.shelf if client and not lock else Shelf(lock)
-        self.chooser = Chooser(client.link if client else None, shelf, on_miss, timeout, is_checking(check))
+        local_cache = client.local_cache if client and not lock else LocalCache(lock)
+        self.chooser = Chooser(client.service if client else None, local_cache, on_miss, timeout, is_checking(check))
         self._warm: dict[TunableSet, _Warm] = {}
         self.chooser.caches.add(self)
 

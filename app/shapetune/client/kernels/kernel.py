@@ -12,7 +12,7 @@ from shapetune.client import arrays, errors
 from shapetune.client.arrays import SIGNATURES
 from shapetune.client.kernels.checking import KernelCall
 from shapetune.client.kernels.selection import Selector
-from shapetune.client.kernels.stored_set import Supplier
+from shapetune.client.kernels.set_source import SetSource
 from shapetune.client.operations import Shape, dtype_name
 from shapetune.client.single_flight import OnMiss
 from shapetune.devices.cuda import driver
@@ -34,13 +34,13 @@ class Kernel:
     unless it is given by name. Returns the outputs: one array, or a tuple."""
 
     def __init__(
-        self, supply: Callable[[Hardware], Supplier], on_miss: OnMiss, timeout: float | None, checks: bool
+        self, make_source: Callable[[Hardware], SetSource], on_miss: OnMiss, timeout: float | None, checks: bool
     ) -> None:
-        self._supply, self._timeout = supply, timeout
+        self._make_source, self._timeout = make_source, timeout
         self._selector = Selector(on_miss, timeout, checks)
-        self._suppliers: dict[int | None, Supplier] = {}
+        self._sources: dict[int | None, SetSource] = {}
         self._launches: dict[Hashable, _Launch] = {}
-        self._interim: dict[Hashable, tuple[_Launch, Callable[[], bool]]] = {}
+        self._provisional: dict[Hashable, tuple[_Launch, Callable[[], bool]]] = {}
         self._floats_only_pass = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -59,37 +59,37 @@ class Kernel:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the tunes that `on_miss="fallback"` started. False if some are still going."""
-        return self._selector.flights.finish(timeout)
+        return self._selector.single_flight.finish(timeout)
 
-    def _connect(self, ordinal: int | None) -> Supplier:
-        def connect() -> Supplier:
-            if ordinal not in self._suppliers:
-                self._suppliers[ordinal] = self._supply(hardware_at(ordinal))
-                self._suppliers[ordinal].caches.add(self)
-            return self._suppliers[ordinal]
+    def _connect(self, ordinal: int | None) -> SetSource:
+        def connect() -> SetSource:
+            if ordinal not in self._sources:
+                self._sources[ordinal] = self._make_source(hardware_at(ordinal))
+                self._sources[ordinal].caches.add(self)
+            return self._sources[ordinal]
 
-        return self._selector.flights.join(ordinal, connect, self._timeout)
+        return self._selector.single_flight.join(ordinal, connect, self._timeout)
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], signature: Hashable) -> _Launch:
-        if interim := self._interim.get(signature):
-            if interim[1]():
-                return interim[0]
-            self._interim.clear()
+        if provisional := self._provisional.get(signature):
+            if provisional[1]():
+                return provisional[0]
+            self._provisional.clear()
         library, ordinal = _place([*args, *kwargs.values()])
-        supplier = self._suppliers.get(ordinal) or self._connect(ordinal)
-        spec = supplier.kernel_set.spec
+        source = self._sources.get(ordinal) or self._connect(ordinal)
+        spec = source.kernel_set.spec
         order = [arg.name for arg in spec.args if arg.is_free or (arg.shape is not None and arg.role != "out")]
         given = dict(zip(order, args, strict=False), **kwargs)
         if len(given) != len(args) + len(kwargs):
             raise errors.InvalidRequest(f"{spec.name} takes ({', '.join(order)}), each of them once")
-        generation = supplier.caches.generation
+        generation = source.caches.generation
         try:
-            problem = _bind(supplier, given, library)
+            problem = _bind(source, given, library)
             floats = {a.name for a in spec.scalars if a.is_free and not DTYPES[problem.dtype(a.dtype)].exact}
             passed = {n: v for n, v in given.items() if arrays.library_of(v) or (type(v) is float and n in floats)}
             library.ensure_no_gradient(list(passed.values()))
             with nullcontext() if ordinal is None else driver.using(ordinal):
-                selected = self._selector.select(supplier, problem, KernelCall(library, ordinal, passed))
+                selected = self._selector.select(source, problem, KernelCall(library, ordinal, passed))
         except SpecError as error:
             raise errors.refusal(error) from None
         positions = {name: position for position, name in enumerate(given) if name in passed}
@@ -100,13 +100,13 @@ class Kernel:
         if varying - (floats - spec.names_in_expressions) and self._floats_only_pass:
             self._floats_only_pass = False
             self.forget()
-        elif selected.holds and len(self._interim) < _MOST_SHAPES:
-            self._interim[signature] = launch, selected.holds
+        elif selected.holds and len(self._provisional) < _MOST_SHAPES:
+            self._provisional[signature] = launch, selected.holds
         elif later := selected.choice and selected.choice.until_due(launch, partial(self._check, [*kwargs], signature)):
             if len(self._launches) >= _MOST_SHAPES:
                 self._launches.clear()
             self._launches[signature] = later
-        if supplier.caches.generation != generation:
+        if source.caches.generation != generation:
             self.forget()
         return launch
 
@@ -118,7 +118,7 @@ class Kernel:
     def forget(self) -> None:
         """Choose anew for each signature, from the winners as they now are."""
         self._launches.clear()
-        self._interim.clear()
+        self._provisional.clear()
 
 
 def _place(values: list[Any]) -> tuple[arrays.NumPyArrays, int | None]:
@@ -149,8 +149,8 @@ def _number(name: str, value: Any) -> float:
     return number
 
 
-def _bind(supplier: Supplier, given: dict[str, Any], library: arrays.NumPyArrays) -> Problem:
-    spec = supplier.kernel_set.spec
+def _bind(source: SetSource, given: dict[str, Any], library: arrays.NumPyArrays) -> Problem:
+    spec = source.kernel_set.spec
     declared = {arg.name: arg for arg in spec.args}
     inputs: dict[str, tuple[Any, str | None]] = {}
     scalars: dict[str, float] = {}
@@ -171,7 +171,7 @@ def _bind(supplier: Supplier, given: dict[str, Any], library: arrays.NumPyArrays
     for arg in spec.arrays:
         if arg.role != "out" and arg.name not in given:
             raise SpecError(arg.name, "this input is missing")
-    return bind(supplier.kernel_set, supplier.properties, inputs, scalars, least=0)
+    return bind(source.kernel_set, source.properties, inputs, scalars, least=0)
 
 
 def _only_passes(scalar: Arg, spec: SetSpec) -> bool:

@@ -10,8 +10,8 @@ from shapetune.client import arrays, errors
 from shapetune.client.calls.first_calls import Choice
 from shapetune.client.kernels.checking import KernelCall
 from shapetune.client.kernels.launcher import Launcher
-from shapetune.client.kernels.stored_set import Supplier
-from shapetune.client.single_flight import Flights, OnMiss, valid_on_miss
+from shapetune.client.kernels.set_source import SetSource
+from shapetune.client.single_flight import OnMiss, SingleFlight, valid_on_miss
 from shapetune.protocol import messages
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.errors import SpecError
@@ -35,23 +35,23 @@ class Selected:
 
 class Selector:
     def __init__(self, on_miss: OnMiss, timeout: float | None, checks: bool) -> None:
-        self.flights = Flights()
+        self.single_flight = SingleFlight()
         self._on_miss, self._timeout, self._checks = valid_on_miss(on_miss), timeout, checks
         self._provisionals: dict[Hashable, messages.Provisional] = {}
 
-    def select(self, supplier: Supplier, problem: Problem, call: KernelCall, own_build: bool = False) -> Selected:
+    def select(self, source: SetSource, problem: Problem, call: KernelCall, own_build: bool = False) -> Selected:
         if problem.is_empty:
             return Selected(_for_empty_arrays(problem), Choice(None))
-        flight = (id(supplier), problem.key, problem.standing)
-        ranking = supplier.ranking(problem, not self.flights.is_handled(flight), note_shape=self._on_miss == "fail")
+        task = (id(source), problem.key, problem.standing)
+        ranking = source.ranking(problem, not self.single_flight.is_handled(task), note_shape=self._on_miss == "fail")
         if not ranking:
-            if isinstance(found := self._on_a_miss(supplier, problem, call, flight), Selected):
+            if isinstance(found := self._on_a_miss(source, problem, call, task), Selected):
                 return found
             ranking = found
-        generation, trouble = supplier.caches.generation, None
+        generation, trouble = source.caches.generation, None
         for entry in ranking:
             try:
-                launcher = _launcher(supplier, problem, problem.kernel_set.candidates[entry.name], entry.build)
+                launcher = _launcher(source, problem, problem.kernel_set.candidates[entry.name], entry.build)
             except errors.Unavailable:
                 if safe := _reference(problem):
                     return Selected(safe)
@@ -61,29 +61,29 @@ class Selector:
                 trouble = error
                 continue
             if not launcher and not own_build:
-                return self.select(supplier, problem.with_own_build(), call, own_build=True)
-            if launcher and (choice := self._checked(supplier, problem, call, entry, launcher, ranking)).name:
+                return self.select(source, problem.with_own_build(), call, own_build=True)
+            if launcher and (choice := self._checked(source, problem, call, entry, launcher, ranking)).name:
                 if launcher.is_python and problem.device.kind == "cuda":
-                    launcher.for_captures = self._best_compiled(supplier, problem, call, ranking)
+                    launcher.for_captures = self._best_compiled(source, problem, call, ranking)
                 return Selected(launcher, choice)
-        if supplier.caches.generation != generation:
-            return self.select(supplier, problem, call, own_build)
+        if source.caches.generation != generation:
+            return self.select(source, problem, call, own_build)
         raise errors.ShapetuneError(f"no checked candidate of {problem.kernel_set.name} can run here: {trouble}")
 
     def _best_compiled(
-        self, supplier: Supplier, problem: Problem, call: KernelCall, ranking: Sequence[Entry]
+        self, source: SetSource, problem: Problem, call: KernelCall, ranking: Sequence[Entry]
     ) -> Launcher | None:
         """For CUDA graphs, which cannot capture Python that waits for the GPU or calls cuBLAS. It is found now,
         since nothing can be checked during a capture."""
         for entry in (entry for entry in ranking if entry.build):
-            launcher = _launchers(supplier, problem, [entry]).get(entry.name)
-            if launcher and self._checked(supplier, problem, call, entry, launcher, ranking).name:
+            launcher = _launchers(source, problem, [entry]).get(entry.name)
+            if launcher and self._checked(source, problem, call, entry, launcher, ranking).name:
                 return launcher
         return None
 
     def _checked(
         self,
-        supplier: Supplier,
+        source: SetSource,
         problem: Problem,
         call: KernelCall,
         entry: Entry,
@@ -97,68 +97,64 @@ class Selector:
             reference = _reference(problem)
             if not reference and entry.build and entry.build.reference:
                 with suppress(errors.ShapetuneError, OSError):
-                    reference = _launcher(supplier, problem, problem.reference, entry.build.reference)
-            others = {} if reference else _launchers(supplier, problem, ranking)
+                    reference = _launcher(source, problem, problem.reference, entry.build.reference)
+            others = {} if reference else _launchers(source, problem, ranking)
             return call.check(problem, entry.name, {**others, entry.name: launcher}, reference)
 
         seconds = entry.time_us / 1e6 if isinstance(entry, messages.Winner) else 0.0
-        choice = supplier.first_calls(problem).choose(
+        choice = source.first_calls(problem).choose(
             {entry.name: seconds}, call.signature(problem), check, problem.values
         )
         if choice.name is None:
-            supplier.caches.clear()
+            source.caches.clear()
         return choice
 
     def _on_a_miss(
-        self, supplier: Supplier, problem: Problem, call: KernelCall, flight: Hashable
+        self, source: SetSource, problem: Problem, call: KernelCall, task: Hashable
     ) -> list[messages.Winner] | Selected:
         missing = errors.NotTuned(f"{problem.kernel_set.name} has no winner for {problem.key} on this hardware")
         safe = _reference(problem)
         # The key had a winner, so its caller did not expect to wait or to fail, and the next may be no better.
-        has_lost = bool(safe and supplier.has_lost_its_winner(problem))
+        has_lost = bool(safe and source.has_lost_its_winner(problem))
         # The service has begun to tune an outdated key, whatever `on_miss` is.
-        is_joined = bool(safe and supplier.is_outdated(problem) and self._on_miss != "wait")
+        is_joined = bool(safe and source.is_outdated(problem) and self._on_miss != "wait")
         if (self._on_miss == "fail" and not is_joined) or arrays.is_capturing():
             if safe and (has_lost or is_joined or self._on_miss != "fail"):
                 return Selected(safe)
             raise missing
         try:
             if safe and (has_lost or self._on_miss != "wait"):
-                if not self.flights.is_handled(flight):
+                if not self.single_flight.is_handled(task):
                     if not (has_lost or is_joined):
-                        supplier.ensure_a_worker()
-                    self.flights.launch(flight, partial(self._tune_meanwhile, supplier, problem, flight))
-                return self._provisional(supplier, problem, call, flight) or Selected(safe)
-            return self.flights.join(flight, partial(supplier.tune, problem, self._timeout), self._timeout)
+                        source.ensure_a_worker()
+                    self.single_flight.launch(task, partial(self._tune_meanwhile, source, problem, task))
+                return self._provisional(source, problem, call, task) or Selected(safe)
+            return self.single_flight.join(task, partial(source.tune, problem, self._timeout), self._timeout)
         except errors.Unavailable:
             if safe:
                 return Selected(safe)
             raise
 
-    def _tune_meanwhile(self, supplier: Supplier, problem: Problem, flight: Hashable) -> None:
+    def _tune_meanwhile(self, source: SetSource, problem: Problem, task: Hashable) -> None:
         try:
-            supplier.tune(problem, self._timeout, on_provisional=partial(self._provisionals.__setitem__, flight))
+            source.tune(problem, self._timeout, on_provisional=partial(self._provisionals.__setitem__, task))
         finally:
-            self._provisionals.pop(flight, None)
+            self._provisionals.pop(task, None)
 
-    def _provisional(self, supplier: Supplier, problem: Problem, call: KernelCall, flight: Hashable) -> Selected | None:
-        entry = self._provisionals.get(flight) if self.flights.is_handled(flight) else None
-        launcher = entry and _launchers(supplier, problem, [entry]).get(entry.name)
-        if (
-            not entry
-            or not launcher
-            or not (choice := self._checked(supplier, problem, call, entry, launcher, [])).name
-        ):
+    def _provisional(self, source: SetSource, problem: Problem, call: KernelCall, task: Hashable) -> Selected | None:
+        entry = self._provisionals.get(task) if self.single_flight.is_handled(task) else None
+        launcher = entry and _launchers(source, problem, [entry]).get(entry.name)
+        if not entry or not launcher or not (choice := self._checked(source, problem, call, entry, launcher, [])).name:
             return None
 
         def holds() -> bool:
-            return flight in self._provisionals and self.flights.is_handled(flight)
+            return task in self._provisionals and self.single_flight.is_handled(task)
 
         return Selected(launcher, holds=holds if choice.is_settled else None)
 
 
 def _launcher(
-    supplier: Supplier, problem: Problem, candidate: Candidate, build: messages.Build | None
+    source: SetSource, problem: Problem, candidate: Candidate, build: messages.Build | None
 ) -> Launcher | None:
     """None if its `defines` come out differently for this shape than for the one that it was built for."""
     unit, call = resolve(candidate, problem)
@@ -166,16 +162,16 @@ def _launcher(
         return Launcher(problem, Binary.of_source(unit), call, alignment=1)
     if build.unit != unit.fingerprint:
         return None
-    binary = Binary(unit.language, build.digest, tuple(build.symbols), supplier.code(build.digest))
+    binary = Binary(unit.language, build.digest, tuple(build.symbols), source.code(build.digest))
     return Launcher(problem, binary, call, build.alignment)
 
 
-def _launchers(supplier: Supplier, problem: Problem, entries: Sequence[Entry]) -> dict[str, Launcher]:
+def _launchers(source: SetSource, problem: Problem, entries: Sequence[Entry]) -> dict[str, Launcher]:
     """Of those that can run here."""
     found = {}
     for entry in entries:
         with suppress(errors.Unavailable, ImportError, OSError):
-            if launcher := _launcher(supplier, problem, problem.kernel_set.candidates[entry.name], entry.build):
+            if launcher := _launcher(source, problem, problem.kernel_set.candidates[entry.name], entry.build):
                 found[entry.name] = launcher
     return found
 

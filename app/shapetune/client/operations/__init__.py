@@ -79,7 +79,7 @@ def tune(
     scalars: Mapping[str, float] | None = None,
     cache: messages.Cache | None = None,
     force: bool = False,
-    budget: messages.Effort = None,
+    budget: messages.BudgetChoice = None,
     own_build: bool = False,
     check_provisional: bool = False,
     data: Any = None,

@@ -48,7 +48,7 @@ def start_retune(
     *,
     device: str | None = None,
     version: str | None = None,
-    budget: messages.Effort = None,
+    budget: messages.BudgetChoice = None,
 ) -> Operation[messages.Sweep]:
     """Sweep a key again, or every tuned key, at the shape that it was timed at. Winners are served meanwhile."""
     version = (yield from operations.get_set(set, version=version)).version

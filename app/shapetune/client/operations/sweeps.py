@@ -36,7 +36,7 @@ def start_sweep(
     version: str | None = None,
     cache: messages.Cache | None = None,
     force: bool = False,
-    budget: messages.Effort = None,
+    budget: messages.BudgetChoice = None,
 ) -> Operation[messages.Sweep]:
     """Queue each of `shapes` at each point of `grid`, behind any request that waits, and return at once.
 

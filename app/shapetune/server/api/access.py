@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from fastapi import Request
 
 from shapetune.protocol import messages
-from shapetune.server.api.response_cache import Answers
+from shapetune.server.api.response_cache import ResponseCache
 from shapetune.server.store import tokens
 from shapetune.server.store.changes import Actor
 from shapetune.server.store.models import Row
@@ -64,15 +64,15 @@ class Access:
     """Stored tokens are remembered for as long as answers are, which a revocation ends. Tokens are matched by
     their hashes, so the time that it takes tells nothing about them."""
 
-    def __init__(self, engine: sa.Engine, own_token: str, answers: Answers) -> None:
-        self._engine, self._answers, self._own_token = engine, answers, own_token.encode()
+    def __init__(self, engine: sa.Engine, own_token: str, responses: ResponseCache) -> None:
+        self._engine, self._responses, self._own_token = engine, responses, own_token.encode()
         self._own = {tokens.digest_of(self._own_token): SERVICE}
-        self._grants, self._generation = dict(self._own), answers.generation
+        self._grants, self._generation = dict(self._own), responses.generation
         self._under_way: dict[asyncio.Timeout, bytes] = {}
 
     async def grant(self, token: bytes) -> Grant | None:
-        if self._generation != self._answers.generation:
-            self._grants, self._generation = dict(self._own), self._answers.generation
+        if self._generation != self._responses.generation:
+            self._grants, self._generation = dict(self._own), self._responses.generation
         grants, digest = self._grants, tokens.digest_of(token)
         if digest not in grants and token.startswith(tokens.PREFIX.encode()):
             row = await asyncio.to_thread(self._find, digest)

@@ -12,18 +12,18 @@ from shapetune.server.api.access import SCOPE_KEY, Access, Revoked, bearer_token
 from shapetune.server.api.bodies import check_body
 from shapetune.server.api.errors import error_response, outage
 from shapetune.server.api.forwarded import route_path
-from shapetune.server.api.response_cache import Answer, Answers, offered
+from shapetune.server.api.response_cache import CachedResponse, ResponseCache, offered
 
-Shortcut = Callable[[Scope, bytes], BaseModel | None]
+FastPath = Callable[[Scope, bytes], BaseModel | None]
 MAX_BODY_BYTES = 8 * 2**20
 _MAX_REMEMBERED_BODY = 4096
 _CHECKED_AT_ONCE = 2**16
 _JSON = (b"content-type", b"application/json")
 
 
-class Gate:
-    def __init__(self, app: ASGIApp, access: Access, answers: Answers, shortcut: Shortcut | None) -> None:
-        self._app, self._access, self._answers, self._shortcut = app, access, answers, shortcut
+class Middleware:
+    def __init__(self, app: ASGIApp, access: Access, responses: ResponseCache, fast_path: FastPath | None) -> None:
+        self._app, self._access, self._responses, self._fast_path = app, access, responses, fast_path
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not (path := route_path(scope)).startswith(("/v1", "/metrics")):
@@ -41,19 +41,19 @@ class Gate:
 
         # The route's length tells it from the prefix, so that no client can leave a reply under another's address.
         request = b"%b %d %b?%b %b" % (method.encode(), len(path), scope["raw_path"], scope["query_string"], body)
-        answer = self._answers.get(request)
+        answer = self._responses.get(request)
         if answer is None:
-            generation, is_small = self._answers.generation, len(body) <= _MAX_REMEMBERED_BODY
-            stored = self._shortcut(scope, body) if self._shortcut and is_small else None
+            generation, is_small = self._responses.generation, len(body) <= _MAX_REMEMBERED_BODY
+            stored = self._fast_path(scope, body) if self._fast_path and is_small else None
             answer = (
-                Answer.of(stored.model_dump_json().encode())
+                CachedResponse.of(stored.model_dump_json().encode())
                 if stored
                 else await self._ask(scope, body, receive, send, token)
             )
             if answer and is_small:
-                self._answers.put(request, answer, generation)
+                self._responses.put(request, answer, generation)
         if answer:
-            self._answers.given += 1
+            self._responses.given += 1
             await _reply(send, answer, headers.get(b"if-none-match") if method == "GET" else None)
         return None
 
@@ -86,7 +86,9 @@ class Gate:
             elif sent[0].get("more_body"):
                 await send({"type": "http.response.body"})
 
-    async def _ask(self, scope: Scope, body: bytes, receive: Receive, send: Send, token: bytes) -> Answer | None:
+    async def _ask(
+        self, scope: Scope, body: bytes, receive: Receive, send: Send, token: bytes
+    ) -> CachedResponse | None:
         """Pass the request on. A reusable answer is returned; any other is sent as it comes."""
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
@@ -126,7 +128,7 @@ async def read_body(receive: Receive, declared: int, limit: int) -> bytes | None
     return None
 
 
-async def _reply(send: Send, answer: Answer, known: bytes | None) -> None:
+async def _reply(send: Send, answer: CachedResponse, known: bytes | None) -> None:
     etag, body = answer
     if known and (etag in known or known == b"*"):
         await send({"type": "http.response.start", "status": 304, "headers": [(b"etag", etag)]})

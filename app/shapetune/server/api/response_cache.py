@@ -15,27 +15,27 @@ _WINDOW = -12  # raw deflate, with a window that is quick to set up
 _SCOPE_KEY = "shapetune.answer"
 
 
-class Answer(NamedTuple):
+class CachedResponse(NamedTuple):
     etag: bytes
     body: bytes
 
     @classmethod
-    def of(cls, body: bytes) -> "Answer":
+    def of(cls, body: bytes) -> "CachedResponse":
         return cls(b'"%b"' % hashlib.sha256(body).hexdigest()[: _ETAG_BYTES - 2].encode(), body)
 
 
 def reusable(scope: MutableMapping[str, Any], reply: BaseModel) -> Response:
     """Hands the gate a 200 to send, and to send again for the same request until the store replaces something."""
-    scope[_SCOPE_KEY] = Answer.of(reply.model_dump_json().encode())
+    scope[_SCOPE_KEY] = CachedResponse.of(reply.model_dump_json().encode())
     return Response()
 
 
-def offered(scope: MutableMapping[str, Any]) -> Answer | None:
-    answer: Answer | None = scope.get(_SCOPE_KEY)
+def offered(scope: MutableMapping[str, Any]) -> CachedResponse | None:
+    answer: CachedResponse | None = scope.get(_SCOPE_KEY)
     return answer
 
 
-class Answers:
+class ResponseCache:
     """Least recently used goes first. For the event loop's thread only.
 
     Entries are compressed: that costs a few microseconds a hit, and fits three times as many keys.
@@ -48,14 +48,14 @@ class Answers:
         self._bytes = 0
         self._entries: OrderedDict[bytes, bytes] = OrderedDict()
 
-    def get(self, request: bytes) -> Answer | None:
+    def get(self, request: bytes) -> CachedResponse | None:
         packed = self._entries.get(request)
         if packed is None:
             return None
         self._entries.move_to_end(request)
-        return Answer(packed[:_ETAG_BYTES], zlib.decompress(packed[_ETAG_BYTES:], _WINDOW, 2048))
+        return CachedResponse(packed[:_ETAG_BYTES], zlib.decompress(packed[_ETAG_BYTES:], _WINDOW, 2048))
 
-    def put(self, request: bytes, answer: Answer, generation: int) -> None:
+    def put(self, request: bytes, answer: CachedResponse, generation: int) -> None:
         """`generation` is from before the answer was read: one read across a change may be the old one."""
         if generation != self.generation or request in self._entries:
             return

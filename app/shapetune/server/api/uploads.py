@@ -16,7 +16,7 @@ from shapetune.protocol import messages
 from shapetune.server.logs import fields
 from shapetune.server.service.dispatch import Dispatch
 from shapetune.server.service.lookups import address_of
-from shapetune.server.service.names import Catalogue
+from shapetune.server.service.names import NameResolver
 from shapetune.server.store import changes, jobs, outages, uploads
 from shapetune.server.store.changes import Actor
 from shapetune.spec.errors import SpecError, invalid, unknown
@@ -39,8 +39,8 @@ class _Admitted:
 
 
 class Uploads:
-    def __init__(self, engine: sa.Engine, catalogue: Catalogue, dispatch: Dispatch) -> None:
-        self._engine, self._catalogue, self._dispatch = engine, catalogue, dispatch
+    def __init__(self, engine: sa.Engine, resolver: NameResolver, dispatch: Dispatch) -> None:
+        self._engine, self._resolver, self._dispatch = engine, resolver, dispatch
         self._has_deleted = False
 
     async def submit(self, http: Request, actor: Actor) -> tuple[str, messages.DataRequest]:
@@ -81,7 +81,7 @@ class Uploads:
     def _admit(self, request: messages.DataRequest, actor: Actor, declared: int | None) -> _Admitted:
         job, terms = uuid.uuid4().hex, self._dispatch.terms(request, actor)
         with self._engine.begin() as connection:
-            problem, device = self._catalogue.problem(connection, request)
+            problem, device = self._resolver.problem(connection, request)
             size = _size_of(problem, request.data)
             if declared not in (None, size):
                 raise _wrong_length(size, declared)
@@ -105,9 +105,9 @@ class Uploads:
             if not uploads.touch(connection, job):
                 raise _stalled()
             jobs.create_with_data(connection, job, address, problem, admitted.terms)
-            self._dispatch.tickets.issue(connection, device, job, admitted.terms.priority)
+            self._dispatch.entries.issue(connection, device, job, admitted.terms.priority)
             changes.record(connection, actor, "retune", name, **address._asdict(), detail="on the caller's arrays")
-        self._dispatch.bells.ring(device)
+        self._dispatch.notifier.notify(device)
         about = {"set": name, "key": problem.key, "device": device, "token_id": actor.token}
         log.info("queued", extra=fields(job=job, **about, data_bytes=admitted.size))
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from shapetune.protocol import messages
-from shapetune.server.api.response_cache import Answers
+from shapetune.server.api.response_cache import ResponseCache
 from shapetune.server.store import devices, jobs, outages, revisions
-from shapetune.server.store.notifier import Bell
+from shapetune.server.store.notifier import Subscription
 
 _POLL_SECONDS = 0.2
 _STALE_SECONDS = 3.0
@@ -22,14 +22,18 @@ class Watcher:
     """It also calls `upkeep` every few seconds, in a thread."""
 
     def __init__(
-        self, engine: sa.Engine, bell: Bell, answers: Answers, upkeep: Callable[[], None] = lambda: None
+        self,
+        engine: sa.Engine,
+        subscription: Subscription,
+        responses: ResponseCache,
+        upkeep: Callable[[], None] = lambda: None,
     ) -> None:
         self._upkeep = upkeep
         self.devices: list[messages.Device] = []
-        self._engine, self._bell, self._answers = engine, bell, answers
+        self._engine, self._subscription, self._responses = engine, subscription, responses
         self._state: object = None
         self._waiters: dict[str, set[asyncio.Future[messages.Job | None]]] = defaultdict(set)
-        self._rung = asyncio.Event()
+        self._notified = asyncio.Event()
         self._refreshing = asyncio.Lock()
         self.is_closed = False
         self._listed_at = 0.0
@@ -40,29 +44,29 @@ class Watcher:
         return not self.is_closed and time.monotonic() - self._listed_at < _STALE_SECONDS
 
     async def run(self) -> None:
-        bell = self._bell
+        subscription = self._subscription
 
         def hear() -> None:
-            bell.silence()
-            self._rung.set()
+            subscription.drain()
+            self._notified.set()
 
-        asyncio.get_running_loop().add_reader(bell.fileno(), hear)
+        asyncio.get_running_loop().add_reader(subscription.fileno(), hear)
         upkeep = asyncio.create_task(self._keep_up())
         try:
             while True:
                 # Not `wait_for`, which in Python 3.11 loses a cancellation that comes as the wait ends.
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_POLL_SECONDS):
-                        await self._rung.wait()
-                self._rung.clear()
+                        await self._notified.wait()
+                self._notified.clear()
                 try:
                     await self.refresh(with_devices=time.monotonic() - self._listed_at >= _POLL_SECONDS)
                 except sa.exc.SQLAlchemyError as error:
-                    self._answers.clear()  # there is no telling what has changed
+                    self._responses.clear()  # there is no telling what has changed
                     outages.note(error)
         finally:
             upkeep.cancel()
-            asyncio.get_running_loop().remove_reader(bell.fileno())
+            asyncio.get_running_loop().remove_reader(subscription.fileno())
 
     async def _keep_up(self) -> None:
         while True:
@@ -82,7 +86,7 @@ class Watcher:
             state = (revision, [(device.id, device.workers > 0) for device in self.devices])
             if state != self._state:
                 self._state = state
-                self._answers.clear()
+                self._responses.clear()
         for job in ended:
             self._release(job.job, job)
 

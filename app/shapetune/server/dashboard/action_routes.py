@@ -9,7 +9,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from shapetune.protocol import messages
 from shapetune.server.api.access import actor_of
 from shapetune.server.api.routes.parameters import Filter, Where
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 from shapetune.server.dashboard.pages import require
 from shapetune.server.dashboard.rendering import redirect
 from shapetune.server.dashboard.scopes import NEEDED
@@ -21,23 +21,23 @@ Key = Annotated[messages.KeyText, Query(min_length=1)]
 KeyOrAll = Annotated[messages.KeyText | None, Query(min_length=1)]
 
 
-def add_routes(router: APIRouter, parts: Parts) -> None:
-    control = parts.control
+def add_routes(router: APIRouter, app_state: AppState) -> None:
+    control = app_state.control
 
     async def act(request: Request, action: str, change: Callable[[Actor], T]) -> T:
         require(request, NEEDED[action])
         result = await asyncio.to_thread(change, actor_of(request))
-        await parts.watcher.refresh()  # a process sees its own writes at once
+        await app_state.watcher.refresh()  # a process sees its own writes at once
         return result
 
     @router.post("/jobs/{job}/cancel")
     async def cancel_job(request: Request, job: Name) -> Response:
-        await act(request, "cancel", lambda _: parts.tuning.cancel(job))
+        await act(request, "cancel", lambda _: app_state.tuning.cancel(job))
         return redirect(request, "/jobs", job)
 
     @router.post("/sweeps/{sweep}/cancel")
     async def cancel_sweep(request: Request, sweep: Name) -> Response:
-        await act(request, "cancel_sweep", lambda _: parts.sweeping.cancel(sweep))
+        await act(request, "cancel_sweep", lambda _: app_state.sweeping.cancel(sweep))
         return redirect(request, "/sweeps", sweep)
 
     @router.post("/sets/{name}/pin")
@@ -62,11 +62,11 @@ def add_routes(router: APIRouter, parts: Parts) -> None:
         """At the shapes that the version's own keys were timed at, or else those of the version `tuned_in`."""
 
         def start(actor: Actor) -> str:
-            with parts.engine.connect() as connection:
-                place = parts.catalogue.place(connection, name, where)
+            with app_state.engine.connect() as connection:
+                place = app_state.resolver.place(connection, name, where)
             order = {"set": name, **place.where._asdict(), "force": True, "tuned_in": tuned_in or place.version}
             sweep = messages.SweepRequest.model_validate(order | {"keys": [key] if key else None})
-            return parts.sweeping.start(sweep, actor)
+            return app_state.sweeping.start(sweep, actor)
 
         return redirect(request, "/sweeps", await act(request, "retune", start))
 

@@ -10,7 +10,7 @@ from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
 from shapetune.server.api.errors import error_response
 from shapetune.server.api.routes.parameters import Filter, Where
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 from shapetune.server.dashboard import action_routes, sign_in_routes, tune_routes
 from shapetune.server.dashboard.action_routes import Key, Name
 from shapetune.server.dashboard.overview import overview, sweep_list
@@ -34,12 +34,12 @@ class _OutsideTheApi(PathConvertor):
 register_url_convertor("outside_the_api", _OutsideTheApi())
 
 
-def make_router(parts: Parts) -> APIRouter:
-    sessions, router = Sessions(parts.engine, parts.access), APIRouter()
-    private, public = (page_router(parts.access, sessions, needs_token) for needs_token in (True, False))
+def make_router(app_state: AppState) -> APIRouter:
+    sessions, router = Sessions(app_state.engine, app_state.access), APIRouter()
+    private, public = (page_router(app_state.access, sessions, needs_token) for needs_token in (True, False))
     for add_routes in (_add_pages, tune_routes.add_routes, action_routes.add_routes):
-        add_routes(private, parts)
-    sign_in_routes.add_routes(public, parts.access, sessions)
+        add_routes(private, app_state)
+    sign_in_routes.add_routes(public, app_state.access, sessions)
 
     @public.api_route("/{rest:outside_the_api}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
     async def unknown_address(request: Request, rest: str) -> Response:
@@ -55,8 +55,8 @@ def make_router(parts: Parts) -> APIRouter:
     return router
 
 
-def _add_pages(router: APIRouter, parts: Parts) -> None:
-    engine, catalogue, set_view = parts.engine, parts.catalogue, SetView(parts.catalogue)
+def _add_pages(router: APIRouter, app_state: AppState) -> None:
+    engine, resolver, set_view = app_state.engine, app_state.resolver, SetView(app_state.resolver)
 
     @router.get("/")
     def show_overview(request: Request) -> Response:
@@ -81,13 +81,13 @@ def _add_pages(router: APIRouter, parts: Parts) -> None:
         request: Request, name: Name, where: Where, key: Key, page: PageNumber = 1, others: PageNumber = 1
     ) -> Response:
         with engine.connect() as connection:
-            values = ranking_view(connection, catalogue.place(connection, name, where), key, page, others)
+            values = ranking_view(connection, resolver.place(connection, name, where), key, page, others)
         return render(request, "ranking.html", **values)
 
     @router.get("/sets/{name}/source")
     def show_source(request: Request, name: Name, version: Filter = None, page: PageNumber = 1) -> Response:
         with engine.connect() as connection:
-            kernel_set = catalogue.kernel_set(connection, name, version)
+            kernel_set = resolver.kernel_set(connection, name, version)
         return render(request, "source.html", **source_view(kernel_set, page))
 
     @router.get("/sets/{name}/compare")
@@ -101,7 +101,7 @@ def _add_pages(router: APIRouter, parts: Parts) -> None:
         files: PageNumber = 1,
     ) -> Response:
         with engine.connect() as connection:
-            values = comparison_view(connection, catalogue, name, (old or "previous", new), device, page, files)
+            values = comparison_view(connection, resolver, name, (old or "previous", new), device, page, files)
         return render(request, "comparison.html", **values)
 
     @router.get("/jobs")
@@ -118,8 +118,8 @@ def _add_pages(router: APIRouter, parts: Parts) -> None:
     ) -> Response:
         pages = {"timed": timed, "failed": failed, "untimed": untimed}
         with engine.connect() as connection:
-            values = tune_view(connection, catalogue, job, pages)
-        unfinished = parts.tuning.job(job) if values["job"].status in messages.ACTIVE else None
+            values = tune_view(connection, resolver, job, pages)
+        unfinished = app_state.tuning.job(job) if values["job"].status in messages.ACTIVE else None
         return render(request, "tune.html", unfinished=unfinished, **values)
 
     @router.get("/rejections")
@@ -134,7 +134,7 @@ def _add_pages(router: APIRouter, parts: Parts) -> None:
 
     @router.get("/sweeps/{name}")
     def show_sweep(request: Request, name: Name, page: PageNumber = 1) -> Response:
-        sweep = parts.sweeping.sweep(name)
+        sweep = app_state.sweeping.sweep(name)
         with engine.connect() as connection:
             shapes = paged(lambda rows: sweeps.shapes(connection, name, *rows), page, sweep.total)
         return render(request, "sweep.html", sweep=sweep, shapes=shapes)

@@ -12,7 +12,7 @@ from shapetune.server.dashboard.key_table import KeyTable, KeyTables
 from shapetune.server.dashboard.legend import legend_of
 from shapetune.server.dashboard.paging import paged
 from shapetune.server.dashboard.winner_map import lay_out
-from shapetune.server.service.names import Catalogue, Place
+from shapetune.server.service.names import NameResolver, Place
 from shapetune.server.store import changes, dashboard, devices, listings, published
 from shapetune.server.store.dashboard import Served
 from shapetune.server.store.listings import Page
@@ -31,9 +31,9 @@ class Chosen:
     served: dict[str, Served]
 
 
-def choose(connection: sa.Connection, catalogue: Catalogue, name: str, where: messages.Where) -> Chosen:
+def choose(connection: sa.Connection, resolver: NameResolver, name: str, where: messages.Where) -> Chosen:
     """Unless one is named, the device is that with the most winners."""
-    found = catalogue.version(connection, name, where.version)
+    found = resolver.version(connection, name, where.version)
     if isinstance(found, str):
         place, kernel_set, known = Place(name, "functions", found, ""), None, published.devices(connection, found)
     else:
@@ -43,7 +43,7 @@ def choose(connection: sa.Connection, catalogue: Catalogue, name: str, where: me
     if where.device and where.device not in served:
         # Functions whose last winner on it has gone are still shown there.
         is_hardware = not kernel_set and dashboard.has_hardware(connection, where.device)
-        device = where.device if is_hardware else catalogue.place(connection, name, where).device
+        device = where.device if is_hardware else resolver.place(connection, name, where).device
         served.setdefault(device, Served())
     else:
         device = where.device or max(served, key=lambda device: served[device].keys, default="")
@@ -51,8 +51,8 @@ def choose(connection: sa.Connection, catalogue: Catalogue, name: str, where: me
 
 
 class SetView:
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue, self._tables = catalogue, KeyTables()
+    def __init__(self, resolver: NameResolver) -> None:
+        self._resolver, self._tables = resolver, KeyTables()
 
     def read(
         self,
@@ -63,7 +63,7 @@ class SetView:
         versions_page: int,
         query: Mapping[str, str],
     ) -> dict[str, Any]:
-        chosen = choose(connection, self._catalogue, name, where)
+        chosen = choose(connection, self._resolver, name, where)
         place, served = chosen.place, chosen.served.get(chosen.place.device, Served())
         table = self._tables.get(connection, place, served) if served.keys else KeyTable([])
         winner_map = lay_out(table, query) if chosen.kernel_set else None

@@ -77,7 +77,7 @@ def fields_of(values: Mapping[str, Any]) -> dict[str, str]:
     return {_VALUE + name: _FLAGS[value] if isinstance(value, bool) else str(value) for name, value in values.items()}
 
 
-def read_typed(variables: list[Variable], form: Mapping[str, str]) -> tuple[dict[str, Any], messages.Effort]:
+def read_typed(variables: list[Variable], form: Mapping[str, str]) -> tuple[dict[str, Any], messages.BudgetChoice]:
     """The shape's values, and the budget. Raises `Mistakes`, with all that single fields have."""
     values, mistakes = {}, {}
     for variable in variables:
@@ -100,7 +100,7 @@ def read_typed(variables: list[Variable], form: Mapping[str, str]) -> tuple[dict
     return values, "exhaustive" if "exhaustive" in form else budget
 
 
-def request_of(problem: Problem, device: str, budget: messages.Effort, force: bool) -> messages.TuneRequest:
+def request_of(problem: Problem, device: str, budget: messages.BudgetChoice, force: bool) -> messages.TuneRequest:
     kernel_set = problem.kernel_set
     # Not validated again: a set may have more arrays than a request need name.
     return messages.TuneRequest.model_construct(

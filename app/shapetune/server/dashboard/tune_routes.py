@@ -10,7 +10,7 @@ from shapetune.error_codes import RequestError
 from shapetune.protocol import messages
 from shapetune.server.api.access import actor_of
 from shapetune.server.api.routes.parameters import Filter, Where
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 from shapetune.server.dashboard.forms import read_form
 from shapetune.server.dashboard.pages import require
 from shapetune.server.dashboard.rendering import redirect, render
@@ -23,12 +23,12 @@ from shapetune.spec.properties import Properties
 _FIRST_SET = "matmul"  # built in, so every store has it
 
 
-def add_routes(router: APIRouter, parts: Parts) -> None:
-    engine, catalogue = parts.engine, parts.catalogue
+def add_routes(router: APIRouter, app_state: AppState) -> None:
+    engine, resolver = app_state.engine, app_state.resolver
 
     def form_for(typed: Mapping[str, str]) -> dict[str, Any]:
         with engine.connect() as connection:
-            kernel_set = catalogue.kernel_set(connection, typed.get("set", ""), typed.get("version"))
+            kernel_set = resolver.kernel_set(connection, typed.get("set", ""), typed.get("version"))
             names, listing = dashboard.registered_names(connection), devices.listing(connection)
         values = {"kernel_set": kernel_set, "variables": variables_of(kernel_set, listing), "typed": typed}
         return values | {"sets": names, "devices": listing, "mistakes": {}, "answer": None}
@@ -40,10 +40,10 @@ def add_routes(router: APIRouter, parts: Parts) -> None:
             require(request, NEEDED["tune"])
             values, budget = read_typed(form["variables"], typed)
             with engine.connect() as connection:
-                device = catalogue.device(connection, typed.get("device"), kernel_set)
+                device = resolver.device(connection, typed.get("device"), kernel_set)
             properties = Properties(**device.properties)
             problem = bind_named(kernel_set, properties, values, "warm" if "warm" in typed else None)
-            found = parts.tuning.submit(request_of(problem, device.id, budget, "force" in typed), actor_of(request))
+            found = app_state.tuning.submit(request_of(problem, device.id, budget, "force" in typed), actor_of(request))
         except Mistakes as mistakes:
             return render(request, "new_tune.html", 422, **form | {"mistakes": mistakes.by_field})
         except RequestError as error:
@@ -55,7 +55,7 @@ def add_routes(router: APIRouter, parts: Parts) -> None:
         if isinstance(found, str):
             if job and job.problem == problem.values:
                 return redirect(request, "/jobs", found)
-            found = parts.tuning.job(found)
+            found = app_state.tuning.job(found)
         # That job's page is about its own shape, and its winner may not serve this one.
         return render(request, "new_tune.html", 200, **form | {"answer": found, "asked": problem.values, "job": job})
 

@@ -13,11 +13,11 @@ from shapetune.server.dashboard.paging import paged
 from shapetune.server.dashboard.roofline import roofline
 from shapetune.server.dashboard.search_chart import search_chart
 from shapetune.server.dashboard.tune_form import fields_of
-from shapetune.server.service.names import Catalogue
+from shapetune.server.service.names import NameResolver
 from shapetune.server.store import checks, dashboard, jobs, winners
 
 
-def tune_view(connection: sa.Connection, catalogue: Catalogue, name: str, pages: Mapping[str, int]) -> dict[str, Any]:
+def tune_view(connection: sa.Connection, resolver: NameResolver, name: str, pages: Mapping[str, int]) -> dict[str, Any]:
     """`pages` has a page number for each part of the candidates: `timed`, `failed` and `untimed`."""
     job = jobs.row_of(connection, name)
     if job is None:
@@ -28,7 +28,7 @@ def tune_view(connection: sa.Connection, catalogue: Catalogue, name: str, pages:
         statuses[row.status] += row.candidates
         totals[row.part] += row.candidates
     first = winner.name if winner else None
-    problem = catalogue.problem_of_job(connection, job)
+    problem = resolver.problem_of_job(connection, job)
     tried = statuses.total() - statuses["unmeasured"] - statuses["skipped"]
     address = winners.Address(job.version, job.device, job.key)
     rejections = checks.rejections_at(connection, address)

@@ -10,7 +10,7 @@ from shapetune.protocol.comparison import THRESHOLD, compare_keys
 from shapetune.server.dashboard import source_files
 from shapetune.server.dashboard.paging import page_of
 from shapetune.server.dashboard.set_view import VERSIONS_OFFERED, choose
-from shapetune.server.service.names import Catalogue
+from shapetune.server.service.names import NameResolver
 from shapetune.server.store import listings
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
@@ -25,7 +25,7 @@ def source_view(kernel_set: KernelSet, page: int) -> dict[str, Any]:
 
 def comparison_view(
     connection: sa.Connection,
-    catalogue: Catalogue,
+    resolver: NameResolver,
     name: str,
     versions: tuple[str, str | None],
     device: str | None,
@@ -33,8 +33,8 @@ def comparison_view(
     files_page: int,
 ) -> dict[str, Any]:
     """`versions` are the old and the new. Unless one is named, the device is that with most of the old winners."""
-    old = choose(connection, catalogue, name, messages.Where(device, versions[0]))
-    new = choose(connection, catalogue, name, messages.Where(None, versions[1]))
+    old = choose(connection, resolver, name, messages.Where(device, versions[0]))
+    new = choose(connection, resolver, name, messages.Where(None, versions[1]))
     if old.place.kind != new.place.kind:
         raise SpecError("", "one version is a registered set's and the other is a client's functions")
     before, after = (

@@ -48,7 +48,7 @@ class _Died(RuntimeError):
     pass
 
 
-class Nursery:
+class ForkServer:
     """Makes children that serve `handler`'s methods. `space_errors` counts their calls that failed on a full disk."""
 
     def __init__(self, handler: type, *preload: str) -> None:
@@ -68,9 +68,9 @@ class Nursery:
 
     def end(self, pid: int) -> tuple[int, str | None, str]:
         with self._lock, suppress(RuntimeError, OSError):
-            code, offence, log = self._request("end", pid)
-            return code, offence, log
-        return -signal.SIGKILL, None, ""  # it went with its nursery
+            code, violation, log = self._request("end", pid)
+            return code, violation, log
+        return -signal.SIGKILL, None, ""  # it went with its fork server
 
     def lend_cupy_cache(self, pid: int, version: str) -> None:
         with self._lock, suppress(RuntimeError, OSError):
@@ -114,16 +114,16 @@ class Nursery:
         with suppress(OSError):
             socket.send_fds(self._socket, [pickle.dumps((method, (argument,), True))], descriptors)
             message = self._socket.recv(MESSAGE_BYTES)
-        reply = pickle.loads(message) if message else _Died("the nursery process died")
+        reply = pickle.loads(message) if message else _Died("the fork server died")
         if isinstance(reply, Exception):
             raise reply
         return reply
 
 
 class Child:
-    def __init__(self, nursery: Nursery, pid: int, connection: socket.socket) -> None:
+    def __init__(self, fork_server: ForkServer, pid: int, connection: socket.socket) -> None:
         self.alive = True
-        self._nursery = nursery
+        self._fork_server = fork_server
         self._pid = pid
         self._connection = connection
         connection.settimeout(_POLL_SECONDS)
@@ -139,7 +139,7 @@ class Child:
     @memory_limit.setter
     def memory_limit(self, limit: int) -> None:
         self._memory_limit = limit
-        self._nursery.tell("limit_memory", self._pid, limit)
+        self._fork_server.tell("limit_memory", self._pid, limit)
 
     def call(self, method: str, *args: object, timeout: float, cancel: threading.Event | None = None) -> Any:
         """Raises `Rejection` if the method did, and `Fatal` if the child is gone with it."""
@@ -157,13 +157,13 @@ class Child:
 
         if self._paused:
             self._paused = False
-            self._nursery.tell("signal", self._pid, signal.SIGCONT)
+            self._fork_server.tell("signal", self._pid, signal.SIGCONT)
         try:
             channel.send(self._connection, pickle.dumps((self._serial, method, args)), watch)
             payload = channel.receive(self._connection, replies.most_bytes(method), watch)
             reply = replies.read(payload, self._serial, method, args)
             if isinstance(reply, replies.Complaint):
-                self._nursery.space_errors += reply.no_space
+                self._fork_server.space_errors += reply.no_space
                 raise (Fatal if reply.fatal else Rejection)(reply.status, reply.detail)
             return reply
         except (Fatal, Cancelled):
@@ -177,23 +177,23 @@ class Child:
 
     def use_cupy_cache(self, version: str) -> None:
         """Share what CuPy compiles with this version's other children. Call it before any set's code runs."""
-        self._nursery.lend_cupy_cache(self._pid, version)
+        self._fork_server.lend_cupy_cache(self._pid, version)
 
     def pause(self) -> None:
         """Until its next call, so that threads which a kernel left running take no core from other tunes."""
         self._paused = True
-        self._nursery.tell("signal", self._pid, signal.SIGSTOP)
+        self._fork_server.tell("signal", self._pid, signal.SIGSTOP)
 
     def end(self) -> Fatal:
         """Kill it if it still runs, and say how it ended."""
         if not self.alive:
             return Fatal(Status.RUNTIME_ERROR, "it had ended already")
         self.alive = False
-        code, offence, log = self._nursery.end(self._pid)
+        code, violation, log = self._fork_server.end(self._pid)
         self._connection.close()
         cause = f"it exited with code {code}" if code >= 0 else f"it crashed: {_signal_name(-code)}"
-        detail = replies.storable(f"{offence or cause}\n{log}".strip())
-        return Fatal(Status.RUNTIME_ERROR, detail, killed_by=-code if code < 0 and not offence else None)
+        detail = replies.storable(f"{violation or cause}\n{log}".strip())
+        return Fatal(Status.RUNTIME_ERROR, detail, killed_by=-code if code < 0 and not violation else None)
 
 
 def _signal_name(number: int) -> str:

@@ -1,7 +1,7 @@
 """The process that children are forked from, and that holds them to their limits. `children.py` talks to it.
 
 It has done the slow imports, and has never seen a secret or a set, so a clean child takes milliseconds.
-When the worker or the nursery goes, however it goes, every child goes too.
+When the worker or the fork server goes, however it goes, every child goes too.
 """
 
 import ctypes
@@ -24,8 +24,8 @@ from typing import Any, NoReturn
 
 from shapetune.server.sandbox import channel, cupy_caches
 from shapetune.server.sandbox.confinement import Policy, Sandbox
-from shapetune.server.sandbox.limiter import Ward, remove_folder
-from shapetune.server.sandbox.seccomp_listener import Gate
+from shapetune.server.sandbox.limiter import ResourceLimiter, remove_folder
+from shapetune.server.sandbox.seccomp_listener import SeccompListener
 
 MESSAGE_BYTES = 65536
 _SCRATCH = "scratch"
@@ -35,7 +35,7 @@ _MAX_OPEN_FILES = 2**15  # one for each loaded library
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
-class _Nursery:
+class _ForkServer:
     def __init__(self, worker: socket.socket, root: Path, handler: str, preload: list[str]) -> None:
         module, _, name = handler.partition(":")
         self._worker, self._root = worker, root
@@ -45,8 +45,8 @@ class _Nursery:
         self._handler = getattr(importlib.import_module(module), name)
         self._handler.preload(*preload)
         self._sandboxes: dict[Policy, Sandbox] = {}
-        self._wards: dict[int, Ward] = {}
-        self._gates: dict[int, Callable[[], None]] = {}
+        self._limiters: dict[int, ResourceLimiter] = {}
+        self._seccomp_listeners: dict[int, Callable[[], None]] = {}
         self._waiting = select.poll()
         self._waiting.register(worker, select.POLLIN)
         self._libc = ctypes.CDLL(None)
@@ -57,16 +57,16 @@ class _Nursery:
         due = 0.0
         while True:
             if (now := time.monotonic()) >= due:
-                for ward in self._wards.values():
-                    ward.inspect()
+                for limiter in self._limiters.values():
+                    limiter.inspect()
                 due = (now := time.monotonic()) + _INSPECTION_SECONDS
-            ready = dict(self._waiting.poll(1000 * (due - now) if self._wards else None))
+            ready = dict(self._waiting.poll(1000 * (due - now) if self._limiters else None))
             has_request = ready.pop(self._worker.fileno(), 0)
             for descriptor, events in ready.items():
                 if events & select.POLLIN:
-                    self._gates[descriptor]()
+                    self._seccomp_listeners[descriptor]()
                 elif events & select.POLLHUP:
-                    self._forget_gate(descriptor)
+                    self._forget_seccomp_listener(descriptor)
             if has_request and not self._obey():
                 return
 
@@ -85,33 +85,35 @@ class _Nursery:
                 listeners = socket.recv_fds(ours, 1, 1)[1]
         finally:
             os.close(connection)
-        gate = Gate(listeners[0], pid, sandbox.filters) if sandbox and listeners else None
-        self._wards[pid] = Ward(pid, home, gate)
+        seccomp_listener = SeccompListener(listeners[0], pid, sandbox.filters) if sandbox and listeners else None
+        self._limiters[pid] = ResourceLimiter(pid, home, seccomp_listener)
         self._scratches[pid] = home / _SCRATCH
-        if gate:
-            self._gates[gate.descriptor] = partial(gate.answer, self._wards[pid].may_start)
-            self._waiting.register(gate.descriptor, select.POLLIN)
+        if seccomp_listener:
+            self._seccomp_listeners[seccomp_listener.descriptor] = partial(
+                seccomp_listener.answer, self._limiters[pid].may_start
+            )
+            self._waiting.register(seccomp_listener.descriptor, select.POLLIN)
         return pid
 
     def limit_memory(self, pid: int, limit: int) -> None:
-        self._wards[pid].memory_limit = limit
+        self._limiters[pid].memory_limit = limit
 
     def lend_cupy_cache(self, child_and_version: tuple[int, str]) -> None:
         pid, version = child_and_version
         self._cupy_caches.lend(version, self._scratches[pid])
 
     def signal(self, pid: int, number: int) -> None:
-        self._wards[pid].signal(number)
+        self._limiters[pid].signal(number)
 
     def end(self, pid: int) -> tuple[int, str | None, str]:
-        ward = self._wards.pop(pid)
-        if ward.gate:
-            self._forget_gate(ward.gate.descriptor)
+        limiter = self._limiters.pop(pid)
+        if limiter.seccomp_listener:
+            self._forget_seccomp_listener(limiter.seccomp_listener.descriptor)
         with self._cupy_caches.taking_back(self._scratches.pop(pid)):
-            return ward.end()
+            return limiter.end()
 
     def close(self) -> None:
-        for pid in list(self._wards):
+        for pid in list(self._limiters):
             self.end(pid)
         remove_folder(self._root)
 
@@ -129,16 +131,16 @@ class _Nursery:
             self._worker.send(pickle.dumps(reply))
         return True
 
-    def _forget_gate(self, descriptor: int) -> None:
-        if self._gates.pop(descriptor, None):
+    def _forget_seccomp_listener(self, descriptor: int) -> None:
+        if self._seccomp_listeners.pop(descriptor, None):
             self._waiting.unregister(descriptor)
 
-    def _live(self, connection: int, nursery: socket.socket, home: Path, sandbox: Sandbox | None) -> NoReturn:
+    def _live(self, connection: int, fork_server: socket.socket, home: Path, sandbox: Sandbox | None) -> NoReturn:
         try:
             os.setpgid(0, 0)
             self._libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             listener = sandbox.filters.load_questions() if sandbox else None
-            socket.send_fds(nursery, [b"."], [] if listener is None else [listener])
+            socket.send_fds(fork_server, [b"."], [] if listener is None else [listener])
             os.dup2(os.open(home / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
             os.dup2(connection, 3)
             os.set_inheritable(3, False)
@@ -168,12 +170,12 @@ def _limit_resources() -> None:
 
 
 def main() -> None:
-    nursery = _Nursery(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]), sys.argv[3], sys.argv[4:])
+    fork_server = _ForkServer(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]), sys.argv[3], sys.argv[4:])
     try:
         with suppress(ConnectionError):
-            nursery.serve()
+            fork_server.serve()
     finally:
-        nursery.close()
+        fork_server.close()
 
 
 if __name__ == "__main__":

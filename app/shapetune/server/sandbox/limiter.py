@@ -1,4 +1,4 @@
-"""The nursery's hold on one child and on all that it starts, which is one process group."""
+"""The fork server's hold on one child and on all that it starts, which is one process group."""
 
 import fcntl
 import os
@@ -11,7 +11,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from shapetune.server.sandbox import usage
-from shapetune.server.sandbox.seccomp_listener import Gate, Task
+from shapetune.server.sandbox.seccomp_listener import SeccompListener, Task
 
 _CORES = os.cpu_count() or 1
 MAX_PROCESSES = 64 + 2 * _CORES
@@ -24,16 +24,16 @@ _DISK_PAUSE = 50  # times as long as the last look took, since it takes a core f
 _LONGEST_DISK_PAUSE = 0.5
 
 
-class Ward:
-    """Kills the group when it passes a limit. With no `gate`, its processes are counted only now and then."""
+class ResourceLimiter:
+    """Kills the group when it passes a limit. With no listener, its processes are counted only now and then."""
 
-    def __init__(self, pid: int, home: Path, gate: Gate | None) -> None:
-        self.gate = gate
+    def __init__(self, pid: int, home: Path, seccomp_listener: SeccompListener | None) -> None:
+        self.seccomp_listener = seccomp_listener
         self.memory_limit = MEMORY_BYTES
         self._pid, self._home = pid, home
         self._lifeline = _lifeline(pid)
-        self._offence: str | None = None
-        self._has_forked = gate is None
+        self._violation: str | None = None
+        self._has_forked = seccomp_listener is None
         self._room = {"process": 0, "thread": 0}  # how many more may start before they are counted again
         self._ticks_at_last_look: list[tuple[int, int]] = []
         self._next_look = 0.0
@@ -44,14 +44,14 @@ class Ward:
             self._count()
         self._room[task] -= 1
         self._hold_to_the_room()
-        return not self._offence
+        return not self._violation
 
     def inspect(self) -> None:
         processes = self._count()
         self._hold_to_the_room()
         if any(process.pid == self._pid and process.ended for process in processes):
             self.signal(signal.SIGKILL)  # or what it started would keep its connection open
-        elif not self._offence:
+        elif not self._violation:
             self._hold_to_the_memory(processes)
             self._hold_to_the_disk(processes)
 
@@ -69,14 +69,14 @@ class Ward:
                 os.waitpid(-self._pid, 0)
         for descriptor in self._lifeline:
             os.close(descriptor)
-        if self.gate:
-            self.gate.close()
+        if self.seccomp_listener:
+            self.seccomp_listener.close()
         tail = b""
         with suppress(OSError), (self._home / "log").open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
             tail = log.read(_LOG_TAIL)
         remove_folder(self._home)
-        return code, self._offence, tail.decode(errors="replace").strip()
+        return code, self._violation, tail.decode(errors="replace").strip()
 
     def _count(self) -> list[usage.Process]:
         found = filter(None, map(usage.process, usage.members(self._pid) if self._has_forked else [self._pid]))
@@ -86,16 +86,16 @@ class Ward:
         return processes
 
     def _reaped(self, process: usage.Process) -> bool:
-        """Orphans are the nursery's. The child itself is left until the end, so that its number stays taken."""
+        """Orphans are the fork server's. The child itself is left until the end, so that its number stays taken."""
         with suppress(ChildProcessError):
             return process.ended and process.pid != self._pid and os.waitpid(process.pid, os.WNOHANG)[0] > 0
         return False
 
     def _hold_to_the_room(self) -> None:
         if self._room["process"] < 0:
-            self._convict(f"it had over {MAX_PROCESSES} processes")
+            self._kill(f"it had over {MAX_PROCESSES} processes")
         elif self._room["thread"] < 0:
-            self._convict(f"it had over {MAX_THREADS} threads")
+            self._kill(f"it had over {MAX_THREADS} threads")
 
     def _hold_to_the_memory(self, processes: list[usage.Process]) -> None:
         total = sum(process.resident_bytes for process in processes)
@@ -103,7 +103,7 @@ class Ward:
             time.sleep(_SETTLING_SECONDS)  # between vfork and exec, a process shows all its parent's memory
             total = sum(map(usage.own_bytes, processes))
         if total > self.memory_limit:
-            self._convict(f"it used over {self.memory_limit / 2**30:.1f} GiB of memory")
+            self._kill(f"it used over {self.memory_limit / 2**30:.1f} GiB of memory")
 
     def _hold_to_the_disk(self, processes: list[usage.Process]) -> None:
         ticks, started = [(process.pid, process.cpu_ticks) for process in processes], time.monotonic()
@@ -111,14 +111,14 @@ class Ward:
             return
         try:
             if any(total > MAX_DISK_BYTES for total in accumulate(usage.file_sizes(self._home, processes))):
-                self._convict(f"it kept over {MAX_DISK_BYTES / 2**30:.1f} GiB of files")
+                self._kill(f"it kept over {MAX_DISK_BYTES / 2**30:.1f} GiB of files")
         except OSError as error:
-            self._convict(f"it kept files that cannot be measured: {error.strerror}")
+            self._kill(f"it kept files that cannot be measured: {error.strerror}")
         self._ticks_at_last_look = ticks
         self._next_look = started + min(_DISK_PAUSE * (time.monotonic() - started), _LONGEST_DISK_PAUSE)
 
-    def _convict(self, offence: str) -> None:
-        self._offence = self._offence or offence
+    def _kill(self, violation: str) -> None:
+        self._violation = self._violation or violation
         self.signal(signal.SIGKILL)
 
 

@@ -22,7 +22,7 @@ _CONTINUE = _SAME_CORE = 1
 _HANDLER_FLAGS, _SA_RESTART = struct.Struct("L"), 0x10000000
 
 
-class Gate:
+class SeccompListener:
     def __init__(self, descriptor: int, group: int, filters: Filters) -> None:
         self.descriptor = descriptor
         self._group = group

@@ -1,4 +1,4 @@
-"""The seccomp filters: what a confined process may not call, and what it must ask its nursery for.
+"""The seccomp filters: what a confined process may not call, and what it must ask its fork server for.
 
 The binding is small and little maintained, so nothing else imports it.
 """

@@ -12,7 +12,7 @@ from shapetune.protocol import messages
 from shapetune.server.logs import fields
 from shapetune.server.service.dispatch import Dispatch
 from shapetune.server.service.lookups import address_of
-from shapetune.server.service.names import Catalogue, canonical_key
+from shapetune.server.service.names import NameResolver, canonical_key
 from shapetune.server.store import changes, checks, jobs, published, winners
 from shapetune.server.store.changes import Actor
 from shapetune.server.store.checks import Target
@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class FirstCalls:
-    def __init__(self, engine: sa.Engine, catalogue: Catalogue, dispatch: Dispatch) -> None:
-        self._engine, self._catalogue, self._dispatch = engine, catalogue, dispatch
+    def __init__(self, engine: sa.Engine, resolver: NameResolver, dispatch: Dispatch) -> None:
+        self._engine, self._resolver, self._dispatch = engine, resolver, dispatch
 
     def read(self, subject: messages.Subject) -> messages.Checks:
         with self._engine.connect() as connection:
@@ -61,7 +61,7 @@ class FirstCalls:
             about = {"set": target.name, "key": target.key, "device": target.hardware, "token_id": actor.token}
             log.warning("rejected", extra=fields(**about, candidate=check.candidate, signature=check.signature))
         if fresh and device:
-            self._dispatch.bells.ring(device.id)
+            self._dispatch.notifier.notify(device.id)
         return rejections
 
     def _resolve(
@@ -69,13 +69,13 @@ class FirstCalls:
     ) -> tuple[Target, KernelSet | None, messages.Device | None]:
         """Whatever is not a stored version of a set is a set of functions. A set may also be run, from a lock file,
         on hardware that no worker has."""
-        kernel_set, device = self._catalogue.stored_version(connection, subject.set, subject.version), None
+        kernel_set, device = self._resolver.stored_version(connection, subject.set, subject.version), None
         if kernel_set is None:
             version, hardware, key = published.address_of(subject)
             return Target(subject.set, version, hardware, hardware, key), None, None
         if subject.device:
             with suppress(RequestError):
-                device = self._catalogue.device(connection, subject.device, kernel_set)
+                device = self._resolver.device(connection, subject.device, kernel_set)
         where = (device.id, device.hardware) if device else (subject.device, subject.device)
         return Target(subject.set, subject.version, *where, canonical_key(subject.key)), kernel_set, device
 
@@ -102,7 +102,7 @@ class FirstCalls:
         # Requests join a job in the usual slot. One that is there already may be for another shape of the key.
         for slot in (jobs.slot_of(address, problem), jobs.slot_of_shape(address, problem)):
             if created := jobs.create(connection, slot, address, problem, terms):
-                self._dispatch.tickets.issue(connection, device.id, created, terms.priority)
+                self._dispatch.entries.issue(connection, device.id, created, terms.priority)
                 return created
             found = jobs.existing(connection, slot, problem, terms)
             if found and found.force and found.problem == problem.values:

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from shapetune.error_codes import Code, RequestError
 from shapetune.kernels import builtin_sets
 from shapetune.protocol import messages
-from shapetune.server.service.names import Catalogue
+from shapetune.server.service.names import NameResolver
 from shapetune.server.store import changes, checks, jobs, published, sets, winners
 from shapetune.server.store.changes import Actor
 from shapetune.spec.errors import SpecError
@@ -15,8 +15,8 @@ from shapetune.spec.kernel_set import KernelSet
 
 
 class Control:
-    def __init__(self, engine: sa.Engine, catalogue: Catalogue) -> None:
-        self._engine, self._catalogue = engine, catalogue
+    def __init__(self, engine: sa.Engine, resolver: NameResolver) -> None:
+        self._engine, self._resolver = engine, resolver
         with engine.begin() as connection:
             for kernel_set in builtin_sets():
                 sets.register(connection, kernel_set, builtin=True)
@@ -42,8 +42,8 @@ class Control:
 
     def roll_back(self, actor: Actor, name: str, version: str | None) -> messages.Change:
         with self._engine.begin() as connection:
-            current = self._catalogue.kernel_set(connection, name, None).version
-            version = self._catalogue.kernel_set(connection, name, version or "previous").version
+            current = self._resolver.kernel_set(connection, name, None).version
+            version = self._resolver.kernel_set(connection, name, version or "previous").version
             if not sets.make_current(connection, name, version):
                 raise SpecError("version", f"{version} is the current version of {name} already")
             return changes.record(connection, actor, "rollback", name, version=version, replaced=current)
@@ -71,7 +71,7 @@ class Control:
     def invalidate(self, actor: Actor, name: str, key: str | None, where: messages.Where) -> messages.Change:
         """With no key, every key. Remembered failures and rejections go too, and pinned winners stay."""
         with self._engine.begin() as connection:
-            place = self._catalogue.place(connection, name, where)
+            place = self._resolver.place(connection, name, where)
             device, key = place.device, key and place.key(key)
             scope = {"version": place.version, "device": device} | ({"key": key} if key else {})
             rejections = checks.forget(connection, scope)
@@ -89,7 +89,7 @@ class Control:
     def _stored(
         self, connection: sa.Connection, name: str, key: str, where: messages.Where
     ) -> tuple[winners.Address, winners.Stored]:
-        address = self._catalogue.place(connection, name, where).address(key)
+        address = self._resolver.place(connection, name, where).address(key)
         if (stored := winners.read(connection, address, lock=True)) is None:
             raise RequestError(
                 Code.NOT_TUNED, "key", f"{name} has no winner for {address.key[:200]} on {address.device}"

@@ -13,7 +13,7 @@ from shapetune.server.logs import fields
 from shapetune.server.settings import Settings
 from shapetune.server.store import budgets, jobs, notifier, stranded
 from shapetune.server.store.changes import Actor
-from shapetune.server.store.queue_entries import Tickets
+from shapetune.server.store.queue_entries import QueueEntries
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
 
@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 
 class Dispatch:
     def __init__(self, engine: sa.Engine, settings: Settings) -> None:
-        self.tickets = Tickets(engine)
-        self.bells = notifier.bells_for(engine, settings.data)
+        self.entries = QueueEntries(engine)
+        self.notifier = notifier.notifier_for(engine, settings.data)
         self._engine, self._settings, self._started = engine, settings, time.monotonic()
         self._most_waiting = settings.max_queued_jobs
         self._builtin = {kernel_set.version for kernel_set in builtin_sets()}
@@ -48,7 +48,7 @@ class Dispatch:
             if not count:
                 return
             log.warning("failed jobs that had no worker", extra=fields(jobs=count))
-            self.bells.ring(notifier.API)
+            self.notifier.notify(notifier.API)
 
     def is_built_in(self, version: str) -> bool:
         return version in self._builtin

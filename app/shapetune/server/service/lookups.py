@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
-from shapetune.server.service.names import Catalogue, Place, canonical_key, key_pairs
+from shapetune.server.service.names import NameResolver, Place, canonical_key, key_pairs
 from shapetune.server.store import binaries, checks, published, winners
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
@@ -45,19 +45,19 @@ class Missing(RequestError):
 
 
 class Lookups:
-    def __init__(self, engine: sa.Engine, catalogue: Catalogue) -> None:
-        self._engine, self._catalogue = engine, catalogue
+    def __init__(self, engine: sa.Engine, resolver: NameResolver) -> None:
+        self._engine, self._resolver = engine, resolver
 
     def stored_set(self, name: str, version: str | None) -> messages.StoredSet:
         with self._engine.connect() as connection:
-            found = self._catalogue.version(connection, name, version)
+            found = self._resolver.version(connection, name, version)
         if isinstance(found, str):
             return messages.StoredSet(name=name, version=found, document={}, kind="functions")
         return messages.StoredSet(name=name, version=found.version, document=found.document)
 
     def plan(self, request: messages.TuneRequest) -> messages.Plan:
         with self._engine.connect() as connection:
-            problem, device = self._catalogue.problem(connection, request)
+            problem, device = self._resolver.problem(connection, request)
         plan, planned = problem.plan, problem.kernel_set.candidates.planned
         return messages.Plan(
             key=problem.key,
@@ -73,7 +73,7 @@ class Lookups:
 
     def stored_answer(self, request: messages.TuneRequest) -> messages.Job | None:
         with self._engine.connect() as connection:
-            problem, device = self._catalogue.problem(connection, request)
+            problem, device = self._resolver.problem(connection, request)
             return stored_answer(connection, request, problem, device)
 
     def binary(self, digest: str) -> bytes:
@@ -87,12 +87,12 @@ class Lookups:
         self, name: str, key: str, device: str | None, version: str | None, dims: str | None
     ) -> messages.Ranking:
         with self._engine.connect() as connection:
-            kernel_set = self._catalogue.version(connection, name, version)
+            kernel_set = self._resolver.version(connection, name, version)
             if isinstance(kernel_set, str):
                 return _published(
-                    connection, self._catalogue.place(connection, name, messages.Where(device, kernel_set)), key
+                    connection, self._resolver.place(connection, name, messages.Where(device, kernel_set)), key
                 )
-            chosen = self._catalogue.device(connection, device, kernel_set)
+            chosen = self._resolver.device(connection, device, kernel_set)
             address = winners.Address(kernel_set.version, chosen.id, key := canonical_key(key))
             stored = winners.read(connection, address)
             old = None if stored else winners.outdated(connection, address)

@@ -38,7 +38,7 @@ class Place(NamedTuple):
         return Address(self.version, self.device, self.key(key))
 
 
-class Catalogue:
+class NameResolver:
     def __init__(self, known_devices: Callable[[], Sequence[messages.Device]]) -> None:
         self._known_devices = known_devices
         self._versions = sets.Versions()

@@ -16,11 +16,11 @@ from shapetune.server.logs import fields
 from shapetune.server.service.dispatch import Dispatch
 from shapetune.server.service.lookups import address_of, stored_answer
 from shapetune.server.service.misses import MissCounter
-from shapetune.server.service.names import Catalogue, Place, canonical_key
+from shapetune.server.service.names import NameResolver, Place, canonical_key
 from shapetune.server.store import changes, devices, jobs, misses, notifier, owners, published, sweeps, waiting, winners
 from shapetune.server.store.changes import Actor
 from shapetune.server.store.models import Row
-from shapetune.server.store.neighbours import Neighbours, likeness_for, point_of
+from shapetune.server.store.neighbours import Neighbours, metric_for, point_of
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
@@ -33,20 +33,20 @@ log = logging.getLogger(__name__)
 
 class Sweeping:
     def __init__(
-        self, engine: sa.Engine, catalogue: Catalogue, dispatch: Dispatch, neighbours: Neighbours, misses: MissCounter
+        self, engine: sa.Engine, resolver: NameResolver, dispatch: Dispatch, neighbours: Neighbours, misses: MissCounter
     ) -> None:
-        self._engine, self._catalogue, self._dispatch = engine, catalogue, dispatch
+        self._engine, self._resolver, self._dispatch = engine, resolver, dispatch
         self._neighbours, self._misses = neighbours, misses
         self._own: set[str] = set()  # an embedded service's sweeps
 
     def start(self, request: messages.SweepRequest, actor: Actor) -> str:
         with self._engine.connect() as connection:
             if request.force and request.tuned_in:
-                place = self._catalogue.place(connection, request.set, messages.Where(request.device, request.version))
+                place = self._resolver.place(connection, request.set, messages.Where(request.device, request.version))
                 if place.kind == "functions":
                     return self._retune_functions(place, request.keys, actor)
-            kernel_set = self._catalogue.kernel_set(connection, request.set, request.version)
-            device = self._catalogue.device(connection, request.device, kernel_set)
+            kernel_set = self._resolver.kernel_set(connection, request.set, request.version)
+            device = self._resolver.device(connection, request.device, kernel_set)
         self._dispatch.ensure_accepted(kernel_set, device)
         problems, skipped = _problems(request, kernel_set, Properties(**device.properties))
         if request.tuned_in:
@@ -73,8 +73,8 @@ class Sweeping:
                     "detail": f"{len(rows)} shapes, in sweep {sweep}",
                 }
                 changes.record(connection, actor, "retune", request.set, **about)
-            self._dispatch.tickets.feed(connection, device.id)
-        self._dispatch.bells.ring(device.id)
+            self._dispatch.entries.enqueue_front(connection, device.id)
+        self._dispatch.notifier.notify(device.id)
         log.info("queued", extra=fields(sweep=sweep, set=request.set, shapes=len(rows), token_id=actor.token))
         return sweep
 
@@ -97,7 +97,7 @@ class Sweeping:
             sweeps.join(connection, sweep.sweep)
             connection.commit()
             self._own.add(sweep.sweep)
-            self._dispatch.bells.ring(sweep.device)
+            self._dispatch.notifier.notify(sweep.device)
 
     def shapes(self, name: str, limit: int, offset: int) -> list[messages.Swept]:
         self.sweep(name)
@@ -107,13 +107,13 @@ class Sweeping:
     def cancel(self, name: str) -> messages.Sweep:
         with self._engine.begin() as connection:
             sweeps.cancel(connection, name)
-        self._dispatch.bells.ring(notifier.API)
+        self._dispatch.notifier.notify(notifier.API)
         return self.sweep(name)
 
     def misses(self, name: str, device: str | None, limit: int, offset: int) -> list[messages.Miss]:
         with self._engine.connect() as connection:
-            kernel_set = self._catalogue.kernel_set(connection, name, None)
-            chosen = self._catalogue.device(connection, device, kernel_set)
+            kernel_set = self._resolver.kernel_set(connection, name, None)
+            chosen = self._resolver.device(connection, device, kernel_set)
         return [
             messages.Miss(key=row.key, count=row.times, shape=dict(problem.values) if problem else None)
             for row, problem in self._missed(kernel_set, chosen, limit, offset)
@@ -134,7 +134,7 @@ class Sweeping:
         """Those that this version of the set does not take are left out."""
         keys = None if request.keys is None else list(map(canonical_key, request.keys))
         with self._engine.connect() as connection:
-            source = self._catalogue.kernel_set(connection, request.set, request.tuned_in)
+            source = self._resolver.kernel_set(connection, request.set, request.tuned_in)
             rows = winners.shapes(connection, source.version, device.id, keys, room + 1)
         if len(rows) > room:
             raise SpecError("tuned_in", f"a sweep may have {messages.MAX_SWEEP} shapes; name some of its keys")
@@ -177,7 +177,7 @@ class Sweeping:
             first = untuned[0][0]
             known = self._neighbours.points(connection, first.kernel_set.version, device.id, first)
             points = np.array([point_of(problem) for problem, _ in untuned])
-            yield from (untuned[index][1] for index in likeness_for(first).teaching_order(points, known))
+            yield from (untuned[index][1] for index in metric_for(first).teaching_order(points, known))
 
 
 def _problems(request: messages.SweepRequest, kernel_set: KernelSet, device: Properties) -> tuple[list[Problem], int]:

@@ -11,7 +11,7 @@ from shapetune.server.logs import fields
 from shapetune.server.service.dispatch import Dispatch
 from shapetune.server.service.lookups import address_of, stored_answer
 from shapetune.server.service.misses import MissCounter
-from shapetune.server.service.names import Catalogue
+from shapetune.server.service.names import NameResolver
 from shapetune.server.store import budgets, changes, jobs, notifier, waiting, winners
 from shapetune.server.store.changes import Actor
 from shapetune.server.store.jobs import Priority
@@ -25,15 +25,15 @@ log = logging.getLogger(__name__)
 
 class Tuning:
     def __init__(
-        self, engine: sa.Engine, catalogue: Catalogue, dispatch: Dispatch, neighbours: Neighbours, misses: MissCounter
+        self, engine: sa.Engine, resolver: NameResolver, dispatch: Dispatch, neighbours: Neighbours, misses: MissCounter
     ) -> None:
-        self._engine, self._catalogue, self._dispatch = engine, catalogue, dispatch
+        self._engine, self._resolver, self._dispatch = engine, resolver, dispatch
         self._neighbours, self._misses = neighbours, misses
 
     def submit(self, request: messages.TuneRequest, actor: Actor) -> messages.Job | str:
         """The answer if it is known, or else the id of the job that will give it."""
         with self._engine.connect() as connection:
-            problem, device = self._catalogue.problem(connection, request)
+            problem, device = self._resolver.problem(connection, request)
             return self._submit(connection, request, problem, device, actor)
 
     def tune_again(self, problem: Problem, device: messages.Device, actor: Actor) -> None:
@@ -57,8 +57,8 @@ class Tuning:
         if not request.force:
             self._misses.count(problem.kernel_set, device.id, problem.key, problem.values)
         is_checked_first = request.check_provisional or (not request.force and winners.outdated(connection, address))
-        if is_checked_first and self._neighbours.offers(connection, address, problem):
-            terms = replace(terms, priority=Priority.VETTING)
+        if is_checked_first and self._neighbours.provisionals(connection, address, problem):
+            terms = replace(terms, priority=Priority.PROVISIONAL)
         slot = jobs.slot_of(address, problem, request.budget)
         while True:
             if found := jobs.existing(connection, slot, problem, terms):
@@ -68,7 +68,7 @@ class Tuning:
             # The key's job may have ended since the first look, which shows once the slot is ours.
             hit = self._stored(connection, request, problem, device, terms)
             if created and not hit:
-                self._dispatch.tickets.issue(connection, device.id, created, terms.priority)
+                self._dispatch.entries.issue(connection, device.id, created, terms.priority)
                 if request.force:
                     changes.record(connection, actor, "retune", request.set, **address._asdict())
                 connection.commit()
@@ -76,7 +76,7 @@ class Tuning:
             connection.rollback()
             if hit:
                 return hit
-        self._dispatch.bells.ring(device.id)
+        self._dispatch.notifier.notify(device.id)
         log.info(
             "queued",
             extra=fields(job=created, set=request.set, key=problem.key, device=device.id, token_id=actor.token),
@@ -91,7 +91,7 @@ class Tuning:
         with self._engine.begin() as connection:
             if jobs.end(connection, job, "cancelled", detail="it was cancelled"):
                 log.info("cancelled", extra=fields(job=job))
-        self._dispatch.bells.ring(notifier.API)
+        self._dispatch.notifier.notify(notifier.API)
         return self.job(job)
 
     def _stored(
@@ -110,12 +110,14 @@ class Tuning:
     def _join(self, connection: sa.Connection, found: Row, device: str, terms: jobs.Terms) -> messages.Job | str:
         if found.status not in messages.ACTIVE:
             return self._read_job(connection, found.id).model_copy(update={"cached": True})
-        priority = Priority.REQUEST if found.vetted else terms.priority
+        priority = Priority.REQUEST if found.provisional_sought else terms.priority
         is_new_here = jobs.join(connection, found.id)
-        moved = priority < found.priority and self._dispatch.tickets.hurry(connection, device, found.id, priority)
+        moved = priority < found.priority and self._dispatch.entries.reprioritise(
+            connection, device, found.id, priority
+        )
         connection.commit()
         if moved or is_new_here:
-            self._dispatch.bells.ring(device)
+            self._dispatch.notifier.notify(device)
         return str(found.id)
 
     def _read_job(self, connection: sa.Connection, name: str) -> messages.Job:
@@ -126,9 +128,9 @@ class Tuning:
         if job.status not in messages.ACTIVE:
             return job
         provisional = job.provisional
-        if not row.vetted:
-            problem = self._catalogue.problem_of_job(connection, row)
-            offers = self._neighbours.offers(connection, Address(row.version, row.device, row.key), problem)
-            provisional = next(iter(offers), None)
+        if not row.provisional_sought:
+            problem = self._resolver.problem_of_job(connection, row)
+            provisionals = self._neighbours.provisionals(connection, Address(row.version, row.device, row.key), problem)
+            provisional = next(iter(provisionals), None)
         detail = jobs.with_cap_notice(row, waiting.of_job(connection, row))
         return job.model_copy(update={"provisional": provisional, "detail": detail})

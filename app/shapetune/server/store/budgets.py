@@ -15,7 +15,7 @@ class Limits(NamedTuple):
     stop_early: bool
 
 
-def limits_of(budget: messages.Effort) -> Limits:
+def limits_of(budget: messages.BudgetChoice) -> Limits:
     if budget == "exhaustive":
         return Limits(math.inf, math.inf, stop_early=False)
     given = budget or messages.Budget()
@@ -23,7 +23,7 @@ def limits_of(budget: messages.Effort) -> Limits:
     return Limits(seconds, given.evaluations or messages.MAX_EVALUATIONS, given.stop_early)
 
 
-def is_enough(search: messages.Searched | None, budget: messages.Effort) -> bool:
+def is_enough(search: messages.Searched | None, budget: messages.BudgetChoice) -> bool:
     """Would a search with this budget have stopped by now? With no search, every candidate was raced."""
     if search is None or search.stopped not in ("budget", "settled"):
         return True
@@ -32,14 +32,14 @@ def is_enough(search: messages.Searched | None, budget: messages.Effort) -> bool
     return is_spent or (search.stopped == "settled" and limits.stop_early)
 
 
-def capped(budget: messages.Effort, max_seconds: float) -> messages.Effort:
+def capped(budget: messages.BudgetChoice, max_seconds: float) -> messages.BudgetChoice:
     """What a stored search must have had. An exhaustive one that met the cap is not finished, and goes on if asked."""
     if budget == "exhaustive" or limits_of(budget).seconds <= max_seconds:
         return budget
     return (budget or messages.Budget()).model_copy(update={"seconds": max_seconds})
 
 
-def cap_notice(budget: messages.Effort, max_seconds: float, search: messages.Searched | None) -> str | None:
+def cap_notice(budget: messages.BudgetChoice, max_seconds: float, search: messages.Searched | None) -> str | None:
     """For a budget that names more seconds than the cap, or whose search ran into it."""
     seconds = limits_of(budget).seconds
     is_cut = search and search.seconds + _ROUNDING >= max_seconds and not is_enough(search, budget)
@@ -49,13 +49,13 @@ def cap_notice(budget: messages.Effort, max_seconds: float, search: messages.Sea
     return notice + "; ask again to try the remaining candidates" * (budget == "exhaustive")
 
 
-def dump(budget: messages.Effort) -> dict[str, Any] | None:
+def dump(budget: messages.BudgetChoice) -> dict[str, Any] | None:
     if budget == "exhaustive":
         return {"exhaustive": True}
     return budget.model_dump() if budget else None
 
 
-def load(stored: dict[str, Any] | None) -> messages.Effort:
+def load(stored: dict[str, Any] | None) -> messages.BudgetChoice:
     if stored is None:
         return None
     return "exhaustive" if "exhaustive" in stored else messages.Budget(**stored)

@@ -1,4 +1,4 @@
-"""Jobs: making them, running them and ending them. `tickets.py` puts them in line."""
+"""Jobs: making them, running them and ending them. `queue_entries.py` puts them in line."""
 
 import hashlib
 import time
@@ -28,11 +28,13 @@ UPDATE_IF_HELD = UPDATE_IF_ACTIVE.where(Job.worker == sa.bindparam("holder"))
 _END = UPDATE_IF_ACTIVE.returning(Job.has_data)
 _END_IF_HELD = UPDATE_IF_HELD.returning(Job.has_data)
 _START = UPDATE_IF_ACTIVE.values(status="running", attempts=Job.attempts + 1).returning(Job)
-_START_FOR_TICKET = _START.where(Job.ticket == sa.bindparam("presented"))
-_START_IF_QUEUED = _START.where(Job.status == "queued").values(ticket=None)
+_START_FOR_ENTRY = _START.where(Job.queue_entry == sa.bindparam("presented"))
+_START_IF_QUEUED = _START.where(Job.status == "queued").values(queue_entry=None)
 _HOLDS_THE_SLOT = sa.and_(Job.slot == sa.bindparam("slot"), Job.ended_at.is_(None))
 _LATEST_AT_ANY_BUDGET = (
-    sa.select(Job.id, Job.status, Job.conclusive, Job.problem, Job.budget, Job.priority, Job.vetted, Job.search)
+    sa.select(
+        Job.id, Job.status, Job.conclusive, Job.problem, Job.budget, Job.priority, Job.provisional_sought, Job.search
+    )
     .add_columns(Job.force, Job.slot, Job.cold)
     .where(Job.slot.between(sa.bindparam("first"), sa.bindparam("last")))
     .order_by(_HOLDS_THE_SLOT.desc(), Job.created_at.desc())
@@ -45,7 +47,7 @@ _WAITING = sa.select(sa.func.count()).where(IS_ACTIVE, Job.token == sa.bindparam
 class Priority(IntEnum):
     """The lowest goes first."""
 
-    VETTING = 10  # a few milliseconds, for a caller who is running the reference meanwhile
+    PROVISIONAL = 10  # a few milliseconds, for a caller who is running the reference meanwhile
     REQUEST = 100
     SWEEP = 1000
 
@@ -59,13 +61,13 @@ class Terms:
     """How a job was asked for."""
 
     force: bool = False
-    budget: messages.Effort = None
+    budget: messages.BudgetChoice = None
     priority: Priority = Priority.REQUEST
     token: str | None = None
     max_seconds: float = MAX_SEARCH_SECONDS
 
 
-def slot_of(address: Address, problem: Problem, budget: messages.Effort = None) -> str:
+def slot_of(address: Address, problem: Problem, budget: messages.BudgetChoice = None) -> str:
     """Shapes share a job when they share the key and the same candidates serve them: then one answer is
     right for all. Another budget has a job of its own, so that nobody gets less, or waits for more, than they asked.
     Its slot begins with that of the default budget."""
@@ -149,13 +151,15 @@ def open_to(owner: str | None, versions: Collection[str] | None) -> sa.ColumnEle
 
 
 def first_in_line(connection: sa.Connection, device: str, which: sa.ColumnElement[bool]) -> Row | None:
-    queued = sa.select(Job.id, Job.ticket).where(IS_ACTIVE, Job.device == device, Job.status == "queued", which)
+    queued = sa.select(Job.id, Job.queue_entry).where(IS_ACTIVE, Job.device == device, Job.status == "queued", which)
     return connection.execute(queued.order_by(*LINE_ORDER).limit(1)).first()
 
 
-def start(connection: sa.Connection, job: str, ticket: str | None, worker: str) -> Row | None:
-    """None if it has ended already, or has another ticket by now. With no `ticket`, any that it has is void."""
-    statement, presented = (_START_IF_QUEUED, {}) if ticket is None else (_START_FOR_TICKET, {"presented": ticket})
+def start(connection: sa.Connection, job: str, queue_entry: str | None, worker: str) -> Row | None:
+    """None if it has ended already, or has a later entry by now. With no `queue_entry`, any that it has is void."""
+    statement, presented = (
+        (_START_IF_QUEUED, {}) if queue_entry is None else (_START_FOR_ENTRY, {"presented": queue_entry})
+    )
     return connection.execute(statement, {"job": job, "worker": worker, **presented}).first()
 
 

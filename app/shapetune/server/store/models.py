@@ -96,10 +96,10 @@ class Job(Base):
     budget: Mapped[dict[str, Any] | None]
     priority: Mapped[int] = mapped_column(server_default="100")
     token: Mapped[str | None]  # the id of the one that asked
-    ticket: Mapped[str | None]  # its place in the queue: see tickets.py
-    ticketed_at: Mapped[float | None]
+    queue_entry: Mapped[str | None]  # its place in the queue: see queue_entries.py
+    enqueued_at: Mapped[float | None]
     worker: Mapped[str | None]  # while it runs, the only one that may write to it
-    vetted: Mapped[bool] = mapped_column(server_default=false())  # a worker has looked for a `provisional`
+    provisional_sought: Mapped[bool] = mapped_column(server_default=false())  # a worker has looked for a `provisional`
     provisional: Mapped[dict[str, Any] | None]
     search: Mapped[dict[str, Any] | None]
     has_data: Mapped[bool] = mapped_column(server_default=false())  # it runs on the arrays of an `Upload`

@@ -1,6 +1,6 @@
-"""Doorbells between processes, so that they need not wait for their next poll.
+"""Notifications between processes, so that they need not wait for their next poll.
 
-A ring carries nothing: whoever hears it looks in the database. On SQLite it goes through named pipes in the
+A notification carries nothing: whoever hears it looks in the database. On SQLite it goes through named pipes in the
 data folder, and on PostgreSQL through LISTEN and NOTIFY.
 """
 
@@ -16,45 +16,45 @@ from typing import Any
 
 import sqlalchemy as sa
 
-API = "api"  # the other bells are named for devices
+API = "api"  # the other channels are named for devices
 _RECONNECT_SECONDS = 0.5
 _NOTIFY = sa.select(sa.func.pg_notify(sa.bindparam("channel"), ""))
 
 
-class Bell:
-    """Readable, for `select`, once it has been rung. It lasts as long as its process."""
+class Subscription:
+    """Readable, for `select`, once it has been notified. It lasts as long as its process."""
 
-    def __init__(self, heard: int, rung: int) -> None:
-        self._heard, self._rung = heard, rung
+    def __init__(self, reader: int, writer: int) -> None:
+        self._reader, self._writer = reader, writer
 
     def fileno(self) -> int:
-        return self._heard
+        return self._reader
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         """For this process alone."""
         with suppress(BlockingIOError):
-            os.write(self._rung, b".")
+            os.write(self._writer, b".")
 
-    def silence(self) -> None:
+    def drain(self) -> None:
         with suppress(BlockingIOError):
-            os.read(self._heard, 65536)
+            os.read(self._reader, 65536)
 
 
-class PipeBells:
+class PipeNotifier:
     def __init__(self, data: Path) -> None:
-        self._folder = data / "bells"
+        self._folder = data / "notifications"
 
-    def listen(self, name: str) -> Bell:
+    def listen(self, name: str) -> Subscription:
         folder = self._folder / _channel(name)
         folder.mkdir(parents=True, exist_ok=True)
-        # Moved in only once it has a reader, or a ring in between would take it for a dead one.
+        # Moved in only once it has a reader, or a notification in between would take it for a dead one.
         pipe = self._folder / uuid.uuid4().hex
         os.mkfifo(pipe, 0o600)
         descriptor = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
         pipe.rename(folder / pipe.name)
-        return Bell(descriptor, descriptor)
+        return Subscription(descriptor, descriptor)
 
-    def ring(self, name: str) -> None:
+    def notify(self, name: str) -> None:
         with suppress(FileNotFoundError):
             for entry in os.scandir(self._folder / _channel(name)):
                 try:
@@ -65,20 +65,22 @@ class PipeBells:
                         Path(entry.path).unlink(missing_ok=True)
 
 
-class NotifyBells:
+class PostgresNotifier:
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine
 
-    def listen(self, name: str) -> Bell:
-        bell = Bell(*os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
-        threading.Thread(target=self._relay, args=(_channel(name), bell), name="bell", daemon=True).start()
-        return bell
+    def listen(self, name: str) -> Subscription:
+        subscription = Subscription(*os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
+        threading.Thread(
+            target=self._relay, args=(_channel(name), subscription), name="subscription", daemon=True
+        ).start()
+        return subscription
 
-    def ring(self, name: str) -> None:
+    def notify(self, name: str) -> None:
         with suppress(sa.exc.SQLAlchemyError), self._engine.begin() as connection:
             connection.execute(_NOTIFY, {"channel": _channel(name)})
 
-    def _relay(self, channel: str, bell: Bell) -> None:
+    def _relay(self, channel: str, subscription: Subscription) -> None:
         import psycopg
 
         while True:
@@ -89,14 +91,14 @@ class NotifyBells:
                 with connection:
                     connection.autocommit = True
                     connection.execute(f"LISTEN {channel}")
-                    bell.ring()  # for whatever happened while nobody listened
+                    subscription.notify()  # for whatever happened while nobody listened
                     for _ in connection.notifies():
-                        bell.ring()
+                        subscription.notify()
             time.sleep(_RECONNECT_SECONDS)
 
 
-def bells_for(engine: sa.Engine, data: Path) -> PipeBells | NotifyBells:
-    return PipeBells(data) if engine.dialect.name == "sqlite" else NotifyBells(engine)
+def notifier_for(engine: sa.Engine, data: Path) -> PipeNotifier | PostgresNotifier:
+    return PipeNotifier(data) if engine.dialect.name == "sqlite" else PostgresNotifier(engine)
 
 
 def _channel(name: str) -> str:

@@ -24,7 +24,7 @@ class Producer:
             system_database_engine=engine, serializer=DBOSPortableJSONSerializer(), application_name=_APPLICATION
         )
 
-    def enqueue(self, connection: sa.Connection, device: str, job: str, ticket: str, priority: int) -> None:
+    def enqueue(self, connection: sa.Connection, device: str, job: str, queue_entry: str, priority: int) -> None:
         """In the caller's transaction, so that a job and its place in the queue exist together or not at all.
         The lowest priority goes first."""
         self._client.enqueue_in_transaction(
@@ -32,7 +32,7 @@ class Producer:
             {
                 "queue_name": device,
                 "workflow_name": _WORKFLOW,
-                "workflow_id": ticket,
+                "workflow_id": queue_entry,
                 "app_version": _VERSION,
                 "priority": priority,
                 "serialization_type": WorkflowSerializationFormat.PORTABLE,
@@ -40,14 +40,14 @@ class Producer:
             job,
         )
 
-    def cancel(self, ticket: str) -> None:
-        self._client.cancel_workflow(ticket)
+    def cancel(self, queue_entry: str) -> None:
+        self._client.cancel_workflow(queue_entry)
 
     def declare(self, device: str) -> None:
         self._client.register_queue(device, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
 
     def forget_spent(self, before: float) -> None:
-        """Delete the queue's own records of the tickets that were used up by then."""
+        """Delete the queue's own records of the queue entries that were used up by then."""
         query = {"status": ["SUCCESS", "ERROR", "CANCELLED"], "load_input": False, "load_output": False, "limit": 500}
         end = datetime.fromtimestamp(before, UTC).isoformat()
         while spent := self._client.list_workflows(end_time=end, **query):  # type: ignore[arg-type]
@@ -58,7 +58,7 @@ class Consumer:
     """Runs one device's jobs, one at a time. A process can have only one."""
 
     def __init__(self, engine: sa.Engine, worker: str, device: str, run: Callable[[str, str], None]) -> None:
-        """`run` is given a job and its ticket. The device's queue must have been declared."""
+        """`run` is given a job and its queue entry. The device's queue must have been declared."""
         self._device = device
         DBOS(
             config={

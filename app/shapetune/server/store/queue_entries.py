@@ -1,7 +1,7 @@
 """Jobs' places in the queue.
 
-A ticket is one entry in the queue, and a job starts only for its latest. So a job is moved ahead, put back or
-rescued by giving it another, and the old one comes to nothing. A job may also wait with none, as most of a
+A job may have several entries in the queue, and starts only for its latest. So a job is moved ahead, put back or
+reclaimed by giving it another, and the old one comes to nothing. A job may also wait with none, as most of a
 sweep's do, until it nears the front.
 """
 
@@ -23,18 +23,18 @@ _PATIENCE_SECONDS = 0.3  # an idle worker takes a job well within this
 _ON_THE_DEVICE = sa.and_(IS_ACTIVE, Job.device == sa.bindparam("device"))
 _IS_QUEUED = Job.status == "queued"
 _FRONT_OF_THE_LINE = (
-    sa.select(Job.id, Job.ticket, Job.priority, (Job.ticketed_at < NOW - _OVERDUE_SECONDS).label("is_overdue"))
+    sa.select(Job.id, Job.queue_entry, Job.priority, (Job.enqueued_at < NOW - _OVERDUE_SECONDS).label("is_overdue"))
     .where(_ON_THE_DEVICE, _IS_QUEUED)
     .order_by(*LINE_ORDER)
     .limit(_FRONT)
 )
-_ORPHANS = sa.select(Job.id, Job.ticket, Job.priority).where(
+_ORPHANS = sa.select(Job.id, Job.queue_entry, Job.priority).where(
     _ON_THE_DEVICE,
     Job.status == "running",
     ~sa.exists().where(Worker.id == Job.worker, Worker.id != sa.bindparam("idle"), IS_ALIVE),
 )
 _OWN_PRIORITY = sa.select(Job.priority).where(Job.id == sa.bindparam("job")).correlate(None).scalar_subquery()
-_IS_PASSED_OVER = sa.func.coalesce(Job.ticketed_at, 0) < NOW - _PATIENCE_SECONDS
+_IS_PASSED_OVER = sa.func.coalesce(Job.enqueued_at, 0) < NOW - _PATIENCE_SECONDS
 _WAITING = sa.select(Job.id).where(_ON_THE_DEVICE, _IS_QUEUED, _IS_PASSED_OVER).limit(1)
 _MORE_URGENT = _WAITING.where(Job.priority < _OWN_PRIORITY)
 _OWN_SWEEPS = sa.select(SweepJob.sweep).where(SweepJob.job == sa.bindparam("job")).correlate(None)
@@ -42,19 +42,19 @@ _IS_OF_THE_SAME_SWEEP = sa.and_(
     Job.priority == Priority.SWEEP, sa.exists().where(SweepJob.job == Job.id, SweepJob.sweep.in_(_OWN_SWEEPS))
 )
 _AS_URGENT = _WAITING.where(Job.priority == _OWN_PRIORITY, ~_IS_OF_THE_SAME_SWEEP)
-_IN_LINE = {"status": "queued", "worker": None, "ticketed_at": NOW}
+_IN_LINE = {"status": "queued", "worker": None, "enqueued_at": NOW}
 _IS_UNCHANGED = sa.and_(
-    Job.ticket.is_not_distinct_from(sa.bindparam("old", type_=sa.Text)), Job.status == sa.bindparam("was")
+    Job.queue_entry.is_not_distinct_from(sa.bindparam("old", type_=sa.Text)), Job.status == sa.bindparam("was")
 )
 _REPLACE = UPDATE_IF_ACTIVE.where(_IS_UNCHANGED).values(_IN_LINE)
 _IS_LESS_URGENT = Job.priority > sa.bindparam("urgency")
 _MOVE_UP = UPDATE_IF_ACTIVE.where(_IS_QUEUED, _IS_LESS_URGENT).values(_IN_LINE)
 _ADOPT = UPDATE_IF_ACTIVE.where(_IS_LESS_URGENT)
-_HAND_BACK = UPDATE_IF_HELD.values(**_IN_LINE, attempts=Job.attempts - sa.bindparam("refund")).returning(Job.priority)
-_END_TURN = _HAND_BACK.values(yielded_at=NOW)
+_REQUEUE = UPDATE_IF_HELD.values(**_IN_LINE, attempts=Job.attempts - sa.bindparam("refund")).returning(Job.priority)
+_END_TURN = _REQUEUE.values(yielded_at=NOW)
 
 
-class Tickets:
+class QueueEntries:
     """Each method works in the caller's transaction, and says whether workers have something new to do."""
 
     def __init__(self, engine: sa.Engine) -> None:
@@ -64,60 +64,62 @@ class Tickets:
         """To a job that has never had one."""
         return self._replace(connection, device, job, None, "queued", priority)
 
-    def hurry(self, connection: sa.Connection, device: str, job: str, priority: Priority) -> bool:
+    def reprioritise(self, connection: sa.Connection, device: str, job: str, priority: Priority) -> bool:
         """Someone more urgent has joined the job."""
-        ticket = uuid.uuid4().hex
+        queue_entry = uuid.uuid4().hex
         if connection.execute(
-            _MOVE_UP, {"job": job, "urgency": priority, "priority": priority, "ticket": ticket}
+            _MOVE_UP, {"job": job, "urgency": priority, "priority": priority, "queue_entry": queue_entry}
         ).rowcount:
-            self.queue.enqueue(connection, device, job, ticket, priority)
+            self.queue.enqueue(connection, device, job, queue_entry, priority)
             return True
         connection.execute(_ADOPT, {"job": job, "urgency": Priority.REQUEST, "priority": Priority.REQUEST})
         return False
 
-    def hand_back(self, connection: sa.Connection, device: str, job: str, worker: str, **fields: Any) -> bool:
+    def requeue(self, connection: sa.Connection, device: str, job: str, worker: str, **fields: Any) -> bool:
         """Its worker lets go in good order, so the attempt does not count unless `refund` is 0. It goes to the
         head of its priority, or to the back of a new one."""
-        ticket = uuid.uuid4().hex
+        queue_entry = uuid.uuid4().hex
         priority = connection.scalar(
-            _HAND_BACK, {"job": job, "holder": worker, "ticket": ticket, "refund": 1, **fields}
+            _REQUEUE, {"job": job, "holder": worker, "queue_entry": queue_entry, "refund": 1, **fields}
         )
         if priority is not None:
-            self.queue.enqueue(connection, device, job, ticket, priority - ("priority" not in fields))
+            self.queue.enqueue(connection, device, job, queue_entry, priority - ("priority" not in fields))
         return priority is not None
 
     def end_turn(self, connection: sa.Connection, device: str, job: str, worker: str) -> bool:
-        """As `hand_back`, but it goes behind all of its priority: those that have had no turn, and then the rest."""
-        ticket = uuid.uuid4().hex
-        priority = connection.scalar(_END_TURN, {"job": job, "holder": worker, "ticket": ticket, "refund": 1})
+        """As `requeue`, but it goes behind all of its priority: those that have had no turn, and then the rest."""
+        queue_entry = uuid.uuid4().hex
+        priority = connection.scalar(_END_TURN, {"job": job, "holder": worker, "queue_entry": queue_entry, "refund": 1})
         if priority is not None:
-            self.queue.enqueue(connection, device, job, ticket, priority + _FRONT)
+            self.queue.enqueue(connection, device, job, queue_entry, priority + _FRONT)
         return priority is not None
 
-    def feed(self, connection: sa.Connection, device: str, idle: bool = False) -> tuple[bool, bool]:
-        """Give tickets to those at the front, and say whether any were, and whether any job waits. An `idle`
-        worker would have been handed an overdue job, so the queue has lost that ticket."""
+    def enqueue_front(self, connection: sa.Connection, device: str, idle: bool = False) -> tuple[bool, bool]:
+        """Give queue entries to those at the front, and say whether any were, and whether any job waits. An `idle`
+        worker would have been handed an overdue job, so the queue has lost that queue entry."""
         front = connection.execute(_FRONT_OF_THE_LINE, {"device": device}).all()
         issued = [
-            self._replace(connection, device, row.id, row.ticket, "queued", row.priority + place)
+            self._replace(connection, device, row.id, row.queue_entry, "queued", row.priority + place)
             for place, row in enumerate(front)
-            if row.ticket is None or (idle and row.is_overdue)
+            if row.queue_entry is None or (idle and row.is_overdue)
         ]
         return any(issued), bool(front)
 
-    def rescue(self, connection: sa.Connection, device: str, idle_worker: str = "") -> bool:
+    def reclaim(self, connection: sa.Connection, device: str, idle_worker: str = "") -> bool:
         """Put at the head of the line the jobs of dead workers, and any that an idle one has lost track of."""
         orphans = connection.execute(_ORPHANS, {"device": device, "idle": idle_worker}).all()
-        rescued = [
-            self._replace(connection, device, row.id, row.ticket, "running", row.priority - 1) for row in orphans
+        reclaimed = [
+            self._replace(connection, device, row.id, row.queue_entry, "running", row.priority - 1) for row in orphans
         ]
-        return any(rescued)
+        return any(reclaimed)
 
     def _replace(self, connection: sa.Connection, device: str, job: str, old: str | None, was: str, place: int) -> bool:
-        ticket = uuid.uuid4().hex
-        replaced = connection.execute(_REPLACE, {"job": job, "old": old, "was": was, "ticket": ticket}).rowcount
+        queue_entry = uuid.uuid4().hex
+        replaced = connection.execute(
+            _REPLACE, {"job": job, "old": old, "was": was, "queue_entry": queue_entry}
+        ).rowcount
         if replaced:
-            self.queue.enqueue(connection, device, job, ticket, place)
+            self.queue.enqueue(connection, device, job, queue_entry, place)
         return bool(replaced)
 
 

@@ -36,7 +36,7 @@ def move(connection: sa.Connection, row: Row, device: str, problem: Problem) -> 
             slot = jobs.slot_of(Address(row.version, device, key), problem, budgets.load(row.budget))
     if connection.scalar(sa.select(Job.id).where(IS_ACTIVE, Job.slot == slot)):
         slot = row.id  # it was asked for here meanwhile, and whichever runs second is answered from the store
-    anew = dict.fromkeys(("ticket", "ticketed_at", "worker", "progress", "provisional", "search", "detail"))
+    anew = dict.fromkeys(("queue_entry", "enqueued_at", "worker", "progress", "provisional", "search", "detail"))
     unmoved = sa.update(Job).where(IS_ACTIVE, Job.id == row.id, Job.device == row.device, ~HAS_A_WORKER)
     if not connection.execute(unmoved.values(device=device, key=key, slot=slot, status="queued", **anew)).rowcount:
         return False

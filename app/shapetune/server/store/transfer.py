@@ -127,9 +127,9 @@ def _add(target: sa.Connection, model: type[Base], rows: list[dict[str, Any]]) -
 
 
 def _add_jobs(target: sa.Connection, rows: list[dict[str, Any]], tokens: bool) -> int:
-    """Unfinished ones that go on wait for a ticket in this queue, unless the same work is under way here."""
+    """Unfinished ones that go on wait for a queue entry in this queue, unless the same work is under way here."""
     for row in (row for row in rows if row["status"] in messages.ACTIVE):
-        row |= {"status": "queued", "ticket": None, "ticketed_at": None, "worker": None, "progress": None}
+        row |= {"status": "queued", "queue_entry": None, "enqueued_at": None, "worker": None, "progress": None}
         row["owners"] = ""  # no command's own worker, which may be unconfined, has asked for it here
         if row["has_data"]:
             row |= _cancelled(row, "its arrays stayed in the store that it came from")

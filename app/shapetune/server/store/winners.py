@@ -37,7 +37,7 @@ class Stored:
     search: messages.Searched | None
     publication: dict[str, Any] | None
 
-    def satisfies(self, budget: messages.Effort) -> bool:
+    def satisfies(self, budget: messages.BudgetChoice) -> bool:
         return budgets.is_enough(self.search, budget)
 
 

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from shapetune.server import logs
 from shapetune.server.sandbox.secret_files import secret_files
 from shapetune.server.settings import Settings
-from shapetune.server.worker.device_session import Station, Unusable
+from shapetune.server.worker.device_session import DeviceSession, Unusable
 from shapetune.server.worker.supervisor import PULSE_HEALTHY
 
 
@@ -30,21 +30,21 @@ def main() -> int:
     logs.configure(settings.log_level, settings.log_format)
     secrets = secret_files(settings)
     with ThreadPoolExecutor(1) as thread:
-        setting_up = thread.submit(Station, order["ordinal"], settings.data, secrets, settings.binary_cache_bytes)
-        # These take as long to import as the station takes to set up.
+        setting_up = thread.submit(DeviceSession, order["ordinal"], settings.data, secrets, settings.binary_cache_bytes)
+        # These take as long to import as the device session takes to set up.
         from shapetune.server.store.database import open_database
         from shapetune.server.worker.loop import Worker
         from shapetune.server.worker.rounds import Rounds
     Rounds.seed = settings.search_seed
     try:
-        station = setting_up.result()
+        device_session = setting_up.result()
     except Unusable as error:
         print(json.dumps({"unusable": str(error)}), flush=True)
         return 1
-    with closing(station):
+    with closing(device_session):
         engine = open_database(settings.database_url, flush_commits=False)
-        with closing(Worker(order["name"], settings, engine, station)) as worker:
-            print(json.dumps({"device": station.device_id}), flush=True)
+        with closing(Worker(order["name"], settings, engine, device_session)) as worker:
+            print(json.dumps({"device": device_session.device_id}), flush=True)
             threading.Thread(target=_pulse, args=(lambda: worker.is_healthy,), daemon=True).start()
             worker.serve(stop=sys.stdin.fileno())
     return 0

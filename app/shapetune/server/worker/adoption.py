@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from shapetune.server.logs import fields
 from shapetune.server.store import sets, stranded
-from shapetune.server.worker.device_session import Station
+from shapetune.server.worker.device_session import DeviceSession
 from shapetune.spec.problem import Problem
 from shapetune.spec.properties import Properties
 
@@ -21,9 +21,11 @@ log = logging.getLogger(__name__)
 class Adoption:
     """The worker may run the jobs that match `which`. With a `refusal`, that is why it runs no others."""
 
-    def __init__(self, engine: sa.Engine, station: Station, which: sa.ColumnElement[bool], refusal: str | None) -> None:
+    def __init__(
+        self, engine: sa.Engine, device_session: DeviceSession, which: sa.ColumnElement[bool], refusal: str | None
+    ) -> None:
         self._engine, self._which, self._refusal = engine, which, refusal
-        self._device, self._hardware = station.device_id, station.hardware.id
+        self._device, self._hardware = device_session.device_id, device_session.hardware.id
         self._versions = sets.Versions()
         self._started = time.monotonic()
 

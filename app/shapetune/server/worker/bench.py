@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from shapetune.server.worker.device_session import Station
+from shapetune.server.worker.device_session import DeviceSession
 from shapetune.server.worker.programs import Programs
-from shapetune.server.worker.runner_session import Session, StartAgain
+from shapetune.server.worker.runner_session import RunnerSession, StartAgain
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.problem import Problem
 from shapetune.spec.problem.coverage import Coverage
@@ -24,27 +24,32 @@ _FEELS_THE_COLD = 0.02
 
 
 class WorkerBench:
-    """`suspects` have hung or crashed on record. Once there is a pace to keep, they get little more time.
+    """`crashed_elsewhere` have hung or crashed on record. Once there is a cutoff to keep, they get little more time.
     `data` has a user's own inputs, to time and check on."""
 
     def __init__(
         self,
-        station: Station,
+        device_session: DeviceSession,
         problem: Problem,
         coverage: Coverage,
         cancel: threading.Event,
-        suspects: Collection[str] = (),
+        crashed_elsewhere: Collection[str] = (),
         retry: bool = False,
         data: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        self._station, self._problem, self._coverage, self._suspects = station, problem, coverage, suspects
+        self._device_session, self._problem, self._coverage, self._crashed_elsewhere = (
+            device_session,
+            problem,
+            coverage,
+            crashed_elsewhere,
+        )
         self._candidates = problem.kernel_set.candidates
         planned = problem.plan.names
         self._is_crowded = len(planned) > SMALL_FIELD or any(self._candidates.planned[n].is_family for n in planned)
-        self.programs = Programs(station, problem, cancel, retry)
+        self.programs = Programs(device_session, problem, cancel, retry)
         self._cases = Cases(problem, coverage)
-        self._session = Session(station, self.programs, self._cases, cancel, suspects, data or {})
-        self.casualties, self.disturbance = self._session.crashes, self._session.disturbance
+        self._session = RunnerSession(device_session, self.programs, self._cases, cancel, crashed_elsewhere, data or {})
+        self.new_crashes, self.disturbance = self._session.crashes, self._session.disturbance
         self.wrong_when_timed: dict[str, str] = {}
         self._originals: dict[Hashable, str] = {}
         self._checked_further: set[str] = set()
@@ -65,11 +70,11 @@ class WorkerBench:
         self.programs.order([self._problem.reference, *(self._candidates[name] for name in names)])
         with suppress(StartAgain):
             self._session.start()
-        if self._station.kind == "cpu":
+        if self._device_session.kind == "cpu":
             self.programs.finish()
             self._is_cold = True
 
-    def twin(self, name: str) -> str | None:
+    def duplicate_of(self, name: str) -> str | None:
         candidate = self._candidates[name]
         program = self.programs.get(candidate, self._problem)
         # Launches equal at this shape may differ at another, unless the same expressions make them.
@@ -83,7 +88,7 @@ class WorkerBench:
 
     def sample(self, name: str, cutoff: float | None) -> Sample:
         candidate, session = self._candidates[name], self._session
-        most = max(_SUSPECT_SECONDS, 4 * cutoff) if cutoff and name in self._suspects else None
+        most = max(_SUSPECT_SECONDS, 4 * cutoff) if cutoff and name in self._crashed_elsewhere else None
         stop_at = cutoff if self._is_crowded else None
 
         def attempt() -> Sample:
@@ -138,8 +143,8 @@ class WorkerBench:
                 at_a_hole = check.placement is not Placement.GUARDED and rejection.status is Status.RUNTIME_ERROR
                 status = Status.WRONG_RESULT if at_a_hole else rejection.status
                 rejection = Rejection(status, self._cases.explain(check, rejection.detail))
-                if candidate.name in self.casualties:
-                    self.casualties[candidate.name] = rejection
+                if candidate.name in self.new_crashes:
+                    self.new_crashes[candidate.name] = rejection
                 raise rejection from None
 
     def _passes_small(self, candidate: Candidate, small: Check) -> bool:
@@ -155,7 +160,7 @@ class WorkerBench:
         try:
             return self._session.blaming(candidate.name, attempt)
         except Rejection:
-            self.casualties.pop(candidate.name, None)
+            self.new_crashes.pop(candidate.name, None)
             return False
 
     def _run(self, candidate: Candidate, check: Check) -> None:

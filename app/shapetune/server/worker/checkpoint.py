@@ -11,11 +11,11 @@ from shapetune.server.store.models import Row
 from shapetune.server.worker.data import redacted
 from shapetune.spec.problem import Problem
 from shapetune.tuning.outcome import Status
-from shapetune.tuning.race import Lane, outcome_of
+from shapetune.tuning.race import CandidateState, outcome_of
 from shapetune.tuning.tune import SMALL_FIELD
 
 
-class Journal:
+class Checkpoint:
     """`resumed` is what is known at this shape, and `spent` the seconds and evaluations that count against the budget.
 
     A job goes on from its own earlier attempt, or else from a search that was interrupted, or else from the `stored`
@@ -40,13 +40,13 @@ class Journal:
             # An exhaustive search has no budget to use up, and gets the whole cap each time that it is asked for.
             self.spent = (0, 0) if budgets.load(row.budget) == "exhaustive" else _spent(earlier)
 
-    def write(self, engine: sa.Engine, lanes: Mapping[str, Lane], search: messages.Searched) -> None:
+    def write(self, engine: sa.Engine, states: Mapping[str, CandidateState], search: messages.Searched) -> None:
         with self._lock:
             # A commit that seemed to fail may have gone through, so after one everything is written anew.
             written, self._written = self._written, set()
             fresh = {outcome.name: outcome for outcome in self.resumed if outcome.name not in written}
             fresh |= {
-                name: outcome_of(name, lanes) for name in list(lanes) if name not in written and lanes[name].has_run
+                name: outcome_of(name, states) for name in list(states) if name not in written and states[name].has_run
             }
             outcomes = map(redacted, fresh.values()) if self._has_data else fresh.values()
             with engine.begin() as connection:

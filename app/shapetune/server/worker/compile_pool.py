@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 from shapetune import locks
 from shapetune.devices.cpu import unity
 from shapetune.locks import Cancelled
-from shapetune.server.sandbox.children import Child, Fatal, Nursery
+from shapetune.server.sandbox.children import Child, Fatal, ForkServer
 from shapetune.server.sandbox.confinement import Policy
 from shapetune.server.worker.binary_cache import BinaryCache, Failure
 from shapetune.spec.recipe import Binary, Resources, Unit
@@ -28,7 +28,7 @@ class CompilePool:
 
     def __init__(
         self,
-        nursery: Nursery,
+        fork_server: ForkServer,
         policy: Policy | None,
         cache: BinaryCache,
         compute_capability: int,
@@ -36,7 +36,7 @@ class CompilePool:
         retry: bool = False,
     ) -> None:
         self.compiled = 0
-        self._nursery, self._policy, self._cache = nursery, policy, cache
+        self._fork_server, self._policy, self._cache = fork_server, policy, cache
         self._compute_capability = compute_capability
         self._timeout = timeout
         self._retry = retry
@@ -119,7 +119,7 @@ class CompilePool:
         try:
             child = self._idle.get_nowait()
         except Empty:
-            child = self._nursery.spawn(self._policy)
+            child = self._fork_server.spawn(self._policy)
         timeout = self._timeout if len(batch) == 1 else self._timeout / 3
         try:
             with locks.compiling(self._closing):

@@ -12,7 +12,7 @@ from typing import Any
 
 from shapetune import locks
 from shapetune.devices.identity import Hardware, device_id, host_memory_bytes
-from shapetune.server.sandbox.children import Child, Nursery
+from shapetune.server.sandbox.children import Child, ForkServer
 from shapetune.server.sandbox.confinement import Policy
 from shapetune.server.worker.binary_cache import BinaryCache
 from shapetune.server.worker.compile_pool import CompilePool
@@ -43,16 +43,16 @@ class RunnerHandle:
     loaded: set[str] = field(default_factory=set)
 
 
-class Station:
+class DeviceSession:
     """`ordinal` is a GPU's number, or None for the CPU. Children cannot read `data` or `secrets`."""
 
     def __init__(self, ordinal: int | None, data: Path, secrets: Sequence[Path] = (), cache_bytes: int = 2**31) -> None:
         self.kind: Kind = "cpu" if ordinal is None else "cuda"
         self.why_unconfined: str | None = None
         self._ordinal = ordinal
-        self._compilers = Nursery(Compiler, self.kind)
-        self._runners = Nursery(Runner, self.kind)
-        self._background = ThreadPoolExecutor(1, "station")
+        self._compilers = ForkServer(Compiler, self.kind)
+        self._runners = ForkServer(Runner, self.kind)
+        self._background = ThreadPoolExecutor(1, "device_session")
         self._spare: Future[RunnerHandle] | None = None
         self._kept: RunnerHandle | None = None
         try:
@@ -194,10 +194,10 @@ class Station:
             runner.child.end()
         return runner.child.alive
 
-    def _ask(self, nursery: Nursery, method: str, argument: object) -> Any:
+    def _ask(self, fork_server: ForkServer, method: str, argument: object) -> Any:
         """Ask an unconfined child, which runs only our own code."""
         try:
-            child = nursery.spawn(None)
+            child = fork_server.spawn(None)
             try:
                 return child.call(method, argument, timeout=PATIENCE)
             finally:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from shapetune.devices.cuda.limits import why_unlaunchable
 from shapetune.devices.cuda.signature import why_mismatched
-from shapetune.server.sandbox.children import Nursery
+from shapetune.server.sandbox.children import ForkServer
 from shapetune.server.worker.binary_cache import BinaryCache
 from shapetune.server.worker.compile_pool import CompilePool
 from shapetune.server.worker.compiler import Compiler
@@ -82,9 +82,9 @@ class DryRun:
         first = self._problems[0]
         with ExitStack() as stack:
             cache = BinaryCache(Path(stack.enter_context(tempfile.TemporaryDirectory())), "", 2**31)
-            nursery = stack.enter_context(closing(Nursery(Compiler, "cuda")))
+            fork_server = stack.enter_context(closing(ForkServer(Compiler, "cuda")))
             timeout = first.kernel_set.spec.compile_timeout
-            pool = CompilePool(nursery, None, cache, first.device.compute_capability, timeout)
+            pool = CompilePool(fork_server, None, cache, first.device.compute_capability, timeout)
             stack.enter_context(closing(pool))
             for candidate, problem in self.chosen:
                 try:

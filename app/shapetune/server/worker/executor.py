@@ -19,11 +19,11 @@ from shapetune.server.store import jobs, sets
 from shapetune.server.store.jobs import Priority
 from shapetune.server.store.models import Row
 from shapetune.server.store.neighbours import Neighbours
-from shapetune.server.store.outages import insist
-from shapetune.server.store.queue_entries import Tickets
-from shapetune.server.worker.device_session import DeviceUnavailable, Station
+from shapetune.server.store.outages import retry_outages
+from shapetune.server.store.queue_entries import QueueEntries
+from shapetune.server.worker.device_session import DeviceSession, DeviceUnavailable
 from shapetune.server.worker.job import TuneJob
-from shapetune.server.worker.result import Verdict
+from shapetune.server.worker.result import JobResult
 from shapetune.spec.problem import Problem
 from shapetune.spec.properties import Properties
 
@@ -36,22 +36,27 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
 log = logging.getLogger(__name__)
 
 
-class Attempts:
+class JobExecutor:
     """`device` gives the device's properties as they are now."""
 
     def __init__(
-        self, name: str, engine: sa.Engine, tickets: Tickets, station: Station, device: Callable[[], Properties]
+        self,
+        name: str,
+        engine: sa.Engine,
+        entries: QueueEntries,
+        device_session: DeviceSession,
+        device: Callable[[], Properties],
     ) -> None:
         self.current: TuneJob | None = None
-        self._name, self._engine, self._tickets, self._station = name, engine, tickets, station
+        self._name, self._engine, self._entries, self._device_session = name, engine, entries, device_session
         self._device = device
         self.has_outrun_the_peaks = False
         self._versions = sets.Versions()
         self._neighbours = Neighbours()
         self._waiting_since = LRUCache[str, float](1000)
 
-    def make(self, job: str, ticket: str | None) -> None:
-        row = insist(self._engine, partial(jobs.start, job=job, ticket=ticket, worker=self._name))
+    def make(self, job: str, queue_entry: str | None) -> None:
+        row = retry_outages(self._engine, partial(jobs.start, job=job, queue_entry=queue_entry, worker=self._name))
         if row is None:
             return
         try:
@@ -61,9 +66,11 @@ class Attempts:
             with suppress(sa.exc.SQLAlchemyError):
                 self.current.report()  # the last of its measurements
             if self.current.has_had_its_turn:
-                insist(self._engine, partial(self._tickets.end_turn, device=row.device, job=job, worker=self._name))
+                retry_outages(
+                    self._engine, partial(self._entries.end_turn, device=row.device, job=job, worker=self._name)
+                )
             else:
-                self._hand_back(row)
+                self._requeue(row)
         except DeviceUnavailable as error:
             self._await_device(row, str(error))
         except Exception as error:
@@ -71,7 +78,7 @@ class Attempts:
                 return
             log.exception("the worker failed", extra=fields(job=job))
             self._end(
-                row, None, Verdict(failure="worker", detail=f"the worker failed: {type(error).__name__}: {error}")
+                row, None, JobResult(failure="worker", detail=f"the worker failed: {type(error).__name__}: {error}")
             )
         finally:
             self.current = None
@@ -79,43 +86,46 @@ class Attempts:
     def _make(self, row: Row) -> None:
         if row.attempts > MAX_ATTEMPTS:
             detail = f"its worker died {MAX_ATTEMPTS} times while running it"
-            return self._end(row, None, Verdict(failure="worker_died", detail=detail))
-        kernel_set = insist(self._engine, partial(self._versions.get, version=row.version))
+            return self._end(row, None, JobResult(failure="worker_died", detail=detail))
+        kernel_set = retry_outages(self._engine, partial(self._versions.get, version=row.version))
         assert kernel_set
         problem = Problem(kernel_set, self._device(), row.problem, row.cold)
         log.debug("started", extra=fields(job=row.id, attempt=row.attempts))
-        self.current = job = TuneJob(self._engine, self._station, self._neighbours, row, problem)
-        if row.priority == Priority.VETTING:
-            provisional = job.vet()
-            return self._hand_back(
-                row, priority=Priority.REQUEST, vetted=True, provisional=provisional and provisional.model_dump()
+        self.current = job = TuneJob(self._engine, self._device_session, self._neighbours, row, problem)
+        if row.priority == Priority.PROVISIONAL:
+            provisional = job.check_provisional()
+            return self._requeue(
+                row,
+                priority=Priority.REQUEST,
+                provisional_sought=True,
+                provisional=provisional and provisional.model_dump(),
             )
-        space_errors = self._station.space_errors
-        verdict = job.run()
-        if verdict.disturbance and row.id not in self._waiting_since:  # it may pass, so there is one more try
-            raise DeviceUnavailable(verdict.disturbance)
-        self.has_outrun_the_peaks |= any((entry.roofline or 0) > _IMPOSSIBLE_SHARE for entry in verdict.ranking)
-        if self._station.space_errors > space_errors and self._awaits_space(row):
+        space_errors = self._device_session.space_errors
+        job_result = job.run()
+        if job_result.disturbance and row.id not in self._waiting_since:  # it may pass, so there is one more try
+            raise DeviceUnavailable(job_result.disturbance)
+        self.has_outrun_the_peaks |= any((entry.roofline or 0) > _IMPOSSIBLE_SHARE for entry in job_result.ranking)
+        if self._device_session.space_errors > space_errors and self._awaits_space(row):
             return None
-        return self._end(row, problem, verdict)
+        return self._end(row, problem, job_result)
 
-    def _end(self, row: Row, problem: Problem | None, verdict: Verdict) -> None:
-        if insist(self._engine, partial(verdict.store, row=row, problem=problem)):
+    def _end(self, row: Row, problem: Problem | None, job_result: JobResult) -> None:
+        if retry_outages(self._engine, partial(job_result.store, row=row, problem=problem)):
             ending = (
-                {"winner": verdict.winner.name}
-                if verdict.winner
-                else {"kind": verdict.failure, "detail": verdict.detail}
+                {"winner": job_result.winner.name}
+                if job_result.winner
+                else {"kind": job_result.failure, "detail": job_result.detail}
             )
             where = {"set": problem and problem.kernel_set.name, "key": row.key, "device": row.device}
-            seconds = verdict.timings and round(verdict.timings.total, 3)
+            seconds = job_result.timings and round(job_result.timings.total, 3)
             log.info(
-                "failed" if verdict.failure else "done", extra=fields(job=row.id, **where, **ending, seconds=seconds)
+                "failed" if job_result.failure else "done", extra=fields(job=row.id, **where, **ending, seconds=seconds)
             )
 
-    def _hand_back(self, row: Row, **changes: Any) -> None:
+    def _requeue(self, row: Row, **changes: Any) -> None:
         """Nothing happens if it was cancelled or taken over."""
-        if insist(
-            self._engine, partial(self._tickets.hand_back, device=row.device, job=row.id, worker=self._name, **changes)
+        if retry_outages(
+            self._engine, partial(self._entries.requeue, device=row.device, job=row.id, worker=self._name, **changes)
         ):
             log.info("handed back", extra=fields(job=row.id))
 
@@ -124,9 +134,9 @@ class Attempts:
         waited = time.monotonic() - self._waiting_since.setdefault(row.id, time.monotonic())
         if waited > _DEVICE_PATIENCE:
             detail = f"the device was not available for {waited:.0f} s: {reason}"
-            return self._end(row, None, Verdict(failure="device", detail=detail))
+            return self._end(row, None, JobResult(failure="device", detail=detail))
         log.warning("the device is not available", extra=fields(job=row.id, reason=reason))
-        self._hand_back(row, detail=f"waiting for the device: {reason}")
+        self._requeue(row, detail=f"waiting for the device: {reason}")
         return time.sleep(min(max(waited / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
     def _awaits_space(self, row: Row) -> bool:
@@ -136,6 +146,6 @@ class Attempts:
         if not is_full and row.attempts >= MAX_ATTEMPTS:
             return False
         log.error("the disk is full", extra=fields(job=row.id))
-        self._hand_back(row, refund=int(is_full))
+        self._requeue(row, refund=int(is_full))
         time.sleep(_FULL_DISK_PAUSE * is_full)
         return True

@@ -7,17 +7,17 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from shapetune.server.store import devices
-from shapetune.server.worker.device_session import Station
+from shapetune.server.worker.device_session import DeviceSession
 
 _LATE_SECONDS = 2.5 * devices.HEARTBEAT_SECONDS
 
 
-class Presence:
+class Heartbeat:
     """`properties` are the device's, as of the last heartbeat."""
 
-    def __init__(self, engine: sa.Engine, worker: str, station: Station, refusal: str | None) -> None:
-        self._engine, self._worker, self._station = engine, worker, station
-        self._facts = (worker, station.device_id, station.why_unconfined is None, refusal)
+    def __init__(self, engine: sa.Engine, worker: str, device_session: DeviceSession, refusal: str | None) -> None:
+        self._engine, self._worker, self._device_session = engine, worker, device_session
+        self._facts = (worker, device_session.device_id, device_session.why_unconfined is None, refusal)
         self._beaten_at = self._judges_from = time.monotonic()
         self.beat()
 
@@ -35,17 +35,17 @@ class Presence:
         return time.monotonic() >= self._judges_from
 
     def beat(self) -> None:
-        memory = self._station.memory_bytes
+        memory = self._device_session.memory_bytes
         with self._engine.begin() as connection:
             devices.heartbeat(connection, *self._facts, memory)
-            shared = devices.share_memory(connection, self._station.device_id)
+            shared = devices.share_memory(connection, self._device_session.device_id)
         self.properties = replace(shared, memory_bytes=min(memory, shared.memory_bytes))
         now = time.monotonic()
         if now - self._beaten_at > _LATE_SECONDS:
             self._judges_from = now + 1.5 * devices.HEARTBEAT_SECONDS
         self._beaten_at = now
 
-    def bury_the_dead(self, take_over: Callable[[list[str]], None] | None) -> None:
+    def remove_dead_workers(self, take_over: Callable[[list[str]], None] | None) -> None:
         """A worker that cannot `take_over` in the queue leaves the queue's workers to one that can."""
         with self._engine.connect() as connection:
             dead = devices.dead_workers(connection, of_the_queue=bool(take_over))

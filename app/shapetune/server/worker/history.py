@@ -19,16 +19,16 @@ _NEIGHBOURS = 2
 @dataclass(frozen=True)
 class History:
     favourites: Sequence[str]  # what won at the nearest keys
-    suspects: frozenset[str]  # these hung or crashed at some other shape
-    doomed: Mapping[str, Outcome]  # these would hang or crash here, or were wrong on a caller's data
+    crashed_elsewhere: frozenset[str]  # these hung or crashed at some other shape
+    known_failures: Mapping[str, Outcome]  # these would hang or crash here, or were wrong on a caller's data
 
     def rearrange(self, plan: Plan, reorder: bool) -> Plan:
         """A good first candidate lets the hopeless be stopped early. With bounds the order is the user's."""
         places = {name: index - len(self.favourites) for index, name in enumerate(self.favourites)}
-        places |= dict.fromkeys(self.suspects, 1)
+        places |= dict.fromkeys(self.crashed_elsewhere, 1)
 
         def arrange(names: Sequence[str]) -> tuple[str, ...]:
-            possible = [name for name in names if name not in self.doomed]
+            possible = [name for name in names if name not in self.known_failures]
             return tuple(sorted(possible, key=lambda name: places.get(name, 0)) if reorder else possible)
 
         return Plan(arrange(plan.baselines), tuple(filter(None, map(arrange, plan.rounds))))
@@ -40,15 +40,15 @@ def recall(
     nearest = neighbours.nearest(connection, address.version, address.device, problem, _NEIGHBOURS)
     favourites = dict.fromkeys(entry.name for _, stored in nearest for entry in stored.ranking)
     faults = winners.faults(connection, address)
-    doomed = {
+    known_failures = {
         fault.candidate: Outcome(
             fault.candidate, Status(fault.status), detail=f"remembered from {fault.key}: {fault.detail}"
         )
         for fault in faults
         if not force and _would_recur(fault, address, problem)
     }
-    doomed |= rejected(connection, address)
-    return History(list(favourites), frozenset(fault.candidate for fault in faults), doomed)
+    known_failures |= rejected(connection, address)
+    return History(list(favourites), frozenset(fault.candidate for fault in faults), known_failures)
 
 
 def rejected(connection: sa.Connection, address: winners.Address) -> dict[str, Outcome]:

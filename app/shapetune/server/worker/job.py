@@ -1,4 +1,4 @@
-"""One job, from its row to its verdict."""
+"""One job, from its row to its result."""
 
 import threading
 import time
@@ -15,14 +15,14 @@ from shapetune.server.store import binaries, budgets, jobs, winners
 from shapetune.server.store import history as store_history
 from shapetune.server.store.models import Row
 from shapetune.server.store.neighbours import Neighbours
-from shapetune.server.store.outages import insist
+from shapetune.server.store.outages import retry_outages
 from shapetune.server.worker import data
 from shapetune.server.worker.bench import WorkerBench
-from shapetune.server.worker.checkpoint import Journal
-from shapetune.server.worker.device_session import Station
+from shapetune.server.worker.checkpoint import Checkpoint
+from shapetune.server.worker.device_session import DeviceSession
 from shapetune.server.worker.history import History, recall, rejected
-from shapetune.server.worker.ranking import Entries
-from shapetune.server.worker.result import Verdict, improves
+from shapetune.server.worker.ranking import RankingBuilder
+from shapetune.server.worker.result import JobResult, improves
 from shapetune.server.worker.rounds import Rounds
 from shapetune.server.worker.runner_session import ReferenceFailed
 from shapetune.server.worker.turns import Turn
@@ -30,31 +30,38 @@ from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
 from shapetune.spec.problem.coverage import Coverage
 from shapetune.tuning.outcome import Outcome, Rejection, Status, why_all_failed
-from shapetune.tuning.race import Lane
+from shapetune.tuning.race import CandidateState
 from shapetune.tuning.tune import Result, tune
 
-_MOST_VETTED = 3
+_MOST_PROVISIONALS = 3
 
 
 class TuneJob:
     """Runs in one thread, while another reports on it."""
 
-    def __init__(self, engine: sa.Engine, station: Station, neighbours: Neighbours, row: Row, problem: Problem) -> None:
+    def __init__(
+        self, engine: sa.Engine, device_session: DeviceSession, neighbours: Neighbours, row: Row, problem: Problem
+    ) -> None:
         self.row = row
         self.cancel = threading.Event()
-        self.turn, self.has_had_its_turn = Turn(station.hardware.serial), False
-        self._engine, self._station, self._neighbours, self._problem = engine, station, neighbours, problem
+        self.turn, self.has_had_its_turn = Turn(device_session.hardware.serial), False
+        self._engine, self._device_session, self._neighbours, self._problem = (
+            engine,
+            device_session,
+            neighbours,
+            problem,
+        )
         self._address = winners.Address(row.version, row.device, row.key)
         self._budget = budgets.load(row.budget)
-        self._lanes: dict[str, Lane] = {}
-        self._search: tuple[Rounds, Journal] | None = None
+        self._states: dict[str, CandidateState] = {}
+        self._search: tuple[Rounds, Checkpoint] | None = None
         self._started = time.perf_counter()
         self._data: dict[str, np.ndarray] | None = None
         self._incumbent: messages.Winner | None = None
 
     @property
     def can_pause(self) -> bool:
-        """A search that has had a fair turn goes on later from its journal."""
+        """A search that has had a fair turn goes on later from its checkpoint."""
         search = self._search and self._search[0].current
         if not search or not search.is_running or len(search.entered) <= len(search.revisit):
             return False
@@ -62,127 +69,137 @@ class TuneJob:
 
     def report(self) -> bool:
         """Store its progress. Returns whether the job is still wanted of this worker."""
-        lanes = list(self._lanes.values())
-        entered, planned = len(lanes), len(self._problem.plan.names)
+        states = list(self._states.values())
+        entered, planned = len(states), len(self._problem.plan.names)
         if self._search and (summary := self._search[0].summary):
-            self._search[1].write(self._engine, self._lanes, summary)
+            self._search[1].write(self._engine, self._states, summary)
             entered, planned = summary.evaluated, int(min(summary.candidates, self._search[0].budget.evaluations))
-        leader = min((lane for lane in lanes if lane.trusted and not lane.rejection), key=_seconds, default=None)
+        leader = min((state for state in states if state.trusted and not state.rejection), key=_seconds, default=None)
         best = leader and messages.CandidateResult.of(replace(leader.outcome(), status=Status.MEASURED))
         progress = messages.Progress(entered=entered, planned=max(entered, planned), best=best)
         with self._engine.begin() as connection:
             return jobs.report(connection, self.row.id, self.row.worker, progress=progress.model_dump())
 
-    def run(self) -> Verdict:
+    def run(self) -> JobResult:
         if self.row.has_data:
             self._data = data.fetch(self._engine, self.row.id, self._problem.layout)
             if self._data is None:
-                return Verdict(failure="worker", detail="its arrays are no longer in the store")
+                return JobResult(failure="worker", detail="its arrays are no longer in the store")
         with self.turn.taken(self.cancel):
             try:
-                while not self._still_holds(verdict := self._run()):
-                    self._lanes, self._search = {}, None
-                if self._is_overtaken(verdict):
+                while not self._still_holds(job_result := self._run()):
+                    self._states, self._search = {}, None
+                if self._is_overtaken(job_result):
                     raise locks.Cancelled  # it is queued again, and goes on with that winner as the one to beat
-                return verdict
+                return job_result
             except ReferenceFailed as error:
                 detail = data.without_values(str(error)) if self._data else str(error)
-                return Verdict(failure="reference", detail=detail, conclusive=error.conclusive)
+                return JobResult(failure="reference", detail=detail, conclusive=error.conclusive)
             except SpecError as error:
-                return Verdict(failure="set", detail=str(error), conclusive=True)
+                return JobResult(failure="set", detail=str(error), conclusive=True)
 
-    def vet(self) -> messages.Provisional | None:
+    def check_provisional(self) -> messages.Provisional | None:
         """Check what won at the nearest keys at this shape, as a winner is checked, and race nothing."""
         problem = self._problem
-        offers = insist(self._engine, partial(self._neighbours.offers, address=self._address, problem=problem))
+        provisionals = retry_outages(
+            self._engine, partial(self._neighbours.provisionals, address=self._address, problem=problem)
+        )
         coverage = Coverage(problem)
         with (
             self.turn.taken(self.cancel),
-            closing(WorkerBench(self._station, problem, coverage, self.cancel)) as bench,
+            closing(WorkerBench(self._device_session, problem, coverage, self.cancel)) as bench,
             suppress(ReferenceFailed, SpecError),  # the tune will say so
         ):
-            for offer in offers[:_MOST_VETTED]:
+            for provisional_answer in provisionals[:_MOST_PROVISIONALS]:
                 with suppress(Rejection):
-                    bench.prepare([offer.name])
-                    bench.check(offer.name, thorough=True)
-                    entries = Entries(problem, coverage, bench)
-                    build = entries.build(offer.name, is_an_answer=True)
-                    insist(self._engine, partial(binaries.keep, code_by_digest=entries.binaries))
-                    return offer.model_copy(update={"checked": True, "build": build})
+                    bench.prepare([provisional_answer.name])
+                    bench.check(provisional_answer.name, thorough=True)
+                    entries = RankingBuilder(problem, coverage, bench)
+                    build = entries.build(provisional_answer.name, is_an_answer=True)
+                    retry_outages(self._engine, partial(binaries.keep, code_by_digest=entries.binaries))
+                    return provisional_answer.model_copy(update={"checked": True, "build": build})
         return None
 
-    def _still_holds(self, verdict: Verdict) -> bool:
+    def _still_holds(self, job_result: JobResult) -> bool:
         """Not if clients have rejected meanwhile all that it would serve. Nor, for a job with data, if the key has
         gained a winner that this job did not race as the one to beat."""
-        if verdict.winner is None:
+        if job_result.winner is None:
             return True
-        if self._data and self._has_a_new_rival(verdict.winner):
+        if self._data and self._has_a_new_rival(job_result.winner):
             return False
-        return verdict.without(insist(self._engine, partial(rejected, address=self._address))).winner is not None
+        return (
+            job_result.without(retry_outages(self._engine, partial(rejected, address=self._address))).winner is not None
+        )
 
-    def _is_overtaken(self, verdict: Verdict) -> bool:
+    def _is_overtaken(self, job_result: JobResult) -> bool:
         """Has a search with a smaller budget, on an identical device, stored another winner meanwhile?"""
-        return bool(verdict.search and verdict.ranking and self._has_a_new_rival(verdict.ranking[0]))
+        return bool(job_result.search and job_result.ranking and self._has_a_new_rival(job_result.ranking[0]))
 
     def _has_a_new_rival(self, winner: messages.Winner) -> bool:
         """One that this job would replace, and has not raced."""
-        stored = insist(self._engine, partial(winners.read, address=self._address))
+        stored = retry_outages(self._engine, partial(winners.read, address=self._address))
         served = winners.answer(stored.ranking, self._problem) if stored and improves(self.row, stored) else None
         return bool(served and served.name not in (winner.name, self._incumbent and self._incumbent.name))
 
-    def _run(self) -> Verdict:
+    def _run(self) -> JobResult:
         row, problem = self.row, self._problem
 
-        def look_back(connection: sa.Connection) -> tuple[winners.Stored | None, History, Journal]:
+        def look_back(connection: sa.Connection) -> tuple[winners.Stored | None, History, Checkpoint]:
             history = recall(connection, self._neighbours, self._address, problem, row.force)
             stored = winners.read(connection, self._address)
-            return stored, history, Journal(connection, row, problem, stored)
+            return stored, history, Checkpoint(connection, row, problem, stored)
 
-        stored, history, journal = insist(self._engine, look_back)
+        stored, history, checkpoint = retry_outages(self._engine, look_back)
         self._incumbent = incumbent = winners.answer(stored.ranking, problem) if stored else None
         if stored and incumbent and not improves(row, stored):
-            return Verdict(cached=incumbent)  # a job for another shape of the key, or another budget, got there first
+            return JobResult(cached=incumbent)  # a job for another shape of the key, or another budget, got there first
         problem.ensure_tunable()
         earlier = partial(
             store_history.earlier_tunes, neighbours=self._neighbours, address=self._address, problem=problem
         )
-        lessons = partial(insist, self._engine, earlier)
-        rounds = Rounds(problem, self._budget, history.doomed, journal.resumed, lessons, self.cancel)
+        lessons = partial(retry_outages, self._engine, earlier)
+        rounds = Rounds(problem, self._budget, history.known_failures, checkpoint.resumed, lessons, self.cancel)
         rounds.budget.seconds = min(rounds.budget.seconds, row.max_seconds)
-        rounds.budget.spent_seconds, rounds.budget.spent_evaluations = journal.spent
-        self._search = rounds, journal
-        return self._race(history, rounds, journal, incumbent.name if incumbent else None)
+        rounds.budget.spent_seconds, rounds.budget.spent_evaluations = checkpoint.spent
+        self._search = rounds, checkpoint
+        return self._race(history, rounds, checkpoint, incumbent.name if incumbent else None)
 
-    def _race(self, history: History, rounds: Rounds, journal: Journal, incumbent: str | None) -> Verdict:
+    def _race(self, history: History, rounds: Rounds, checkpoint: Checkpoint, incumbent: str | None) -> JobResult:
         problem, candidates = self._problem, self._problem.kernel_set.candidates
         coverage = Coverage(problem)
         # Bounds know only the shape. On sparse data, say, the first candidate to meet them may be far from the best.
         limit = None if self._data else problem.time_limit
         bench = WorkerBench(
-            self._station, problem, coverage, self.cancel, history.suspects, self.row.force, data=self._data
+            self._device_session,
+            problem,
+            coverage,
+            self.cancel,
+            history.crashed_elsewhere,
+            self.row.force,
+            data=self._data,
         )
         with closing(bench):
             result = tune(
                 history.rearrange(problem.plan, reorder=limit is None),
                 bench,
                 limit=limit,
-                incumbent=incumbent if incumbent not in history.doomed else None,
+                incumbent=incumbent if incumbent not in history.known_failures else None,
                 restriction=lambda name: coverage.restriction(candidates[name]),
                 open_round=rounds.open,
-                lanes=self._lanes,
+                states=self._states,
             )
             disturbance = bench.disturbance()
-            entries = Entries(problem, coverage, bench)
+            entries = RankingBuilder(problem, coverage, bench)
             baselines = (result.outcomes[name].seconds for name in problem.plan.baselines if name in result.outcomes)
             ranked = [result.outcomes[name] for name in result.ranking]
             ranking = entries.ranking(ranked, min(filter(None, baselines), default=None))
 
-        outcomes = self._account(result, history, journal)
+        outcomes = self._account(result, history, checkpoint)
         total = time.perf_counter() - self._started
-        return Verdict(
+        return JobResult(
             ranking,
             outcomes=outcomes,
-            casualties={} if self._data else bench.casualties,  # the fault may lie in the arrays
+            new_crashes={} if self._data else bench.new_crashes,  # the fault may lie in the arrays
             # If nothing is right on them, the fault may again lie in the arrays.
             wrong_on_data=list(bench.wrong_when_timed) if self._data and ranking else [],
             disturbance=disturbance if ranking else None,
@@ -196,21 +213,21 @@ class TuneJob:
             search=rounds.summary,
         )
 
-    def _account(self, result: Result, history: History, journal: Journal) -> list[Outcome]:
+    def _account(self, result: Result, history: History, checkpoint: Checkpoint) -> list[Outcome]:
         """Every listed candidate, and of the others those that were tried."""
         problem, planned = self._problem, self._problem.kernel_set.candidates.planned
         skipped = {name: Outcome(name, Status.SKIPPED, detail=why) for name, why in problem.skipped.items()}
-        known = {**history.doomed, **result.outcomes, **skipped}
+        known = {**history.known_failures, **result.outcomes, **skipped}
         outcomes = {name: known[name] for name, member in planned.items() if name in skipped or not member.is_family}
-        outcomes |= {name: outcome for name, outcome in history.doomed.items() if problem.would_race(name)}
-        for outcome in journal.resumed:
+        outcomes |= {name: outcome for name, outcome in history.known_failures.items() if problem.would_race(name)}
+        for outcome in checkpoint.resumed:
             outcomes[outcome.name] = replace(outcome, status=Status.ELIMINATED) if outcome.seconds else outcome
-        outcomes |= {name: result.outcomes[name] for name in self._lanes}
+        outcomes |= {name: result.outcomes[name] for name in self._states}
         if self._search and self._search[0].current:  # in the order of evaluation, which shows its progress
-            tried = [*(outcome.name for outcome in journal.resumed), *self._lanes]
+            tried = [*(outcome.name for outcome in checkpoint.resumed), *self._states]
             outcomes = {name: outcomes[name] for name in tried} | outcomes
         return list(map(data.redacted, outcomes.values()) if self._data else outcomes.values())
 
 
-def _seconds(lane: Lane) -> float:
-    return lane.seconds
+def _seconds(state: CandidateState) -> float:
+    return state.seconds

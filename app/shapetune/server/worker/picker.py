@@ -43,6 +43,6 @@ class Picker:
             row = jobs.first_in_line(connection, self._device, self._which)
         if row:
             self._run(row.id)
-            if row.ticket:
-                self._queue.cancel(row.ticket)  # there may never be another worker to use it up
+            if row.queue_entry:
+                self._queue.cancel(row.queue_entry)  # there may never be another worker to use it up
         return row is not None

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from shapetune import locks
 from shapetune.devices.cuda.limits import why_unlaunchable
 from shapetune.devices.cuda.signature import why_mismatched
-from shapetune.server.worker.device_session import Station
+from shapetune.server.worker.device_session import DeviceSession
 from shapetune.server.worker.runner import Program
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.errors import SpecError
@@ -21,10 +21,10 @@ from shapetune.tuning.outcome import Rejection, Status
 class Programs:
     """`timed` is the job's own shape. With `retry`, compile errors on record are not taken for granted."""
 
-    def __init__(self, station: Station, timed: Problem, cancel: threading.Event, retry: bool) -> None:
+    def __init__(self, device_session: DeviceSession, timed: Problem, cancel: threading.Event, retry: bool) -> None:
         self.seconds = 0.0  # spent waiting for compilers
-        self._station, self._timed, self._cancel = station, timed, cancel
-        self._pool = station.compile_pool(timed.kernel_set.spec.compile_timeout, retry, timed.kernel_set.name)
+        self._device_session, self._timed, self._cancel = device_session, timed, cancel
+        self._pool = device_session.compile_pool(timed.kernel_set.spec.compile_timeout, retry, timed.kernel_set.name)
         self._resolved: dict[tuple[Candidate, Layout], tuple[Unit, Call]] = {}
         self._programs: dict[tuple[Candidate, Layout], Program] = {}
         self._quiet: ExitStack | None = None
@@ -35,7 +35,7 @@ class Programs:
 
     def close(self) -> None:
         self._let_compilers_in()
-        self._station.later(self._pool.close)
+        self._device_session.later(self._pool.close)
 
     def order(self, candidates: Iterable[Candidate]) -> None:
         """Start compiling them."""
@@ -79,7 +79,7 @@ class Programs:
 
     def keep_compilers_out(self) -> None:
         """From one sample to the next, until this tune next needs a binary."""
-        if self._station.kind == "cpu" and self._quiet is None:
+        if self._device_session.kind == "cpu" and self._quiet is None:
             self._quiet = ExitStack()
             self._quiet.enter_context(locks.timing_on_the_cpu(self._cancel))
 

@@ -16,7 +16,7 @@ from shapetune.tuning.outcome import Outcome
 _RUNNERS_UP = 5
 
 
-class Entries:
+class RankingBuilder:
     def __init__(self, problem: Problem, coverage: Coverage, bench: WorkerBench) -> None:
         self.binaries: dict[str, bytes] = {}
         self._problem, self._coverage, self._bench = problem, coverage, bench

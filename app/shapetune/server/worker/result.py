@@ -20,14 +20,14 @@ def improves(job: Row, stored: winners.Stored) -> bool:
 
 
 @dataclass
-class Verdict:
+class JobResult:
     """A job that failed has a `failure`, which is its kind, and a `detail`. It is `conclusive` if it would again.
     After a `disturbance` the winner answers this job, and is not stored for others."""
 
     ranking: list[messages.Winner] = field(default_factory=list)
     cached: messages.Winner | None = None
     outcomes: Sequence[Outcome] = ()
-    casualties: Mapping[str, Rejection] = field(default_factory=dict)
+    new_crashes: Mapping[str, Rejection] = field(default_factory=dict)
     wrong_on_data: Sequence[str] = ()
     disturbance: str | None = None
     binaries: Mapping[str, bytes] = field(default_factory=dict)
@@ -44,20 +44,20 @@ class Verdict:
     def store(self, connection: sa.Connection, row: Row, problem: Problem | None) -> bool:
         """False if the job is no longer this worker's."""
         checks.lock(connection, row.version, row.key)
-        verdict = self.without(rejected(connection, winners.Address(row.version, row.device, row.key)))
-        return verdict._store(connection, row, problem)
+        job_result = self.without(rejected(connection, winners.Address(row.version, row.device, row.key)))
+        return job_result._store(connection, row, problem)
 
-    def without(self, rejections: Mapping[str, Outcome]) -> "Verdict":
+    def without(self, rejections: Mapping[str, Outcome]) -> "JobResult":
         """A client may have rejected a candidate while the tune ran."""
         if not rejections:
             return self
         outcomes = [rejections.get(outcome.name, outcome) for outcome in self.outcomes]
         ranking = [entry for entry in self.ranking if entry.name not in rejections]
         cached = self.cached if self.cached and self.cached.name not in rejections else None
-        verdict = replace(self, ranking=ranking, outcomes=outcomes, cached=cached)
-        if self.winner and not verdict.winner:
-            verdict.failure, verdict.detail = "candidates", why_all_failed(list(rejections.values()))
-        return verdict
+        job_result = replace(self, ranking=ranking, outcomes=outcomes, cached=cached)
+        if self.winner and not job_result.winner:
+            job_result.failure, job_result.detail = "candidates", why_all_failed(list(rejections.values()))
+        return job_result
 
     def _store(self, connection: sa.Connection, row: Row, problem: Problem | None) -> bool:
         parts = {"winner": self.winner, "timings": self.timings, "search": self.search}
@@ -76,12 +76,12 @@ class Verdict:
     def _store_the_tune(self, connection: sa.Connection, row: Row, problem: Problem) -> None:
         address = winners.Address(row.version, row.device, row.key)
         if self.search or row.search:
-            measurements.clear(connection, row.id)  # what its journal wrote
+            measurements.clear(connection, row.id)  # what its checkpoint wrote
         measurements.add(connection, row.id, self.outcomes)
         binaries.keep(connection, self.binaries)
         if row.force:
             winners.forgive(connection, address, [outcome.name for outcome in self.outcomes if outcome.samples])
-        winners.record_faults(connection, address, problem, self.casualties)
+        winners.record_faults(connection, address, problem, self.new_crashes)
         checks.reject_on_data(connection, problem.kernel_set.name, address, self.wrong_on_data, row)
         failed = {outcome.name for outcome in self.outcomes if outcome.status.failed}
         if self.disturbance:

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from shapetune.protocol import messages
 from shapetune.server.store import budgets
-from shapetune.server.worker.samplers import Field, ListGuide, SearchGuide
+from shapetune.server.worker.samplers import Field, ListSampler, SearchSampler
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
 from shapetune.tuning.evidence import Rules
@@ -29,15 +29,15 @@ class Rounds:
     def __init__(
         self,
         problem: Problem,
-        effort: messages.Effort,
-        doomed: Mapping[str, Outcome],
+        budget_choice: messages.BudgetChoice,
+        known_failures: Mapping[str, Outcome],
         resumed: Sequence[Outcome],
         earlier: Callable[[], list[list[Outcome]]],
         cancel: threading.Event,
     ) -> None:
-        self._problem, self._effort, self._doomed = problem, effort, doomed
+        self._problem, self._budget_choice, self._known_failures = problem, budget_choice, known_failures
         self._resumed, self._earlier, self._cancel = resumed, earlier, cancel
-        self.budget = Budget(*budgets.limits_of(effort))
+        self.budget = Budget(*budgets.limits_of(budget_choice))
         self.current: Exploration | None = None
         self._searches: list[tuple[Exploration, set[str], tuple[int, bool]]] = []
         self._lessons = 0
@@ -63,40 +63,44 @@ class Rounds:
         field = Field(self._problem, planned, self._cancel)
         names = field.names(self._most_raced_whole())
         if names is not None:
-            return [name for name in names if name not in self._doomed]
-        guide = self._whole_of(field) if self._effort == "exhaustive" else self._search_of(field)
-        recalled = set(guide.recall([*self._doomed.values(), *self._resumed]))
+            return [name for name in names if name not in self._known_failures]
+        sampler = self._whole_of(field) if self._budget_choice == "exhaustive" else self._search_of(field)
+        recalled = set(sampler.recall([*self._known_failures.values(), *self._resumed]))
         timed = sorted((o.seconds, o.name) for o in self._resumed if o.seconds and o.name in recalled)
         cores = len(os.sched_getaffinity(0))
         search = Exploration(
-            guide,
+            sampler,
             self.budget,
             batch=min(max(_BATCH_PER_CORE * cores, _SMALLEST_BATCH), _LARGEST_BATCH),
             overlap=self._problem.device.kind == "cuda",  # nothing compiles while the CPU is timed
             revisit=[name for _, name in timed[:_REVISITED]],
         )
-        if isinstance(guide, ListGuide):
-            search.batch, search.slack, search.finalists = 16 * cores, Rules().hopeless_if_brief, guide.size[0]
-        self._searches.append((search, recalled, guide.size))
+        if isinstance(sampler, ListSampler):
+            search.batch, search.slack, search.finalists = 16 * cores, Rules().hopeless_if_brief, sampler.size[0]
+        self._searches.append((search, recalled, sampler.size))
         self.current = search
         return search
 
     def _most_raced_whole(self) -> int:
-        if not isinstance(self._effort, messages.Budget):
+        if not isinstance(self._budget_choice, messages.Budget):
             return RACED_WHOLE
-        return SMALL_FIELD if self._effort.seconds else min(RACED_WHOLE, self._effort.evaluations or RACED_WHOLE)
+        return (
+            SMALL_FIELD
+            if self._budget_choice.seconds
+            else min(RACED_WHOLE, self._budget_choice.evaluations or RACED_WHOLE)
+        )
 
-    def _whole_of(self, field: Field) -> ListGuide:
+    def _whole_of(self, field: Field) -> ListSampler:
         names = field.names(messages.MAX_EVALUATIONS)
         if names is None:
             raise SpecError(
                 "budget", f"an exhaustive round may have {messages.MAX_EVALUATIONS} candidates, and this has more"
             )
-        return ListGuide(names)
+        return ListSampler(names)
 
-    def _search_of(self, field: Field) -> SearchGuide:
+    def _search_of(self, field: Field) -> SearchSampler:
         earlier = self._earlier()
         self._lessons = len(earlier)
         # Under a bound the plan's order is the author's advice on who will meet it.
         opening = field.listed[:SMALL_FIELD] if self._problem.bounds else []
-        return SearchGuide(field, earlier, opening, seed=secrets.randbits(32) if self.seed is None else self.seed)
+        return SearchSampler(field, earlier, opening, seed=secrets.randbits(32) if self.seed is None else self.seed)

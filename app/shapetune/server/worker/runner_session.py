@@ -11,7 +11,7 @@ import numpy as np
 
 from shapetune.locks import Cancelled
 from shapetune.server.sandbox.children import Fatal
-from shapetune.server.worker.device_session import DeviceUnavailable, RunnerHandle, Station
+from shapetune.server.worker.device_session import DeviceSession, DeviceUnavailable, RunnerHandle
 from shapetune.server.worker.programs import Programs
 from shapetune.server.worker.runner import TIMED, Program, TrialOrder
 from shapetune.spec.candidates import Candidate
@@ -48,23 +48,23 @@ class _OutOfMemory(Rejection):
     """Again and again, on a device that nothing else is filling."""
 
 
-class Session:
-    """`suspects` have hung or crashed on record. `data` has a user's own inputs for the timed case."""
+class RunnerSession:
+    """`crashed_elsewhere` have hung or crashed on record. `data` has a user's own inputs for the timed case."""
 
     def __init__(
         self,
-        station: Station,
+        device_session: DeviceSession,
         programs: Programs,
         cases: Cases,
         cancel: threading.Event,
-        suspects: Collection[str],
+        crashed_elsewhere: Collection[str],
         data: Mapping[str, np.ndarray],
     ) -> None:
         self.busy = 0.0  # seconds spent making trials, timing and checking
         self.crashes: dict[str, Rejection] = {}  # of those that took a runner down
         self.sampled: set[str] = set()  # in this runner
-        self._station, self._programs, self._cases, self._cancel = station, programs, cases, cancel
-        self._suspects, self._data = suspects, data
+        self._device_session, self._programs, self._cases, self._cancel = device_session, programs, cases, cancel
+        self._crashed_elsewhere, self._data = crashed_elsewhere, data
         self._problem = cases.timed.problem
         self._spec = self._problem.kernel_set.spec
         self._runner: RunnerHandle | None = None
@@ -82,16 +82,16 @@ class Session:
         if self._runner:
             # Python can leave anything behind in an interpreter, and a CPU runner is cheap to replace.
             interpreted = any(tunable.language == "python" for tunable in self._spec.tunables)
-            reusable = self._station.kind == "cuda" or (self._spotless and not interpreted)
-            self._station.give_back(self._runner, reusable and not self._data)
+            reusable = self._device_session.kind == "cuda" or (self._spotless and not interpreted)
+            self._device_session.give_back(self._runner, reusable and not self._data)
 
     def start(self) -> None:
         """The first two trials are made before any candidate's code is loaded."""
         if self._runner and self._runner.child.alive:
             return
         layout = self._problem.layout
-        self._runner = self._station.take_runner(self._problem.kernel_set.version)
-        extra = 4 * layout.tune_bytes + (4 * _RUNNER_BYTES if self._station.kind == "cuda" else 0)
+        self._runner = self._device_session.take_runner(self._problem.kernel_set.version)
+        extra = 4 * layout.tune_bytes + (4 * _RUNNER_BYTES if self._device_session.kind == "cuda" else 0)
         self._runner.child.memory_limit = _RUNNER_BYTES + extra
         self._numbers, self._held = {}, {}
         self._visitors, self.sampled, self._imported, self._spotless = set(), set(), set(), True
@@ -117,7 +117,7 @@ class Session:
             except Fatal as fatal:
                 if fatal.status is Status.WRONG_RESULT:
                     raise
-                if alone or fatal.status is Status.TIMEOUT or name in self._suspects:
+                if alone or fatal.status is Status.TIMEOUT or name in self._crashed_elsewhere:
                     self.crashes[name] = fatal
                     raise
             except StartAgain:
@@ -170,9 +170,9 @@ class Session:
         """For one run."""
         seconds = min(self._spec.timeout, most or self._spec.timeout)
         if candidate.kernel.language == "python" and first:
-            seconds += seconds + (_GPU_LIBRARY_SECONDS if self._station.kind == "cuda" else 0)
+            seconds += seconds + (_GPU_LIBRARY_SECONDS if self._device_session.kind == "cuda" else 0)
         growth = max(1.0, problem.layout.nbytes / self._problem.layout.nbytes) ** 2
-        rate = _SLOWEST_BYTES_PER_SECOND * (50 if self._station.kind == "cuda" else 1)
+        rate = _SLOWEST_BYTES_PER_SECOND * (50 if self._device_session.kind == "cuda" else 1)
         return seconds * min(growth, 64) + problem.layout.nbytes / rate
 
     def check_timeout(self, candidate: Candidate, problem: Problem) -> float:
@@ -181,7 +181,7 @@ class Session:
 
     def disturbance(self) -> str | None:
         """Why this job's timings should not be kept, if they should not."""
-        if self._station.kind == "cuda" and self._runner and self._runner.child.alive:
+        if self._device_session.kind == "cuda" and self._runner and self._runner.child.alive:
             with suppress(Rejection, StartAgain):
                 words: str | None = self._call_once("disturbance", timeout=self._spec.compile_timeout)
                 return words
@@ -219,7 +219,7 @@ class Session:
             raise
 
     def _free_memory(self) -> int:
-        if self._station.kind == "cpu":
+        if self._device_session.kind == "cpu":
             return self._problem.device.memory_bytes
         try:
             return int(self._call_once("free_memory", timeout=self._spec.compile_timeout))

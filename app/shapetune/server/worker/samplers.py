@@ -61,7 +61,7 @@ class Field:
         }
 
 
-class SearchGuide:
+class SearchSampler:
     """`opening` is named first, whatever the search thinks."""
 
     def __init__(self, field: Field, earlier: Sequence[Sequence[Outcome]], opening: Sequence[str], seed: int) -> None:
@@ -104,7 +104,7 @@ class SearchGuide:
         return members
 
 
-class ListGuide:
+class ListSampler:
     settled = False
 
     def __init__(self, names: Iterable[str]) -> None:

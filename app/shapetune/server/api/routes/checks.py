@@ -9,15 +9,15 @@ from shapetune.protocol import messages
 from shapetune.server.api.access import actor_of
 from shapetune.server.api.routes import examples
 from shapetune.server.api.routes.parameters import ERRORS
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 
 _FULL: dict[int | str, dict[str, Any]] = {
     429: {"model": messages.Error, "description": "The key or the token has too many rejections on record."}
 }
 
 
-def make_router(parts: Parts) -> APIRouter:
-    router, first_calls = APIRouter(prefix="/v1", responses=ERRORS), parts.first_calls
+def make_router(app_state: AppState) -> APIRouter:
+    router, first_calls = APIRouter(prefix="/v1", responses=ERRORS), app_state.first_calls
 
     @router.post("/checks", responses=_FULL)
     async def report_checks(
@@ -27,7 +27,7 @@ def make_router(parts: Parts) -> APIRouter:
         candidate that failed is served no more at this key, and the key is tuned again."""
         rejections = await asyncio.to_thread(first_calls.report, report, actor_of(http))
         if not all(check.passed for check in report.checks):
-            await parts.watcher.refresh()  # a process sees its own writes at once
+            await app_state.watcher.refresh()  # a process sees its own writes at once
         return rejections
 
     @router.get("/checks")

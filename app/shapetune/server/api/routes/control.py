@@ -11,17 +11,17 @@ from shapetune.protocol.messages import Word
 from shapetune.server.api.access import actor_of
 from shapetune.server.api.routes import examples
 from shapetune.server.api.routes.parameters import ERRORS, Key, NamedSet, SetName, Where
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 
 T = TypeVar("T")
 
 
-def make_router(parts: Parts) -> APIRouter:
-    router, control = APIRouter(prefix="/v1", responses=ERRORS), parts.control
+def make_router(app_state: AppState) -> APIRouter:
+    router, control = APIRouter(prefix="/v1", responses=ERRORS), app_state.control
 
     async def change(http: Request, method: Callable[..., T], *arguments: Any) -> T:
         result = await asyncio.to_thread(method, actor_of(http), *arguments)
-        await parts.watcher.refresh()  # a process sees its own writes at once
+        await app_state.watcher.refresh()  # a process sees its own writes at once
         return result
 
     @router.put("/sets/{name}")

@@ -4,18 +4,18 @@ from fastapi import APIRouter
 
 from shapetune.protocol import messages
 from shapetune.server.api.routes.parameters import ERRORS, Filter, NamedSet, Page, SetName, Where
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 from shapetune.server.store import changes, listings
 
 
-def make_router(parts: Parts) -> APIRouter:
-    router, engine, catalogue = APIRouter(prefix="/v1", responses=ERRORS), parts.engine, parts.catalogue
+def make_router(app_state: AppState) -> APIRouter:
+    router, engine, resolver = APIRouter(prefix="/v1", responses=ERRORS), app_state.engine, app_state.resolver
 
     @router.get("/devices")
     async def list_devices(page: Page) -> list[messages.Device]:
         """Every device that has served, the most recently started first."""
-        await parts.watcher.refresh(with_devices=True)
-        return parts.watcher.devices[page.offset : page.offset + page.limit]
+        await app_state.watcher.refresh(with_devices=True)
+        return app_state.watcher.devices[page.offset : page.offset + page.limit]
 
     @router.get("/sets")
     def list_sets(page: Page) -> list[messages.SetVersion]:
@@ -27,14 +27,14 @@ def make_router(parts: Parts) -> APIRouter:
     def list_versions(name: NamedSet, page: Page) -> list[messages.SetVersion]:
         """The latest first."""
         with engine.connect() as connection:
-            catalogue.version(connection, name, None)  # a slip of the name is an error, not an empty list
+            resolver.version(connection, name, None)  # a slip of the name is an error, not an empty list
             return listings.versions(connection, name, page)
 
     @router.get("/winners/{set}")
     def list_winners(name: SetName, where: Where, page: Page) -> list[messages.TunedKey]:
         """The tuned keys of one version and device, in the order of their text."""
         with engine.connect() as connection:
-            place = catalogue.place(connection, name, where)
+            place = resolver.place(connection, name, where)
             return listings.tuned_keys(connection, place.version, place.device, page)
 
     @router.get("/jobs")
@@ -44,10 +44,8 @@ def make_router(parts: Parts) -> APIRouter:
         """The latest first."""
         with engine.connect() as connection:
             if set:
-                catalogue.version(connection, set, None)
-            return listings.jobs(
-                connection, page, set, device and catalogue.device(connection, device, None).id, status
-            )
+                resolver.version(connection, set, None)
+            return listings.jobs(connection, page, set, device and resolver.device(connection, device, None).id, status)
 
     @router.get("/changes")
     def list_changes(page: Page, set: Filter = None) -> list[messages.Change]:

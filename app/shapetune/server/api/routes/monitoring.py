@@ -6,12 +6,12 @@ from prometheus_client import generate_latest
 from shapetune.error_codes import Code, RequestError
 from shapetune.server.api.metrics import Metrics
 from shapetune.server.api.routes.parameters import ERRORS
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 
 
-def make_router(parts: Parts) -> APIRouter:
+def make_router(app_state: AppState) -> APIRouter:
     router = APIRouter()
-    metrics = Metrics(parts.engine, lambda: (parts.answers.given, parts.misses.total))
+    metrics = Metrics(app_state.engine, lambda: (app_state.responses.given, app_state.misses.total))
 
     @router.get("/healthz", openapi_extra={"security": []})
     async def health() -> dict[str, str]:
@@ -21,7 +21,7 @@ def make_router(parts: Parts) -> APIRouter:
     @router.get("/readyz", openapi_extra={"security": []}, responses={503: ERRORS[503]})
     async def readiness() -> dict[str, str]:
         """200 while the database answers, for a load balancer. It needs no token."""
-        if not parts.watcher.is_ready:
+        if not app_state.watcher.is_ready:
             raise RequestError(Code.UNAVAILABLE, "", "the service is stopping, or its database is not answering")
         return {"status": "ok"}
 

@@ -10,7 +10,7 @@ from shapetune.protocol import messages
 from shapetune.server.api.access import actor_of
 from shapetune.server.api.routes import examples
 from shapetune.server.api.routes.parameters import ERRORS
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 from shapetune.server.store import published
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -19,8 +19,8 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def make_router(parts: Parts) -> APIRouter:
-    engine = parts.engine
+def make_router(app_state: AppState) -> APIRouter:
+    engine = app_state.engine
     router = APIRouter(prefix="/v1", responses=ERRORS)
 
     @router.post("/leases")
@@ -37,10 +37,12 @@ def make_router(parts: Parts) -> APIRouter:
 
         def store() -> messages.Published:
             with engine.begin() as connection:
-                return published.publish(connection, publication, actor_of(http), parts.settings.max_published_bytes)
+                return published.publish(
+                    connection, publication, actor_of(http), app_state.settings.max_published_bytes
+                )
 
         standing = await asyncio.to_thread(store)
-        await parts.watcher.refresh()  # a process sees its own writes at once
+        await app_state.watcher.refresh()  # a process sees its own writes at once
         return standing
 
     @router.get("/results")

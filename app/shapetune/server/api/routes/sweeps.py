@@ -11,13 +11,13 @@ from shapetune.protocol.messages import Word
 from shapetune.server.api.access import actor_of
 from shapetune.server.api.routes import examples
 from shapetune.server.api.routes.parameters import ERRORS, TOO_MANY, Filter, Limit, Offset, SetName, Wait
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 
 _FIRST_POLL, _SLOWEST_POLL = 0.02, 0.25
 
 
-def make_router(parts: Parts) -> APIRouter:
-    sweeping, watcher = parts.sweeping, parts.watcher
+def make_router(app_state: AppState) -> APIRouter:
+    sweeping, watcher = app_state.sweeping, app_state.watcher
     router = APIRouter(prefix="/v1", responses=ERRORS)
 
     @router.post("/sweeps", status_code=202, responses=TOO_MANY)

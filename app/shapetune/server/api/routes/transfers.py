@@ -9,7 +9,7 @@ from shapetune.protocol.messages import Word
 from shapetune.protocol.transfers import Added, History, Imported, Result
 from shapetune.server.api.routes import examples
 from shapetune.server.api.routes.parameters import ERRORS, Filter, Key, Page, SetName, Where
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 from shapetune.server.store import exports, imports
 
 _EXAMPLE: dict[str, Any] = {
@@ -20,8 +20,8 @@ _EXAMPLE: dict[str, Any] = {
 }
 
 
-def make_router(parts: Parts) -> APIRouter:
-    router, engine, catalogue = APIRouter(prefix="/v1", responses=ERRORS), parts.engine, parts.catalogue
+def make_router(app_state: AppState) -> APIRouter:
+    router, engine, resolver = APIRouter(prefix="/v1", responses=ERRORS), app_state.engine, app_state.resolver
 
     @router.post("/imports")
     def add_import(history: Annotated[History, Body(openapi_examples={"vector_add": {"value": _EXAMPLE}})]) -> Added:
@@ -47,17 +47,17 @@ def make_router(parts: Parts) -> APIRouter:
     def export_winners(name: SetName, where: Where, page: Page) -> list[Result]:
         """Each key's winner, for one version and device."""
         with engine.connect() as connection:
-            place = catalogue.place(connection, name, where)
+            place = resolver.place(connection, name, where)
             return exports.winners(connection, place.version, place.device, page)
 
     @router.get("/exports/{set}/{key:path}")
     def export_measurements(name: SetName, key: Key, where: Where, page: Page) -> list[Result]:
         """Each candidate of the tune behind a key's winner, with its samples."""
-        ranking = parts.lookups.ranking(name, key, where.device, where.version, None)
+        ranking = app_state.lookups.ranking(name, key, where.device, where.version, None)
         with engine.connect() as connection:
             if ranking.publisher:
                 return exports.published_measurements(connection, ranking, page)
-            kernel_set = catalogue.kernel_set(connection, name, ranking.version)
+            kernel_set = resolver.kernel_set(connection, name, ranking.version)
             return exports.measurements(connection, kernel_set, ranking, page)
 
     return router

@@ -13,7 +13,7 @@ from shapetune.server.api.access import actor_of
 from shapetune.server.api.response_cache import reusable
 from shapetune.server.api.routes import examples
 from shapetune.server.api.routes.parameters import ERRORS, TOO_MANY, Filter, NamedSet, Wait
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 
 _UNFINISHED: dict[int | str, dict[str, Any]] = {
     202: {"model": messages.Job, "description": "The job so far. `Location` is its address."}
@@ -30,8 +30,8 @@ _UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}  # or ngi
 TuneBody = Annotated[messages.TuneRequest, Body(openapi_examples=examples.TUNE)]
 
 
-def make_router(parts: Parts) -> APIRouter:
-    lookups, tuning, watcher = parts.lookups, parts.tuning, parts.watcher
+def make_router(app_state: AppState) -> APIRouter:
+    lookups, tuning, watcher = app_state.lookups, app_state.tuning, app_state.watcher
     router = APIRouter(prefix="/v1", responses=ERRORS)
 
     async def after(job: str, wait: float) -> messages.Job:
@@ -71,7 +71,7 @@ def make_router(parts: Parts) -> APIRouter:
     async def tune_on_data(http: Request) -> Response:
         """Time and check on the caller's own arrays, in a job of its own. The body is a tune's request on one line,
         with the arrays' names in `data`, and then each array's elements, in C order and little-endian."""
-        job, request = await parts.uploads.submit(http, actor_of(http))
+        job, request = await app_state.uploads.submit(http, actor_of(http))
         return _job_so_far(await after(job, request.wait))
 
     @router.get("/jobs/{job}")

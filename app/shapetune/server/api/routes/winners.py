@@ -11,19 +11,19 @@ from shapetune.protocol.messages import Word
 from shapetune.server.api.access import actor_of
 from shapetune.server.api.response_cache import reusable
 from shapetune.server.api.routes.parameters import ERRORS, Filter, Key, SetName
-from shapetune.server.api.state import Parts
+from shapetune.server.api.state import AppState
 from shapetune.server.service.lookups import Missing
 from shapetune.server.store import revisions
 
 
-def make_router(parts: Parts) -> APIRouter:
-    lookups, misses = parts.lookups, parts.misses
+def make_router(app_state: AppState) -> APIRouter:
+    lookups, misses = app_state.lookups, app_state.misses
     router = APIRouter(prefix="/v1", responses=ERRORS)
 
     @router.get("/updates")
     def list_updates(since: Annotated[int | None, Query(ge=0, lt=2**63)] = None) -> messages.Updates:
         """The keys whose stored answers have changed since a revision. With no `since`, only the present revision."""
-        with parts.engine.connect() as connection:
+        with app_state.engine.connect() as connection:
             return revisions.updates(connection, since)
 
     @router.get("/winners/{set}/{key:path}", response_model=messages.Ranking)
@@ -46,7 +46,7 @@ def make_router(parts: Parts) -> APIRouter:
             misses.count(missing.kernel_set, missing.device.id, missing.key, missing.shape(shape or dims))
             if missing.outdated and missing.device.workers:
                 with suppress(RequestError):  # the caller asked only for a look-up
-                    parts.tuning.tune_again(missing.outdated, missing.device, actor_of(http))
+                    app_state.tuning.tune_again(missing.outdated, missing.device, actor_of(http))
             raise
 
     @router.get("/binaries/{digest}", response_class=Response)

@@ -6,8 +6,8 @@ from typing import Any
 
 from shapetune.client import errors, operations, turns
 from shapetune.client.calls.first_calls import KeyChecks
-from shapetune.client.circuit_breaker import Link
-from shapetune.client.local_cache import Shelf
+from shapetune.client.circuit_breaker import CircuitBreaker
+from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import Operation, sharing
 from shapetune.client.resolver import Query, Record, Resolver
 from shapetune.client.updates import CallCaches
@@ -23,21 +23,21 @@ _MOST_RANKINGS = 20_000
 _RELATIVE = (None, "", "previous")
 
 
-class Supplier:
+class SetSource:
     """With `tune_here`, a service of this process's own stands in when no worker has the hardware."""
 
     def __init__(
         self,
-        link: Link,
-        shelf: Shelf,
+        service: CircuitBreaker,
+        local_cache: LocalCache,
         name: str,
         version: str | None,
-        tune_here: Callable[[str], Link] | None,
+        tune_here: Callable[[str], CircuitBreaker] | None,
         hardware: Hardware,
     ) -> None:
         self.caches = CallCaches()
-        self._link, self._shelf, self._hardware, self._tune_here = link, shelf, hardware, tune_here
-        self._resolver = Resolver(link, shelf, excused=(errors.Unavailable, errors.NotFound))
+        self._service, self._local_cache, self._hardware, self._tune_here = service, local_cache, hardware, tune_here
+        self._resolver = Resolver(service, local_cache, excused=(errors.Unavailable, errors.NotFound))
         self._rankings: dict[str, list[messages.Winner]] = {}
         self._first_calls: dict[str, KeyChecks] = {}
         self._invalidated: set[str] = set()
@@ -72,7 +72,7 @@ class Supplier:
                     self.code(job.provisional.build.digest)
                 on_provisional(job.provisional)
 
-        link = self._link_with_a_worker()
+        service = self._service_with_a_worker()
         layout = problem.layout
         arguments: dict[str, Any] = {array.name: operations.Shape(array.shape, array.dtype) for array in layout.arrays}
         arguments |= {a.name: a.value for a in layout.args if isinstance(a, Scalar) and a.name in problem.values}
@@ -87,7 +87,7 @@ class Supplier:
             on_progress=on_progress if on_provisional else None,
         )
         with turns.yielding():
-            job = link.perform(tuning)
+            job = service.perform(tuning)
         # A tune that was disturbed is not stored, and its winner is for this process alone.
         own = {"ranking": [job.winner.model_dump()]} if job.winner else None
         if serving := self._find(problem, job.key) or self._serving(self._adopt(problem.key, own), problem):
@@ -100,7 +100,7 @@ class Supplier:
             is_locked = self._resolver.is_locked(self._query(problem.key, problem.key))
             if len(self._first_calls) >= _MOST_RANKINGS:
                 self._first_calls.clear()
-            new = KeyChecks(subject, self._hardware.id, self._shelf, self._link, is_locked)
+            new = KeyChecks(subject, self._hardware.id, self._local_cache, self._service, is_locked)
             known = self._first_calls.setdefault(problem.key, new)
         return known
 
@@ -116,12 +116,12 @@ class Supplier:
     def ensure_a_worker(self) -> None:
         """Raises `NoWorker` now, for a tune that is about to start in the background."""
         if not self._tune_here:
-            self._link_with_a_worker()
+            self._service_with_a_worker()
 
     def code(self, digest: str) -> bytes:
-        if (code := self._shelf.code(digest)) is None:
-            code = self._link.perform(operations.binary(digest))
-            self._shelf.keep_code(digest, code)
+        if (code := self._local_cache.code(digest)) is None:
+            code = self._service.perform(operations.binary(digest))
+            self._local_cache.keep_code(digest, code)
         return code
 
     def _definition(self, name: str, version: str | None) -> Record:
@@ -142,39 +142,39 @@ class Supplier:
                 "device": device and device.id,
                 "properties": device.properties if device else vars(self._hardware.properties),
             }
-            self._shelf.keep(record_name(stored.version), record)
+            self._local_cache.keep(record_name(stored.version), record)
             return record
 
         # Two services may each have a set of this name. A version is the same set everywhere.
-        query = Query(record_name(version), fetch, self._link.url if version in _RELATIVE else "")
-        found = Resolver(self._link, self._shelf, excused=(errors.Unavailable,)).find(query)
-        return found or self._link.perform(fetch())  # which raises, saying why the service is not available
+        query = Query(record_name(version), fetch, self._service.url if version in _RELATIVE else "")
+        found = Resolver(self._service, self._local_cache, excused=(errors.Unavailable,)).find(query)
+        return found or self._service.perform(fetch())  # which raises, saying why the service is not available
 
     def _own(self, devices: list[messages.Device]) -> list[messages.Device]:
         return [device for device in devices if device.hardware == self._hardware.id]
 
-    def _link_with_a_worker(self) -> Link:
+    def _service_with_a_worker(self) -> CircuitBreaker:
         try:
-            alive = [device for device in self._own(self._link.perform(operations.devices())) if device.workers]
+            alive = [device for device in self._own(self._service.perform(operations.devices())) if device.workers]
         except errors.Unavailable:
             if not self._tune_here:
                 raise
             alive = []
         if not alive and self._tune_here:
-            self._link, self._tune_here = self._tune_here(self._hardware.id), None
-            self._resolver.link = self._link
-            self._link.perform(operations.register(self.kernel_set.document, current=False))
-            return self._link_with_a_worker()
+            self._service, self._tune_here = self._tune_here(self._hardware.id), None
+            self._resolver.service = self._service
+            self._service.perform(operations.register(self.kernel_set.document, current=False))
+            return self._service_with_a_worker()
         if not alive:
             raise errors.NoWorker(
-                f"no worker of {self._link.url} has this hardware ({self._hardware.name}, {self._hardware.id}); "
+                f"no worker of {self._service.url} has this hardware ({self._hardware.name}, {self._hardware.id}); "
                 "start one, or pass tune_here=True",
                 404,
                 Code.NO_WORKER,
             )
         if self._device not in (device.id for device in alive):
             self._device = messages.pick_toolchain(alive).id
-        return self._link
+        return self._service
 
     def _find(self, problem: Problem, key: str, shape: Mapping[str, Any] | None = None) -> list[messages.Winner]:
         """`key` is the service's own for this shape."""
