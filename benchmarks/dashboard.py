@@ -9,7 +9,7 @@ import sqlalchemy as sa
 import shapetune as st
 from benchmarks import harness, lookups
 from shapetune.server.store import measurements
-from shapetune.server.store.models import Job, Winner
+from shapetune.server.store.models import JobRow, WinnerRow
 from shapetune.tuning.key import format_key
 from shapetune.tuning.outcome import Outcome, Status
 from tests.service_process import Service
@@ -24,7 +24,7 @@ def fill_three_dimensions(service, engine, count):
     sizes = range(1, 2 + round(count ** (1 / 3)))
     keys = [format_key({"K": k, "M": m, "N": n, "T": "float32"}) for k, m, n in islice(product(sizes, repeat=3), count)]
     with engine.begin() as connection:
-        for model, column in ((Winner, "job"), (Job, "id")):
+        for model, column in ((WinnerRow, "job"), (JobRow, "id")):
             row = connection.execute(sa.select(model).filter_by(**{column: job.job})).one()._asdict()
             for start in range(0, count, 20_000):
                 copies = [row | {"key": key, column: key} for key in keys[start : start + 20_000] if key != job.key]

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from benchmarks import harness
 from benchmarks.lookups import fill
 from benchmarks.workloads import Workload
-from shapetune.server.store.models import Job
+from shapetune.server.store.models import JobRow
 from tests.service_process import TOKEN
 
 SIZES = (10, 100_000)
@@ -20,12 +20,12 @@ SIZES = (10, 100_000)
 
 def copy_jobs(url, count):
     with sa.create_engine(url).begin() as connection:
-        row = connection.execute(sa.select(Job)).one()._asdict()
+        row = connection.execute(sa.select(JobRow)).one()._asdict()
         rows = [
             row | {"id": f"{n:032x}", "slot": str(n), "key": f"N={n}", "created_at": row["created_at"] - n}
             for n in range(1, count)
         ]
-        connection.execute(sa.insert(Job), rows)
+        connection.execute(sa.insert(JobRow), rows)
     return row["id"]
 
 

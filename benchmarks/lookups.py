@@ -15,7 +15,7 @@ import sqlalchemy as sa
 import shapetune as st
 from benchmarks import harness
 from benchmarks.workloads import Workload
-from shapetune.server.store.models import Winner
+from shapetune.server.store.models import WinnerRow
 from tests.service_process import TOKEN
 
 
@@ -48,10 +48,10 @@ def fill(service, count):
     job = workload.tune(service.client, {"x": (count,)})
     url = f"sqlite:///{service.data}/shapetune.db"
     with sa.create_engine(url).connect() as connection:
-        row = connection.execute(sa.select(Winner)).one()._asdict()
+        row = connection.execute(sa.select(WinnerRow)).one()._asdict()
         for start in range(1, count, 20_000):
             sizes = range(start, min(start + 20_000, count))
-            connection.execute(sa.insert(Winner), [row | {"key": f"N={n}", "problem": {"N": n}} for n in sizes])
+            connection.execute(sa.insert(WinnerRow), [row | {"key": f"N={n}", "problem": {"N": n}} for n in sizes])
             connection.commit()
     return {"DATABASE": url, "VERSION": job.version, "DEVICE": job.device, "TOKEN": TOKEN}
 

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Header, HTTPException
 from sqlalchemy.orm import Session
 
 from shapetune.protocol import messages
-from shapetune.server.store.models import Winner
+from shapetune.server.store.models import WinnerRow
 
 app = FastAPI()
 engine = sa.create_engine(os.environ["DATABASE"], pool_size=40)
@@ -19,7 +19,7 @@ def find(key, authorization):
     if authorization != f"Bearer {TOKEN}":
         raise HTTPException(401)
     with Session(engine) as session:
-        row = session.get(Winner, (VERSION, DEVICE, key))
+        row = session.get(WinnerRow, (VERSION, DEVICE, key))
     if row is None:
         raise HTTPException(404)
     address = {"version": VERSION, "device": DEVICE, "key": key, "job": row.job, "cache": "warm"}

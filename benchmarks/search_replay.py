@@ -15,9 +15,15 @@ from statistics import geometric_mean
 
 from benchmarks import harness, search_peer
 from benchmarks import search_spaces as spaces
-from shapetune.tuning.search.settings import Settings
+from shapetune.tuning.search.settings import SearchSettings
 
-CANDIDATES = [Settings(), Settings(optimism=1), Settings(optimism=3), Settings(roundness=0), Settings(additive=0.1)]
+CANDIDATES = [
+    SearchSettings(),
+    SearchSettings(optimism=1),
+    SearchSettings(optimism=3),
+    SearchSettings(roundness=0),
+    SearchSettings(additive=0.1),
+]
 CHOOSING_SEEDS = range(5)
 PEERS = ("TPE", "genetic", "hybrid_vndx", "dual annealing")
 
@@ -63,7 +69,7 @@ class Study:
 
 
 @cache
-def counts(recording, history, seeds, settings=Settings()):  # noqa: B008
+def counts(recording, history, seeds, settings=SearchSettings()):  # noqa: B008
     return [spaces.evaluations(recording, spaces.replay(recording, s, history(recording, s), settings)) for s in seeds]
 
 

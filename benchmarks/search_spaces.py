@@ -11,7 +11,7 @@ from statistics import fmean, geometric_mean, median
 
 from benchmarks import harness
 from shapetune.tuning.search import Search
-from shapetune.tuning.search.settings import Settings
+from shapetune.tuning.search.settings import SearchSettings
 
 BATCH, CAP = 4, 1000
 HISTORY_LENGTH = 100
@@ -62,7 +62,7 @@ def read(path):
     return Recording(*path.name.partition(".")[0].split("__"), entries)
 
 
-def replay(recording, seed, history=(), settings=Settings()):  # noqa: B008
+def replay(recording, seed, history=(), settings=SearchSettings()):  # noqa: B008
     """(config, seconds) for each evaluation, up to the cap."""
     search = Search(recording.configs, history, seed, settings=settings)
     while search.told < CAP and (batch := search.ask(BATCH)):

@@ -16,7 +16,7 @@ from statistics import fmean, median
 from benchmarks import harness
 from shapetune.tuning.evidence import Rules
 from shapetune.tuning.outcome import Sample
-from shapetune.tuning.plan import Plan
+from shapetune.tuning.plan import RacePlan
 from shapetune.tuning.tune import tune
 
 FIELD = 60
@@ -52,7 +52,7 @@ class Recording:
 
 
 def race(names, bench, rules=Rules()):  # noqa: B008
-    return tune(Plan((), (tuple(names),)), bench, rules=rules).ranking[0]
+    return tune(RacePlan((), (tuple(names),)), bench, rules=rules).ranking[0]
 
 
 def fixed_seven(names, bench):

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 
 from tests.sets import ROOT
 
@@ -44,3 +45,9 @@ def test_each_package_imports_only_those_above_it():
         forbidden = ORDER[place + 1 :] + ALSO_FORBIDDEN.get(package.removeprefix("shapetune."), [])
         assert [found for found in imports_of(package) if is_in(found[1], forbidden)] == [], package
     assert all(is_in(name, ORDER[:1]) for _, name in imports_of(ORDER[0]) if is_in(name, ["shapetune"]))
+
+
+def test_each_class_name_is_defined_once():
+    trees = (ast.parse(path.read_text()) for path in SOURCE.rglob("*.py"))
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []

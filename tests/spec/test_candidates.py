@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as some
 
-from shapetune.server.worker.samplers import Field
+from shapetune.server.worker.samplers import RoundCandidates
 from shapetune.spec import candidates
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
@@ -67,7 +67,7 @@ def test_families_make_the_rounds_that_their_candidates_would(requires, priority
         patch.setattr(candidates, "MAX_LISTED", 12)
         unlisted = problem_of(document, x=[size])
     assert all(name.endswith("*]") for name in unlisted.plan.names)
-    rounds = [sorted(Field(unlisted, names, threading.Event()).names(100)) for names in unlisted.plan.rounds]
+    rounds = [sorted(RoundCandidates(unlisted, names, threading.Event()).names(100)) for names in unlisted.plan.rounds]
     assert list(filter(None, rounds)) == [sorted(names) for names in listed.plan.rounds]
 
 

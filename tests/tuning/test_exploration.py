@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as some
 
 from shapetune.tuning.distance import ShapeMetric
-from shapetune.tuning.exploration import Budget, Exploration
-from shapetune.tuning.plan import Plan
+from shapetune.tuning.exploration import Exploration, SearchBudget
+from shapetune.tuning.plan import RacePlan
 from shapetune.tuning.tune import tune
 from tests.tuning.scripted_bench import ScriptedBench
 
@@ -33,8 +33,8 @@ class ScriptedSampler:
 def search(bench, budget=None, settles_after=10**9, baselines=(), overlap=False, revisit=(), **options):
     names = [name for name in bench.times if name not in baselines]
     sampler = ScriptedSampler([name for name in names if name not in revisit], settles_after)
-    exploration = Exploration(sampler, budget or Budget(), batch=4, overlap=overlap, revisit=revisit)
-    result = tune(Plan(baselines, (tuple(names),)), bench, open_round=lambda _: exploration, **options)
+    exploration = Exploration(sampler, budget or SearchBudget(), batch=4, overlap=overlap, revisit=revisit)
+    result = tune(RacePlan(baselines, (tuple(names),)), bench, open_round=lambda _: exploration, **options)
     return result, exploration
 
 
@@ -48,7 +48,7 @@ def test_the_best_right_candidate_that_was_seen_wins_within_the_budget(count, ev
     times = {f"c{index}": rng.uniform(1, 6) * 1e-3 for index in range(count)}
     wrong, subtle = ({name for name in times if rng.random() < 0.25} for _ in range(2))
     bench = ScriptedBench(times, wrong, subtle, stops=True)
-    result, exploration = search(bench, Budget(evaluations=evaluations), overlap=overlap)
+    result, exploration = search(bench, SearchBudget(evaluations=evaluations), overlap=overlap)
     seen = list(times)[:evaluations]
     assert exploration.entered == bench.prepared == seen
     assert exploration.stopped == ("budget" if evaluations <= count else "exhausted")
@@ -65,7 +65,7 @@ def test_a_fast_wrong_kernel_is_told_as_a_failure_and_stops_nobody():
 
 
 @pytest.mark.parametrize(
-    ("budget", "seen", "stopped"), [(Budget(), 12, "settled"), (Budget(stop_early=False), 40, "exhausted")]
+    ("budget", "seen", "stopped"), [(SearchBudget(), 12, "settled"), (SearchBudget(stop_early=False), 40, "exhausted")]
 )
 def test_it_stops_when_the_gains_dry_up_unless_told_not_to(budget, seen, stopped):
     _, exploration = search(ScriptedBench(falling(40)), budget, settles_after=10)
@@ -73,7 +73,7 @@ def test_it_stops_when_the_gains_dry_up_unless_told_not_to(budget, seen, stopped
 
 
 def test_a_budget_of_seconds_ends_with_the_first_that_works():
-    result, exploration = search(ScriptedBench(falling(40), wrong=["c0", "c1"]), Budget(seconds=1e-9))
+    result, exploration = search(ScriptedBench(falling(40), wrong=["c0", "c1"]), SearchBudget(seconds=1e-9))
     assert (result.ranking, exploration.stopped) == (("c2",), "budget")
 
 
@@ -92,7 +92,7 @@ def test_a_bound_ends_it_and_a_baseline_races_its_best():
 
 
 def test_what_is_revisited_costs_no_evaluation():
-    result, exploration = search(ScriptedBench(falling(40)), Budget(evaluations=5), revisit=["c39"])
+    result, exploration = search(ScriptedBench(falling(40)), SearchBudget(evaluations=5), revisit=["c39"])
     assert (result.ranking[0], len(exploration.entered)) == ("c39", 6)
 
 

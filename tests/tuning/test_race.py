@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
-from shapetune.tuning.plan import Plan
+from shapetune.tuning.plan import RacePlan
 from shapetune.tuning.tune import tune
 from tests.tuning.scripted_bench import ScriptedBench
 
@@ -13,7 +13,7 @@ MS = 1e-3
 
 def race(bench, *rounds, baselines=(), **options):
     rounds = rounds or ([name for name in bench.times if name not in baselines],)
-    return tune(Plan(tuple(baselines), tuple(map(tuple, rounds))), bench, **options)
+    return tune(RacePlan(tuple(baselines), tuple(map(tuple, rounds))), bench, **options)
 
 
 def statuses(result):
@@ -145,4 +145,4 @@ def test_shapes_that_the_winner_does_not_serve_get_their_own_checked_answers():
 
 def test_a_baseline_that_starts_slowly_still_wins():
     bench = ScriptedBench({"library": 1e-3, "own": 1.5e-3}, noise=lambda name, clock: 4 if clock == 0 else 1)
-    assert tune(Plan(("library",), (("own",),)), bench).ranking[0] == "library"
+    assert tune(RacePlan(("library",), (("own",),)), bench).ranking[0] == "library"

@@ -14,10 +14,10 @@ from urllib.parse import quote
 import httpx
 
 from shapetune.client import errors, forking, operations
-from shapetune.client.address import Address
 from shapetune.client.calls.first_calls import Checking, is_checking, send_passes
 from shapetune.client.circuit_breaker import CircuitBreaker
 from shapetune.client.embedded import embedded_service
+from shapetune.client.endpoint import Endpoint
 from shapetune.client.kernels.elementwise import ElementwiseKernel
 from shapetune.client.kernels.kernel import Kernel
 from shapetune.client.kernels.set_source import SetSource
@@ -45,8 +45,8 @@ class _OnAMiss(TypedDict, total=False):
 
 class _Connection:
     def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
-        self._address = Address(url, token)
-        self.url, self._timeout = self._address.url, timeout
+        self._endpoint = Endpoint(url, token)
+        self.url, self._timeout = self._endpoint.url, timeout
         self._headers = {"Content-Type": "application/json", "From": _user()}
 
     def _arguments(self, request: Request, timeout: float, is_async: bool = False) -> dict[str, Any]:
@@ -144,7 +144,7 @@ class Client(_Connection):
         forking.watch(self)
 
     def start_afresh(self) -> None:
-        self._http = httpx.Client(**self._address.options(self._transport, httpx.HTTPTransport))
+        self._http = httpx.Client(**self._endpoint.options(self._transport, httpx.HTTPTransport))
         self._starting = threading.Lock()
         self._own_services: dict[str, Client] = {}
         self._cleanup = ExitStack()
@@ -282,7 +282,7 @@ class AsyncClient(_Connection):
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         super().__init__(url, token, timeout)
-        self._http = httpx.AsyncClient(**self._address.options(transport, httpx.AsyncHTTPTransport))
+        self._http = httpx.AsyncClient(**self._endpoint.options(transport, httpx.AsyncHTTPTransport))
 
     register = _awaitable(operations.register)
     get_set = _awaitable(operations.get_set)

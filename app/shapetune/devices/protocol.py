@@ -51,7 +51,7 @@ class Memory(Protocol):
         themselves."""
 
 
-class Device(Memory, Protocol):
+class KernelDevice(Memory, Protocol):
     def bind(self, binary: Binary, call: Call, arrays: Arrays, constants: Sequence[str]) -> Kernel:
         """A compiled kernel, ready to run on these arrays. Running it first clears the zeroed scratch."""
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from shapetune.formats.notes import Notes
-from shapetune.protocol.transfers import MAX_PARAMS, MAX_RESULTS, History
+from shapetune.protocol.transfers import MAX_PARAMS, MAX_RESULTS, ForeignHistory
 from shapetune.spec.errors import SpecError, invalid
 from shapetune.tuning.key import read_value
 
@@ -73,7 +73,7 @@ def most_informative(by_time: Sequence[T], count: int) -> list[T]:
     return [*fastest, *(rest[(index + 1) * len(rest) // spread - 1] for index in range(spread))]
 
 
-def history_of(table: Table, notes: Notes, **about: Any) -> History:
+def history_of(table: Table, notes: Notes, **about: Any) -> ForeignHistory:
     for reason, count in table.left_out.items():
         notes.add(table.place, f"{count:,} left out: {reason}")
     if not any(row.seconds < FAILED for row in table.rows):
@@ -97,7 +97,7 @@ def history_of(table: Table, notes: Notes, **about: Any) -> History:
 
     results = [{"tunable": c[0], "values": c[1:], "seconds": best[c] if best[c] < FAILED else None} for c in kept]
     try:
-        return History(**about, device=as_word(table.device or "") or None, params=params, results=results)
+        return ForeignHistory(**about, device=as_word(table.device or "") or None, params=params, results=results)
     except ValidationError as error:
         raise invalid(error.errors()) from None
 

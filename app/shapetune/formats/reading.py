@@ -10,13 +10,13 @@ from shapetune.formats.history import as_word, history_of
 from shapetune.formats.notes import Notes
 from shapetune.formats.t1.conversion import Conversion, convert, set_name
 from shapetune.formats.writing import new_file
-from shapetune.protocol.transfers import History, ImportReport
+from shapetune.protocol.transfers import ForeignHistory, ImportReport
 from shapetune.spec.errors import SpecError
 
 
 @dataclass(frozen=True)
 class Reading:
-    contents: Conversion | History
+    contents: Conversion | ForeignHistory
     notes: Notes
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TextIO
 
 from shapetune.protocol.messages import StoredSet
-from shapetune.protocol.transfers import Result
+from shapetune.protocol.transfers import ExportedResult
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.tuning.key import parse_key, read_value
 from shapetune.tuning.outcome import gist
@@ -22,7 +22,7 @@ def inert(cell: Any) -> Any:
     return _FORMULA.sub("'", _CONTROL.sub(" ", cell)) if isinstance(cell, str) else cell
 
 
-class Writer:
+class CsvWriter:
     """A row for each result, with a column for each field of the key and each param."""
 
     encoding = "utf-8-sig"  # without the mark, Excel reads the locale's code page
@@ -38,7 +38,7 @@ class Writer:
         spread_out = [*(f"key.{name}" for name in self._key_fields), *(f"params.{name}" for name in self._params)]
         self._table.writerow(["set", "version", *_FIELDS, "detail", *spread_out])
 
-    def write(self, results: Iterable[Result]) -> None:
+    def write(self, results: Iterable[ExportedResult]) -> None:
         for result in results:
             key = parse_key(result.key) if self._key_fields else {}
             cells = [*(getattr(result, name) for name in _FIELDS), result.detail and gist(result.detail)]

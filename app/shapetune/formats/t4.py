@@ -8,7 +8,7 @@ from shapetune.formats.history import FAILED, Table, seconds_of
 from shapetune.formats.kernel_tuner import RULED_OUT
 from shapetune.formats.notes import Notes
 from shapetune.protocol.messages import StoredSet
-from shapetune.protocol.transfers import Result
+from shapetune.protocol.transfers import ExportedResult
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.tuning.outcome import Status
@@ -86,7 +86,7 @@ def _unit(name: object, where: str) -> float:
     return unit
 
 
-class Writer:
+class T4Writer:
     """A result a line, so that a file of any length is written as it arrives."""
 
     encoding = "utf-8"
@@ -97,7 +97,7 @@ class Writer:
         metadata = {"autotuner": _OURS, "timeunit": "milliseconds", "set": stored.name, "version": stored.version}
         file.write(f'{{"schema_version": "{_VERSION}", "metadata": {json.dumps(metadata)}, "results": [')
 
-    def write(self, results: Iterable[Result]) -> None:
+    def write(self, results: Iterable[ExportedResult]) -> None:
         for result in results:
             if result.status in _INVALIDITY:  # T4 has no word for a candidate that was never reached
                 self._file.write(f"{',' if self.count else ''}\n{json.dumps(self._entry(result))}")
@@ -106,7 +106,7 @@ class Writer:
     def finish(self) -> None:
         self._file.write("\n]}\n")
 
-    def _entry(self, result: Result) -> dict[str, Any]:
+    def _entry(self, result: ExportedResult) -> dict[str, Any]:
         verdict = _INVALIDITY[result.status]
         if verdict == "correct" and not result.time_us:
             verdict = "timeout"  # its run was stopped as hopeless

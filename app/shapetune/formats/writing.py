@@ -11,7 +11,10 @@ from shapetune.formats import spreadsheet, t4
 from shapetune.protocol.transfers import ExportFormat
 from shapetune.spec.errors import SpecError
 
-WRITERS: dict[ExportFormat, type[t4.Writer | spreadsheet.Writer]] = {"t4": t4.Writer, "csv": spreadsheet.Writer}
+WRITERS: dict[ExportFormat, type[t4.T4Writer | spreadsheet.CsvWriter]] = {
+    "t4": t4.T4Writer,
+    "csv": spreadsheet.CsvWriter,
+}
 SUFFIXES: dict[str, ExportFormat] = {".json": "t4", ".t4": "t4", ".csv": "csv"}
 
 

@@ -23,7 +23,7 @@ class _Reply(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Trial(StrictModel):
+class ForeignTrial(StrictModel):
     """One configuration that another tuner tried."""
 
     values: list[Value] = Field(max_length=MAX_PARAMS, description="One for each of `params`; null if it has none.")
@@ -31,7 +31,7 @@ class Trial(StrictModel):
     tunable: Word | None = Field(None, description="Left out: whichever tunables have these params.")
 
 
-class History(StrictModel):
+class ForeignHistory(StrictModel):
     """Another tuner's results, for the searches of a set that need not be registered yet."""
 
     set: Name
@@ -39,7 +39,7 @@ class History(StrictModel):
     file: Word | None = None
     device: Word | None = Field(None, description="The model that it was measured on, such as `NVIDIA H100`.")
     params: list[Word] = Field(max_length=MAX_PARAMS)
-    results: list[Trial] = Field(min_length=1, max_length=MAX_RESULTS)
+    results: list[ForeignTrial] = Field(min_length=1, max_length=MAX_RESULTS)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -78,7 +78,7 @@ class Added(Imported):
     added: bool = Field(description="False if the store had these results already.")
 
 
-class Result(_Reply):
+class ExportedResult(_Reply):
     """A winner, or what became of one candidate in a tune."""
 
     device: str

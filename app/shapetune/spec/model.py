@@ -120,7 +120,7 @@ Conditions = Annotated[list[Expr], BeforeValidator(_listed), Field(max_length=32
 Language = Literal["cuda", "c", "c++", "python"]
 
 
-class Model(StrictModel):
+class SpecModel(StrictModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     @model_validator(mode="before")
@@ -135,7 +135,7 @@ class Model(StrictModel):
         return data
 
 
-class Init(Model):
+class Init(SpecModel):
     """How an input array is filled. A bare word stands for `{"kind": word}`."""
 
     kind: Literal["random", "zeros", "ones", "range", "indices", "permutation", "offsets", "generator"]
@@ -145,19 +145,19 @@ class Init(Model):
     entry: Identifier | None = None
 
 
-class Tolerance(Model):
+class ToleranceSpec(SpecModel):
     rtol: float | None = Field(None, ge=0)
     atol: float | None = Field(None, ge=0)
 
 
-class Compare(Model):
+class Compare(SpecModel):
     """A Python function `(got, expected)` that says whether they agree. It may also take inputs by name."""
 
     source: Source
     entry: Identifier
 
 
-class Arg(Model):
+class Arg(SpecModel):
     name: Identifier
     dtype: DTypeName
     shape: Shape | None = None
@@ -165,7 +165,7 @@ class Arg(Model):
     value: ScalarValue | None = None
     init: Annotated[Init | None, BeforeValidator(lambda v: {"kind": v} if isinstance(v, str) else v)] = None
     memory: Literal["global", "constant"] = "global"
-    tolerance: Tolerance | None = None
+    tolerance: ToleranceSpec | None = None
     compare: Compare | None = None
 
     @property
@@ -173,21 +173,21 @@ class Arg(Model):
         return self.shape is None and not isinstance(self.value, Expression)
 
 
-class Scratch(Model):
+class Scratch(SpecModel):
     name: Identifier
     shape: Shape
     dtype: DTypeName
     zero: bool = False
 
 
-class LaunchArg(Model):
+class LaunchArg(SpecModel):
     """An argument's or a scratch array's name, or an expression, which is passed as `dtype`."""
 
     value: Expr
     dtype: DTypeName | None = None
 
 
-class Launch(Model):
+class LaunchSpec(SpecModel):
     entry: Entry | None = None
     grid: Extent | None = None
     block: Extent | None = None
@@ -197,14 +197,14 @@ class Launch(Model):
     )
 
 
-class Packing(Model):
+class Packing(SpecModel):
     """Arrays that a kernel handles as vectors of these `widths`: in pairs, if `when` holds and they all pack."""
 
     widths: dict[Identifier, Expr] = Field(min_length=1, max_length=64)
     when: Expr = Field(default_factory=lambda: Expression(True))
 
 
-class Kernel(Launch):
+class KernelSpec(LaunchSpec):
     """Code and how to call it: by its own `entry`, or by several `launches`."""
 
     language: Language
@@ -218,10 +218,10 @@ class Kernel(Launch):
     pack: Packing | None = None
     requires: Conditions = Field([])
     scratch: list[Scratch] = Field([], max_length=16)
-    launches: list[Launch] | None = Field(None, min_length=1, max_length=32)
+    launches: list[LaunchSpec] | None = Field(None, min_length=1, max_length=32)
 
     @property
-    def steps(self) -> list[Launch]:
+    def steps(self) -> list[LaunchSpec]:
         return self.launches or [self]
 
     @property
@@ -234,22 +234,22 @@ class Kernel(Launch):
         return found
 
 
-class TunableSpec(Kernel):
+class TunableSpec(KernelSpec):
     name: Name
     groups: dict[Name, Expr] = Field({}, max_length=64)
     baseline: bool = False
 
 
-class Reference(Kernel):
+class Reference(KernelSpec):
     name: Name = "reference"
 
 
-class Group(Model):
+class Group(SpecModel):
     priority: Expr = Field(default_factory=lambda: Expression(0))
     ordered: bool = False
 
 
-class Bound(Model):
+class BoundSpec(SpecModel):
     ops_count: Expr
     throughput: Expr
     threshold: Expr
@@ -260,14 +260,14 @@ def _reference(value: object, info: ValidationInfo) -> "Reference | str":
     return value if isinstance(value, str) else Reference.model_validate(value, context=info.context)
 
 
-class SetSpec(Model):
+class SetSpec(SpecModel):
     name: Name
     description: str = Field("", max_length=10_000)
     args: list[Arg] = Field(min_length=1, max_length=64)
     key: dict[Identifier, Expr] | None = Field(None, max_length=32)
     requires: Conditions = Field([])
     reference: Annotated[Reference | str, BeforeValidator(_reference)]
-    bounds: list[Bound] = Field([], max_length=8)
+    bounds: list[BoundSpec] = Field([], max_length=8)
     groups: dict[Name, Group] = Field({}, max_length=64)
     timeout: float = Field(10.0, gt=0, le=3600)
     compile_timeout: float = Field(30.0, gt=0, le=3600)
@@ -297,6 +297,6 @@ class SetSpec(Model):
         """All that can change a key, a shape, a binary or a launch."""
         found = [*(self.key or {}).values(), *self.requires, *(size for arg in self.args for size in arg.shape or ())]
         found += [arg.value for arg in self.args if isinstance(arg.value, Expression)]
-        for kernel in [*self.tunables, *([self.reference] if isinstance(self.reference, Kernel) else [])]:
+        for kernel in [*self.tunables, *([self.reference] if isinstance(self.reference, KernelSpec) else [])]:
             found += [*kernel.requires, *kernel.expressions]
         return {name for expression in found for name in expression.names}

@@ -7,7 +7,7 @@ from shapetune.spec import flags
 from shapetune.spec.dtypes import DTYPES, DType
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.expression import Expression
-from shapetune.spec.model import Arg, Init, Kernel, Launch, Packing, Reference, SetSpec
+from shapetune.spec.model import Arg, Init, KernelSpec, LaunchSpec, Packing, Reference, SetSpec
 from shapetune.spec.packing import FACTOR_MACRO, ITEM_SUFFIX, WIDTH_SUFFIX
 from shapetune.spec.properties import PROPERTY_NAMES
 from shapetune.tuning.tunable import PRIORITIES
@@ -64,9 +64,9 @@ def validate(spec: SetSpec) -> None:
 
 
 def validate_flags(spec: SetSpec) -> None:
-    kernels: dict[str, Kernel] = {f"tunables[{index}]": tunable for index, tunable in enumerate(spec.tunables)}
+    kernels: dict[str, KernelSpec] = {f"tunables[{index}]": tunable for index, tunable in enumerate(spec.tunables)}
     for field, kernel in (
-        kernels | ({"reference": spec.reference} if isinstance(spec.reference, Kernel) else {})
+        kernels | ({"reference": spec.reference} if isinstance(spec.reference, KernelSpec) else {})
     ).items():
         for index, flag in enumerate(kernel.flags):
             if not flags.is_allowed(kernel.language, flag):
@@ -126,7 +126,7 @@ def _init(field: str, init: Init, visible: Collection[str]) -> None:
     _each(field, {name: value for name, value in given.items() if isinstance(value, Expression)}, visible)
 
 
-def _kernel(field: str, kernel: Kernel, spec: SetSpec, visible: frozenset[str]) -> None:
+def _kernel(field: str, kernel: KernelSpec, spec: SetSpec, visible: frozenset[str]) -> None:
     taken = [*spec.dimensions, *spec.dtype_variables, *(arg.name for arg in spec.args)]
     scratch = [array.name for array in kernel.scratch]
     _distinct(f"{field}.params", [*taken, *kernel.params], "a param, an argument or a dimension")
@@ -147,7 +147,7 @@ def _kernel(field: str, kernel: Kernel, spec: SetSpec, visible: frozenset[str]) 
         for name in ("headers", "flags", "launches", "args"):
             if getattr(kernel, name):
                 raise SpecError(f"{field}.{name}", "a python kernel takes none")
-    for name in Launch.model_fields if kernel.launches else ():
+    for name in LaunchSpec.model_fields if kernel.launches else ():
         if getattr(kernel, name) is not None:
             raise SpecError(f"{field}.{name}", "with launches, this goes inside each launch")
     arrays = {*scratch, *(arg.name for arg in spec.arrays)}
@@ -160,7 +160,7 @@ def _kernel(field: str, kernel: Kernel, spec: SetSpec, visible: frozenset[str]) 
             _dtype(f"{where}.args[{position}].dtype", arg.dtype or "int32", spec)
 
 
-def _packing(field: str, pack: Packing, kernel: Kernel, spec: SetSpec) -> None:
+def _packing(field: str, pack: Packing, kernel: KernelSpec, spec: SetSpec) -> None:
     if kernel.language != "cuda":
         raise SpecError(field, "only a cuda kernel has packed types")
     arrays = [*(arg.name for arg in spec.arrays), *(array.name for array in kernel.scratch)]
@@ -176,7 +176,7 @@ def _packing(field: str, pack: Packing, kernel: Kernel, spec: SetSpec) -> None:
         _expression(f"{field}.widths.{name}", width, visible, lowest=1, what=what)
 
 
-def _launch(field: str, launch: Launch, language: str, visible: Collection[str]) -> None:
+def _launch(field: str, launch: LaunchSpec, language: str, visible: Collection[str]) -> None:
     if launch.entry is None:
         raise SpecError(f"{field}.entry", "name the function to call")
     if language in ("c", "python") and not launch.entry.isidentifier():

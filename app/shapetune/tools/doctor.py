@@ -19,7 +19,7 @@ State = Literal["ok", "absent", "broken"]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     """What is `absent` limits this machine. What is `broken` is there, or is needed, and does not work."""
 
     part: str
@@ -27,7 +27,7 @@ class Finding:
     detail: str
 
 
-def diagnose() -> list[Finding]:
+def diagnose() -> list[Diagnosis]:
     """The compilers, the GPU driver, NVRTC, SQLite and the service, and a real, confined kernel on each device."""
     driver, gpus = _driver()
     probes: dict[str, Callable[[], tuple[State, str]]] = {
@@ -40,7 +40,7 @@ def diagnose() -> list[Finding]:
         "SQLite": _sqlite,
         "service": _service,
     }
-    return [Finding(part, *probe()) for part, probe in probes.items()]
+    return [Diagnosis(part, *probe()) for part, probe in probes.items()]
 
 
 def _compiler(language: str, if_missing: State, variable: str) -> tuple[State, str]:

@@ -21,8 +21,8 @@ from shapetune.devices.cuda import driver
 from shapetune.devices.identity import cuda_hardware
 from shapetune.protocol import messages
 from shapetune.spec.errors import unknown
+from shapetune.triton.candidates import ConfigCandidates
 from shapetune.triton.effects import effects_of
-from shapetune.triton.field import ConfigField
 
 # Gives the config for one more call of a signature, and its settings. None means that it is time to choose again.
 _Chosen = Callable[[], tuple[Any, dict[str, Any]] | None]
@@ -88,7 +88,7 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         self._read: SignatureReader = reader_for((), {})
         self._chosen: dict[Hashable, tuple[Any, dict[str, Any]]] = {}
         self._unchecked: dict[Hashable, _Chosen] = {}
-        self._fields: dict[tuple[Any, ...], tuple[ConfigField, Any]] = {}  # and the config last put in `cache`
+        self._fields: dict[tuple[Any, ...], tuple[ConfigCandidates, Any]] = {}  # and the config last put in `cache`
         forking.watch(self)
 
     def start_afresh(self) -> None:
@@ -154,7 +154,7 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         is_new, (field, ours) = key not in self.cache, self._fields.get(key, (None, None))
         if is_new:
             configs = self._pruned(call)
-            field = ConfigField(self, key, configs) if len(configs) > 1 and _is_supported(call) else None
+            field = ConfigCandidates(self, key, configs) if len(configs) > 1 and _is_supported(call) else None
         else:
             configs = [self.cache[key]]
         if call.kwargs["warmup"]:  # it compiles and does not run, so it decides nothing
@@ -175,7 +175,7 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         return chosen
 
     def _tuned(
-        self, field: ConfigField, key: tuple[Any, ...], signature: Hashable, call: Arguments
+        self, field: ConfigCandidates, key: tuple[Any, ...], signature: Hashable, call: Arguments
     ) -> tuple[tuple[Any, dict[str, Any]], bool]:
         """What to run, and whether it is the key's answer or only safe for now."""
         chooser = (self._tuner or _default_tuner()).chooser

@@ -28,7 +28,7 @@ class Sampler(Protocol):
 
 
 @dataclass
-class Budget:
+class SearchBudget:
     """What a tune's searches may spend between them, and what they have spent."""
 
     seconds: float = math.inf
@@ -49,7 +49,7 @@ class Exploration:
     learns from the slow ones too. A search leaves hundreds near its leader, so only `finalists` then race."""
 
     sampler: Sampler
-    budget: Budget
+    budget: SearchBudget
     batch: int
     overlap: bool = False
     revisit: Sequence[str] = ()

@@ -10,7 +10,7 @@ from shapetune.tuning.tunable import Tunable, TuneGroup, priority_for
 
 
 @dataclass(frozen=True)
-class Plan:
+class RacePlan:
     baselines: tuple[str, ...]
     rounds: tuple[tuple[str, ...], ...]
 
@@ -28,7 +28,7 @@ class _Place(NamedTuple):
     declared: int
 
 
-def make_plan(tunables: Sequence[Tunable[Any]], key: object) -> Plan:
+def make_plan(tunables: Sequence[Tunable[Any]], key: object) -> RacePlan:
     members: dict[TuneGroup, list[tuple[int, int]]] = defaultdict(list)
     for index, tunable in enumerate(tunables):
         for group, priority in () if tunable.baseline else tunable.memberships:
@@ -52,6 +52,6 @@ def make_plan(tunables: Sequence[Tunable[Any]], key: object) -> Plan:
 
     rounds = list(by_round.values()) or [[]]
     rounds[0] += [t.name for t in tunables if not t.memberships and not t.baseline]
-    return Plan(
+    return RacePlan(
         baselines=tuple(t.name for t in tunables if t.baseline), rounds=tuple(tuple(names) for names in rounds if names)
     )

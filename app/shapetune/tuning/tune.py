@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shapetune.tuning.evidence import Rules
 from shapetune.tuning.exploration import Exploration
 from shapetune.tuning.outcome import Outcome, Status
-from shapetune.tuning.plan import Plan
+from shapetune.tuning.plan import RacePlan
 from shapetune.tuning.race import Bench, CandidateState, Race, outcome_of
 
 # In a field this small each loser gets a verdict too: its author wrote it by hand and wants to know.
@@ -19,13 +19,13 @@ _FIRST_WAVE = 2
 
 
 @dataclass(frozen=True)
-class Result:
+class TuneResult:
     outcomes: dict[str, Outcome]
     ranking: tuple[str, ...]
 
 
 def tune(
-    plan: Plan,
+    plan: RacePlan,
     bench: Bench,
     *,
     limit: float | None = None,
@@ -34,7 +34,7 @@ def tune(
     rules: Rules = Rules(),  # noqa: B008
     open_round: Callable[[Sequence[str]], Sequence[str] | Exploration] = lambda names: names,
     states: dict[str, CandidateState] | None = None,
-) -> Result:
+) -> TuneResult:
     """Race `plan` on `bench`.
 
     A checked candidate under `limit` seconds ends its round. `incumbent` is the winner to beat.
@@ -78,7 +78,7 @@ def tune(
     first = winner.name if winner else None
     servable = [outcome for outcome in outcomes.values() if outcome.checked]
     servable.sort(key=lambda outcome: (outcome.name != first, outcome.seconds))
-    return Result(outcomes, tuple(outcome.name for outcome in servable))
+    return TuneResult(outcomes, tuple(outcome.name for outcome in servable))
 
 
 def _screen(

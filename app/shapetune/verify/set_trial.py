@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from shapetune.devices.protocol import Device
+from shapetune.devices.protocol import KernelDevice
 from shapetune.devices.python_kernel import PythonCall, PythonKernel
 from shapetune.spec.recipe import Binary, Call, Layout
 from shapetune.tuning.outcome import Rejection, Status
 from shapetune.verify.guards import Region, Regions
 from shapetune.verify.inputs import Pattern, Values
 from shapetune.verify.trial import Summary, Trial, hard_trial
-from shapetune.verify.workspace import Bound, Workspace
+from shapetune.verify.workspace import BoundKernel, Workspace
 
 # A few elements may all be NaN by chance, as the square roots of random numbers are.
 _FEW_ELEMENTS, _REDRAWS, _CHEAP_BYTES = 64, 200, 2**18
@@ -33,7 +33,7 @@ class SetTrial(Trial[Workspace]):
         self._values, self._is_hard = values, values.pattern is not Pattern.ORDINARY
         super().__init__(workspace, ordinary if self._is_hard else None, private)
 
-    def check(self, function: Bound, runs: int = 1, seconds: float = 0.0) -> None:
+    def check(self, function: BoundKernel, runs: int = 1, seconds: float = 0.0) -> None:
         try:
             super().check(function, runs, seconds)
         except Rejection as rejection:
@@ -45,26 +45,26 @@ class SetTrial(Trial[Workspace]):
 
 
 def bind(
-    device: Device,
+    device: KernelDevice,
     binary: Binary,
     function: Callable[..., Any] | None,
     call: Call,
     layout: Layout,
     on: Sequence[Region],
-) -> Bound:
+) -> BoundKernel:
     """`on` has the arguments and then the scratch. `function` is a Python kernel's."""
     arrays, scratch = {region.array.name: region.values for region in on}, on[len(layout.arrays) :]
     if function is None:
-        return Bound(device.bind(binary, call, arrays, [a.name for a in layout.arrays if a.constant]), scratch)
+        return BoundKernel(device.bind(binary, call, arrays, [a.name for a in layout.arrays if a.constant]), scratch)
     kernel = PythonKernel(function, call, layout, arrays, device.xp)
-    return Bound(kernel, scratch, lambda others: PythonCall(function, call, layout, device.xp)(others))
+    return BoundKernel(kernel, scratch, lambda others: PythonCall(function, call, layout, device.xp)(others))
 
 
 def make_trial(
-    device: Device,
+    device: KernelDevice,
     regions: Regions,
     layout: Layout,
-    reference: Bound,
+    reference: BoundKernel,
     values: Values,
     ordinary: Summary | None = None,
     data: Mapping[str, np.ndarray] = {},

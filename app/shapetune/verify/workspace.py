@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shapetune.devices.protocol import Device, DeviceArray, Kernel, Pair
+from shapetune.devices.protocol import DeviceArray, Kernel, KernelDevice, Pair
 from shapetune.devices.python_kernel import accepted_keywords, load_function
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.recipe import Array, Layout
@@ -33,7 +33,7 @@ class Overrun(Rejection):
 
 
 @dataclass(frozen=True)
-class Bound:
+class BoundKernel:
     """A kernel bound to the regions, and the scratch that it has there. One in Python takes other arrays too."""
 
     kernel: Kernel
@@ -50,7 +50,12 @@ class Workspace:
     """`data` has a user's own arrays, in place of some inputs' `values`. Workspaces may share their regions."""
 
     def __init__(
-        self, device: Device, regions: Regions, layout: Layout, values: Values, data: Mapping[str, np.ndarray] = {}
+        self,
+        device: KernelDevice,
+        regions: Regions,
+        layout: Layout,
+        values: Values,
+        data: Mapping[str, np.ndarray] = {},
     ) -> None:
         self.regions = regions
         self._device = device
@@ -90,7 +95,7 @@ class Workspace:
             region.arm()
         self._poison_outputs(scratch)
 
-    def run(self, function: Bound, change: Change | None = None) -> Outputs:
+    def run(self, function: BoundKernel, change: Change | None = None) -> Outputs:
         self.stage(function.scratch)
         self._is_changed = change is not None
         if change:
@@ -102,7 +107,7 @@ class Workspace:
             raise Tampered("memory outside every argument was overwritten")
         return outputs
 
-    def run_again(self, function: Bound) -> Outputs:
+    def run_again(self, function: BoundKernel) -> Outputs:
         if self._is_changed:
             return self.run(function)
         for target, saved in self.restores:
@@ -110,7 +115,7 @@ class Workspace:
         self._poison_outputs(function.scratch)
         return self._outputs_of(function)
 
-    def run_widened(self, function: Bound) -> Outputs:
+    def run_widened(self, function: BoundKernel) -> Outputs:
         regions = [*self.regions.arguments, *function.scratch]
         if not function.on_arrays or sum(region.array.nbytes for region in regions) > _MOST_WIDENED_BYTES:
             return {}
@@ -167,7 +172,7 @@ class Workspace:
                 where = element_name(array.name, offset // region.values.itemsize, array.shape)
                 raise Rejection(Status.WRONG_RESULT, f'it changed {where}, but the role of {array.name} is "in"')
 
-    def _outputs_of(self, function: Bound) -> Outputs:
+    def _outputs_of(self, function: BoundKernel) -> Outputs:
         function.kernel()
         self._device.synchronize()
         return {region.array.name: self._output(region.values, rule) for region, rule in self._outputs.items()}

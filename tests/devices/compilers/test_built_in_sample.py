@@ -4,7 +4,6 @@ import random
 from importlib import resources
 
 import pytest
-from tests.kernels.resolver import SETS
 
 from shapetune.devices.cuda import nvrtc
 from shapetune.devices.cuda.limits import why_unlaunchable
@@ -13,6 +12,7 @@ from shapetune.server.worker.dry_run import DryRun
 from shapetune.spec.problem.resolve import resolve
 from shapetune.spec.properties import typical_gpu
 from shapetune.spec.recipe import Unit
+from tests.kernels.catalogue import SETS
 
 pytestmark = pytest.mark.slow
 TARGETS = {"float16": "sm_90", "bfloat16": "sm_80", "float32": "sm_75"}

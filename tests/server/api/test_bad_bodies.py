@@ -9,7 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from shapetune.protocol import messages
-from shapetune.protocol.transfers import History
+from shapetune.protocol.transfers import ForeignHistory
 from shapetune.server.api.routes import examples
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
@@ -43,7 +43,7 @@ BODIES = {
     messages.LeaseRequest: ("POST", "/v1/leases", SUBJECT | {"holder": "me"}),
     messages.Publication: ("PUT", "/v1/results", SUBJECT | {"result": RESULT}),
     messages.CheckReport: ("POST", "/v1/checks", SUBJECT | {"checks": [CHECK]}),
-    History: ("POST", "/v1/imports", HISTORY),
+    ForeignHistory: ("POST", "/v1/imports", HISTORY),
 }
 UNSTORABLE = {str: ["a\0b", "a\ud800"], float: [float("nan"), float("inf")], int: [10**30]}
 WIDE = "".join(chr(0x4E00 + number * 7919 % 20_000) for number in range(1900))  # which does not compress

@@ -15,7 +15,7 @@ import shapetune as st
 from shapetune.client.upload import Upload
 from shapetune.protocol import messages
 from shapetune.server.store import database, uploads
-from shapetune.server.store.models import UploadChunk
+from shapetune.server.store.models import UploadChunkRow
 from tests.server.api.test_access import new_token
 from tests.service_process import TOKEN, eventually
 from tests.sets import DOUBLE, X, Y, by_name, dawdle, kernel, make_set, python, racing, run, sleeper
@@ -31,7 +31,7 @@ def registered(client, document):
 
 def chunks_in(engine):
     with engine.connect() as connection:
-        return connection.scalar(sa.select(sa.func.count()).select_from(UploadChunk))
+        return connection.scalar(sa.select(sa.func.count()).select_from(UploadChunkRow))
 
 
 def body_of(name, array, **fields):

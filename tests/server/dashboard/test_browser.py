@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from playwright.sync_api import expect, sync_playwright
 
 from shapetune.server.store import changes, measurements, tokens
-from shapetune.server.store.models import Job, Measurement, Winner
+from shapetune.server.store.models import JobRow, MeasurementRow, WinnerRow
 from shapetune.tuning.outcome import Outcome, Status
 from tests.proxy_process import Proxy, needs_nginx
 from tests.server.dashboard.visits import (
@@ -239,7 +239,9 @@ def test_a_log_stays_where_it_was_scrolled_while_the_page_changes(page, service)
 
     def mark(status):
         with store_of(service) as connection:
-            connection.execute(sa.update(Job).filter_by(id=job).values(status=status, queue_entry="none", worker=None))
+            connection.execute(
+                sa.update(JobRow).filter_by(id=job).values(status=status, queue_entry="none", worker=None)
+            )
 
     broken = Outcome("broken", Status.COMPILE_ERROR, detail=log)
     record(broken)
@@ -309,11 +311,11 @@ def test_hostile_names_keys_and_logs_stay_text(page, service):
         token = tokens.create(connection, "read", HOSTILE)[1]
         # Sets cannot have such names or keys, but a store that was imported can hold anything.
         winner = job.winner.model_dump() | {"name": HOSTILE, "requires": [HOSTILE], "serves_key": False}
-        row = connection.execute(sa.select(Winner).filter_by(version=job.version)).one()._asdict()
-        connection.execute(sa.insert(Winner), [row | {"key": f"N=1,T={HOSTILE}", "ranking": [winner]}])
-        connection.execute(sa.update(Job).filter_by(id=job.job).values(key=HOSTILE, winner=winner, detail=HOSTILE))
-        named = sa.update(Measurement).filter_by(job=job.job)
-        connection.execute(named.values(candidate=Measurement.candidate + HOSTILE))
+        row = connection.execute(sa.select(WinnerRow).filter_by(version=job.version)).one()._asdict()
+        connection.execute(sa.insert(WinnerRow), [row | {"key": f"N=1,T={HOSTILE}", "ranking": [winner]}])
+        connection.execute(sa.update(JobRow).filter_by(id=job.job).values(key=HOSTILE, winner=winner, detail=HOSTILE))
+        named = sa.update(MeasurementRow).filter_by(job=job.job)
+        connection.execute(named.values(candidate=MeasurementRow.candidate + HOSTILE))
         changes.record(connection, changes.Actor("id", HOSTILE), "pin", job.set, key=HOSTILE, detail=HOSTILE)
 
     page.goto(f"/jobs/{job.job}")

@@ -11,7 +11,7 @@ from shapetune.protocol import messages
 from shapetune.server.dashboard import quantities
 from shapetune.server.dashboard.roofline import roofline
 from shapetune.server.store import measurements
-from shapetune.server.store.models import Job, Winner
+from shapetune.server.store.models import JobRow, WinnerRow
 from shapetune.tuning.outcome import Outcome, Status
 from tests.server.dashboard.visits import BOUNDS, add_device, get, mixed_field, publish, store_of, text_of
 from tests.sets import DOUBLE, bowl, kernel, make_set, problem_of, run, sleeper, start_job
@@ -44,8 +44,8 @@ def test_the_pages_show_tunes_of_any_size_on_either_database(start_service, data
     assert "the search did not reach it" in text_of(reply)
 
     with store_of(service, database_url) as connection:
-        row = connection.execute(sa.select(Winner).filter_by(version=job.version)).one()._asdict()
-        connection.execute(sa.insert(Winner), [row | {"key": f"N={size}"} for size in range(101, 2100)])
+        row = connection.execute(sa.select(WinnerRow).filter_by(version=job.version)).one()._asdict()
+        connection.execute(sa.insert(WinnerRow), [row | {"key": f"N={size}"} for size in range(101, 2100)])
         measurements.clear(connection, searched.job)
         timed = (Outcome(f"n{n}", Status.ELIMINATED, 1 / n, 0.1, (1 / n,)) for n in range(1, 1001))
         failed = (Outcome(f"f{n}", Status.TIMEOUT, detail="late") for n in range(100))
@@ -242,7 +242,7 @@ def test_a_waiting_tune_says_why_and_where_its_provisional_answer_is_from(start_
             "from_version": "0123456789abc",
         }
         connection.execute(
-            sa.update(Job)
+            sa.update(JobRow)
             .filter_by(id=waiting)
             .values(provisional_sought=True, provisional=provisional_answer, detail="paused")
         )

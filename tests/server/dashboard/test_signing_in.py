@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from shapetune.server.dashboard.forms import MAX_FORM_BYTES
 from shapetune.server.store import database, tokens
-from shapetune.server.store.models import Token
+from shapetune.server.store.models import TokenRow
 from tests.server.dashboard.visits import get, make_token, post, served_at_a_terminal, sign_in, store_of, text_of
 from tests.service_process import TOKEN, clean_environment
 from tests.sets import kernel, make_set
@@ -53,12 +53,14 @@ def test_sessions_last_as_long_as_their_tokens_in_every_process(start_service, d
     assert "the tune token · tune" in text_of(get(second, "/", session))
     with store_of(first, database_url) as connection:
         assert [row.name for row in tokens.listing(connection)] == ["the tune token"]
-        stored = str(connection.execute(sa.select(Token)).all())
+        stored = str(connection.execute(sa.select(TokenRow)).all())
         tokens.revoke(connection, token)
     assert [get(each, "/", session).status_code for each in (first, second)] == [401, 401]
 
     with store_of(first, database_url) as connection:
-        connection.execute(sa.update(Token).where(Token.expires_at.is_not(None)).values(expires_at=time.time() - 1))
+        connection.execute(
+            sa.update(TokenRow).where(TokenRow.expires_at.is_not(None)).values(expires_at=time.time() - 1)
+        )
     assert get(first, "/", own).status_code == 401
 
     logs = first.log.read_text() + second.log.read_text()
@@ -100,7 +102,11 @@ def test_passes_do_not_pile_up(database_url, monkeypatch):
         tokens.add_pass(connection, "another's", "service", "publish", 60)
         for digest in "abcde":
             tokens.add_pass(connection, digest, holder, "read", 60)
-        assert {*connection.scalars(sa.select(Token.digest))} == {*"cde", "another's", tokens.digest_of(token.encode())}
+        assert {*connection.scalars(sa.select(TokenRow.digest))} == {
+            *"cde",
+            "another's",
+            tokens.digest_of(token.encode()),
+        }
         assert tokens.find(connection, "e") is None
     engine.dispose()
 

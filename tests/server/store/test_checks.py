@@ -10,7 +10,7 @@ import shapetune as st
 from shapetune.protocol import messages
 from shapetune.server.store import checks, database, devices, jobs, pruning, published, sets, transfer, uploads, winners
 from shapetune.server.store.changes import Actor
-from shapetune.server.store.models import Upload
+from shapetune.server.store.models import UploadRow
 from shapetune.server.worker.result import JobResult
 from shapetune.tuning.outcome import Outcome, Status
 from tests.sets import CPU, kernel, make_set, problem_of
@@ -157,7 +157,7 @@ def test_an_upload_is_spent_once_its_job_ends_or_its_sender_is_gone(engine):
                 uploads.add_chunk(connection, job, position, bytes(20))
         for job in ("queued", "ended"):
             jobs.create_with_data(connection, job, ADDRESS, PROBLEM, jobs.Terms())
-        connection.execute(sa.update(Upload).where(Upload.job.in_(["abandoned", "queued"])).values(touched_at=0))
+        connection.execute(sa.update(UploadRow).where(UploadRow.job.in_(["abandoned", "queued"])).values(touched_at=0))
         jobs.end(connection, "ended", "cancelled")
         assert (total, sorted(uploads.spent(connection))) == (1600, ["abandoned", "ended"])
         assert not uploads.touch(connection, "abandoned") and uploads.touch(connection, "arriving")

@@ -9,7 +9,7 @@ from alembic import command, config
 
 import shapetune as st
 from shapetune.server.store import database, queue
-from shapetune.server.store.models import Job
+from shapetune.server.store.models import JobRow
 from shapetune.spec.kernel_set import KernelSet
 from tests.service_process import eventually
 from tests.sets import bowl, kernel, make_set, python, racing, run, sleeper, start_job
@@ -107,7 +107,7 @@ def test_a_job_whose_queue_entry_the_queue_lost_still_runs(fleet, database_url):
     worker.stop()
     job = start_job(api, make_set(kernel("k")))
     with database.open_database(database_url).begin() as connection:
-        connection.execute(sa.update(Job).values(queue_entry="not in the queue"))
+        connection.execute(sa.update(JobRow).values(queue_entry="not in the queue"))
     worker.start()
     assert api.client.job(job, wait=60).status == "done"
 

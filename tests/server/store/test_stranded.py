@@ -18,7 +18,7 @@ from shapetune.server.store import (
     tokens,
     winners,
 )
-from shapetune.server.store.models import Device, Job
+from shapetune.server.store.models import DeviceRow, JobRow
 from tests.sets import CPU, kernel, make_set, problem_of, run, start_job
 
 OLD, NEW = "cpu-test.old", "cpu-test.new"
@@ -49,8 +49,8 @@ def beat(connection, worker, memory=CPU.memory_bytes, owner=None):
 
 
 def age(connection, seconds):
-    connection.execute(sa.update(Device).values(served_at=Device.served_at - seconds))
-    connection.execute(sa.update(Job).values(created_at=Job.created_at - seconds))
+    connection.execute(sa.update(DeviceRow).values(served_at=DeviceRow.served_at - seconds))
+    connection.execute(sa.update(JobRow).values(created_at=JobRow.created_at - seconds))
 
 
 def movable(connection):
@@ -151,8 +151,8 @@ def test_jobs_and_sweeps_follow_a_change_of_toolchain(start_service, database_ur
     option = f"--database={database_url}"
     start_service(option).stop()
     with database.open_database(database_url).begin() as connection:
-        facts = connection.scalar(sa.select(Device.properties))
-        connection.execute(sa.update(Device).values(properties=facts | {"memory_bytes": 2**20}))
+        facts = connection.scalar(sa.select(DeviceRow.properties))
+        connection.execute(sa.update(DeviceRow).values(properties=facts | {"memory_bytes": 2**20}))
     api, document = start_service(option, devices=None, folder="api"), make_set(kernel("k"))
     job = start_job(api, document)
     sweep = api.client.start_sweep(document["name"], grid={"N": [1, 2]})

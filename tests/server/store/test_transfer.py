@@ -26,7 +26,7 @@ from shapetune.server.store import (
     winners,
 )
 from shapetune.server.store.changes import Actor
-from shapetune.server.store.models import Base, Job, Winner
+from shapetune.server.store.models import Base, JobRow, WinnerRow
 from shapetune.spec.kernel_set import KernelSet
 from tests.sets import CPU, kernel, make_set, problem_of
 
@@ -165,8 +165,8 @@ def test_another_stores_users_have_a_say_only_with_their_tokens(export, engine, 
     with engine.connect() as connection:
         assert winners.read(connection, ADDRESS).ranking == [ENTRY]
         assert published.read(connection, FUNCTIONS) == RESULT.model_copy(update={"retune": is_own})
-        assert connection.scalar(sa.select(Winner.token).filter_by(job="")) == ("service" if is_own else None)
-        waiting = connection.execute(sa.select(Job.status, Job.owners).filter_by(slot="waiting")).one()
+        assert connection.scalar(sa.select(WinnerRow.token).filter_by(job="")) == ("service" if is_own else None)
+        waiting = connection.execute(sa.select(JobRow.status, JobRow.owners).filter_by(slot="waiting")).one()
         assert waiting == ("queued" if is_own else "cancelled", "")
         assert sets.current_version(connection, built_in.name) == (ADDRESS.version if is_own else built_in.version)
         assert tokens.holder_of_pass(connection, ["digest"]) is None

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from shapetune import locks
-from shapetune.server.worker.binary_cache import BinaryCache, Failure
+from shapetune.server.worker.binary_cache import BinaryCache, CompileFailure
 from shapetune.spec.recipe import Binary, Unit
 from tests.server.sandbox.test_confinement import WITHOUT_LANDLOCK
 from tests.server.worker.test_faults import start_job
@@ -111,9 +111,9 @@ def test_the_binary_cache_is_bounded_and_survives_damage(tmp_path):
 
 def test_the_binary_cache_keeps_sets_apart_and_forgets_a_full_disk(tmp_path):
     cache, unit = BinaryCache(tmp_path, "toolchain", 2**20), Unit("c", "", ())
-    cache.for_set("one").put(unit, Failure("error: expected ';'"))
-    cache.for_set("two").put(unit, Failure("cc1: error writing to .library", is_accident=True))
-    assert cache.for_set("one").get(unit) == Failure("error: expected ';'")
+    cache.for_set("one").put(unit, CompileFailure("error: expected ';'"))
+    cache.for_set("two").put(unit, CompileFailure("cc1: error writing to .library", is_accident=True))
+    assert cache.for_set("one").get(unit) == CompileFailure("error: expected ';'")
     assert cache.for_set("two").get(unit) is None
 
 

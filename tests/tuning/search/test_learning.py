@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from shapetune.tuning.search import Search, Space
-from shapetune.tuning.search.process import Process
+from shapetune.tuning.search.process import GaussianProcess
 from shapetune.tuning.search.results import most_telling
 
 SIZES = [1, 2, 4, 8, 16, 32, 64, 128]
@@ -128,7 +128,7 @@ def test_a_process_learns_which_aspect_matters():
     targets = np.sin(9 * points[:, 0])
 
     def error(steps):
-        process = Process(np.arange(6), np.full(6, 0.5), np.full(6, 0.2))
+        process = GaussianProcess(np.arange(6), np.full(6, 0.5), np.full(6, 0.2))
         process.fit(points[:40], targets[:40], steps)
         return np.abs(process.mean(points[40:]) - targets[40:]).mean()
 

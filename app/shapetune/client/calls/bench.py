@@ -14,7 +14,7 @@ from shapetune.client.calls.timers import Timer
 from shapetune.client.calls.trials import CallTrials, LocalCandidates
 from shapetune.protocol import messages
 from shapetune.tuning.outcome import Rejection, Sample, Status, why_all_failed
-from shapetune.tuning.plan import Plan
+from shapetune.tuning.plan import RacePlan
 from shapetune.tuning.tune import tune
 
 _RUNNERS_UP = 16
@@ -48,7 +48,7 @@ class LocalBench:
         self._warm: set[str] = set()
         self._busy = 0.0
 
-    def race(self, subject: str, plan: Plan, limit: float | None) -> Tuned:
+    def race(self, subject: str, plan: RacePlan, limit: float | None) -> Tuned:
         try:
             result = tune(plan, self, limit=limit)
             if not result.ranking:

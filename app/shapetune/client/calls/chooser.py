@@ -27,7 +27,7 @@ from shapetune.verify.first_call import Finding
 _MOST_KEYS = 50_000
 
 
-class Field(Protocol):
+class KeyCandidates(Protocol):
     """Candidates that are tuned together at one key: a set's functions, or a Triton kernel's configs."""
 
     @property
@@ -79,7 +79,7 @@ class Chooser:
         self.caches = CallCaches()
 
     def choose(
-        self, field: Field, call: Arguments, declined: Collection[str] = (), force: bool = False
+        self, field: KeyCandidates, call: Arguments, declined: Collection[str] = (), force: bool = False
     ) -> Choice | None:
         """None means that there is no result yet, and something safe should run. With `force`, the call is checked
         though its signature has been."""
@@ -104,19 +104,19 @@ class Chooser:
             if choice.name or key.result:
                 return choice if choice.name else self._look_further(field, key, call, declined, choice)
 
-    def result(self, field: Field) -> messages.Published | None:
+    def result(self, field: KeyCandidates) -> messages.Published | None:
         keys = [self._key(field, ordinal) for ordinal in [*_gpus_in_use(), None]]
         found = (self._find(field, key) for key in keys)
         return next((key.result for key in keys if key.result), None) or next(filter(None, found), None)
 
-    def known(self, field: Field, call: Arguments) -> messages.Published | None:
+    def known(self, field: KeyCandidates, call: Arguments) -> messages.Published | None:
         gpu = call.gpu()
         return self._key(field, gpu[1] if gpu else None).result
 
     def wait(self, timeout: float | None = None) -> bool:
         return self._single_flight.finish(timeout)
 
-    def _key(self, field: Field, ordinal: int | None) -> _Key:
+    def _key(self, field: KeyCandidates, ordinal: int | None) -> _Key:
         address = (field.version, ordinal, field.key)
         if (key := self._keys.get(address)) is None:
             device = hardware_at(ordinal).id
@@ -134,12 +134,12 @@ class Chooser:
             key.was_invalidated, key.has_retuned, key.result = result is None, False, result
             self.caches.clear()
 
-    def _find(self, field: Field, key: _Key) -> messages.Published | None:
+    def _find(self, field: KeyCandidates, key: _Key) -> messages.Published | None:
         if found := field.is_shared and self._fleet.find(key.subject, partial(_usable, field, key)):
             key.result = found
         return key.result
 
-    def _resolve(self, field: Field, key: _Key, call: Arguments, signature: str) -> messages.Published | None:
+    def _resolve(self, field: KeyCandidates, key: _Key, call: Arguments, signature: str) -> messages.Published | None:
         """By whatever `on_miss` allows."""
         if (known := key.result) and (usable := _usable(field, key, known)) is not known:
             key.result = usable
@@ -159,7 +159,7 @@ class Chooser:
             return None
         return self._tune(field, key, call, signature)
 
-    def _tune(self, field: Field, key: _Key, call: Arguments, signature: str) -> messages.Published | None:
+    def _tune(self, field: KeyCandidates, key: _Key, call: Arguments, signature: str) -> messages.Published | None:
         """None if that goes on in the background."""
         if self._on_miss == "wait" or field.needs_the_foreground(call):
             return self._single_flight.join(
@@ -173,7 +173,7 @@ class Chooser:
         return None
 
     def _obtain(
-        self, field: Field, key: _Key, call: Arguments, signature: str, modes: arrays.ThreadModes | None
+        self, field: KeyCandidates, key: _Key, call: Arguments, signature: str, modes: arrays.ThreadModes | None
     ) -> messages.Published:
         """`modes` are the caller's, for a tune in the background."""
         deadline, gpu = self._deadline(), call.gpu()
@@ -202,7 +202,7 @@ class Chooser:
         return result
 
     def _look_further(
-        self, field: Field, key: _Key, call: Arguments, declined: Collection[str], none: Choice
+        self, field: KeyCandidates, key: _Key, call: Arguments, declined: Collection[str], none: Choice
     ) -> Choice:
         """Every ranked candidate declines this call, so the plan goes on for it. That is kept for this process."""
         if self._on_miss != "wait" or arrays.is_capturing() or not key.result:
@@ -226,7 +226,7 @@ def _reasons(key: _Key) -> dict[str, str]:
     return {name: rejected.reason for name, rejected in key.first_calls.rejected.items()}
 
 
-def _usable(field: Field, key: _Key, result: messages.Published) -> messages.Published | None:
+def _usable(field: KeyCandidates, key: _Key, result: messages.Published) -> messages.Published | None:
     """Without those that a first call has rejected. None if it names a stranger, or nothing is left."""
     reasons = _reasons(key)
     ranking = [entry for entry in result.ranking if entry.name not in reasons]

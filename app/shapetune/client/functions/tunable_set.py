@@ -14,7 +14,7 @@ from shapetune.client.calls.buffers import Run, Writes
 from shapetune.client.calls.values import RESULT, Compare, valid_compare
 from shapetune.client.functions.fingerprint import fingerprint
 from shapetune.tuning.bounds import AutotuneBound
-from shapetune.tuning.plan import Plan, make_plan
+from shapetune.tuning.plan import RacePlan, make_plan
 from shapetune.tuning.tunable import Tunable
 
 Function = Callable[..., Any]
@@ -83,7 +83,7 @@ class TunableSet:
         parts = (self.name, self.key, tunables, self.reference, self.bounds, self.inputs, self.rtol, self.atol)
         return fingerprint((*parts, self.compare) if self.compare else parts)
 
-    def plan(self, key: Any) -> Plan:
+    def plan(self, key: Any) -> RacePlan:
         plan = make_plan(list(self.tunables.values()), key)
         if not plan.names:
             raise errors.TuneFailed(f"{self.name}: every candidate has a negative priority for the key {key!r}")

@@ -10,7 +10,7 @@ from shapetune.client.calls.arguments import Arguments
 from shapetune.client.calls.chooser import Chooser
 from shapetune.client.calls.first_calls import Checking, is_checking
 from shapetune.client.calls.signature import SignatureReader, reader_for
-from shapetune.client.functions.field import FunctionField
+from shapetune.client.functions.candidates import FunctionCandidates
 from shapetune.client.functions.tunable_set import Function, TunableSet
 from shapetune.client.http import Client
 from shapetune.client.local_cache import LocalCache, StrPath
@@ -72,7 +72,7 @@ class Tuner:
 
     def result(self, tunable_set: TunableSet, key: Any) -> messages.Published | None:
         """The key's ranking on this machine, if it has one. This never tunes, and waits for nobody's tune."""
-        return self.chooser.result(FunctionField(tunable_set, key))
+        return self.chooser.result(FunctionCandidates(tunable_set, key))
 
     def fastest_identity(self, tunable_set: TunableSet, key: Any) -> Any:
         """The identity that the winner was given by `Tunable.identified`, or None."""
@@ -113,7 +113,7 @@ class Tuner:
         self, tunable_set: TunableSet, args: tuple[Any, ...], kwargs: dict[str, Any], remember: _Remember | None
     ) -> Any:
         """With nothing to `remember` it by, the usual function has raised, on this call's data."""
-        field = FunctionField(tunable_set, tunable_set.key(*args, **kwargs))
+        field = FunctionCandidates(tunable_set, tunable_set.key(*args, **kwargs))
         call, declined = Arguments(args, kwargs, tunable_set.argument_names), dict[str, Exception]()
         while True:
             generation = self.chooser.caches.generation

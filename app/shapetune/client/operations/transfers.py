@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 from shapetune.client import errors
 from shapetune.client.local_cache import StrPath
 from shapetune.client.operations import Operation, Request, get_set, pages, parse, register, segment
-from shapetune.protocol.transfers import Added, ExportFormat, ExportReport, History, Imported, ImportReport, Result
+from shapetune.protocol.transfers import (
+    Added,
+    ExportedResult,
+    ExportFormat,
+    ExportReport,
+    ForeignHistory,
+    Imported,
+    ImportReport,
+)
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.tuning.key import format_key
@@ -37,7 +45,7 @@ def import_file(
 
 
 def send(reading: "Reading") -> Operation[ImportReport]:
-    if isinstance(contents := reading.contents, History):
+    if isinstance(contents := reading.contents, ForeignHistory):
         added = parse(Added, (yield Request("POST", "/v1/imports", contents.model_dump(exclude_defaults=True))))
         return ImportReport(format=contents.format, set=added.set, history=added, notes=reading.notes)
     registration = yield from register(contents.document)
@@ -78,7 +86,7 @@ def export(
         with new_file(Path(file), WRITERS[format].encoding) as output:
             writer, fetched = WRITERS[format](output, stored, kernel_set), 0
             while page := (
-                yield from pages(Result, path, _RESULTS_AT_ONCE, fetched, device=device, version=stored.version)
+                yield from pages(ExportedResult, path, _RESULTS_AT_ONCE, fetched, device=device, version=stored.version)
             ):
                 writer.write(page)
                 # What `cuda` stands for may change as workers come and go.

@@ -7,7 +7,7 @@ from typing import Any
 
 from shapetune.formats.notes import Notes
 from shapetune.formats.t1.formulas import Formulas
-from shapetune.formats.t1.model import Argument, Kernel
+from shapetune.formats.t1.model import Argument, T1Kernel
 from shapetune.spec.dtypes import DTYPES, DType
 from shapetune.spec.errors import SpecError
 from shapetune.spec.validation import fit_scalar
@@ -16,7 +16,7 @@ _FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
 _TOLERANCES = {"SideBySideComparison": "atol", "SideBySideRelativeComparison": "rtol"}
 
 
-def arguments_of(kernel: Kernel, formulas: Formulas, params: Collection[str], notes: Notes) -> list[dict[str, Any]]:
+def arguments_of(kernel: T1Kernel, formulas: Formulas, params: Collection[str], notes: Notes) -> list[dict[str, Any]]:
     args: list[dict[str, Any]] = []
     tolerances = _tolerances(kernel, notes)
     for index, argument in enumerate(kernel.arguments):
@@ -39,7 +39,7 @@ def arguments_of(kernel: Kernel, formulas: Formulas, params: Collection[str], no
     return args
 
 
-def local_bytes(kernel: Kernel, formulas: Formulas) -> list[str]:
+def local_bytes(kernel: T1Kernel, formulas: Formulas) -> list[str]:
     """In CUDA a Local argument is dynamic shared memory, and not a parameter."""
     sizes = []
     for index, argument in enumerate(kernel.arguments):
@@ -121,7 +121,7 @@ def _init(argument: Argument, dtype: DType, field: str, notes: Notes) -> str | d
     return None
 
 
-def _tolerances(kernel: Kernel, notes: Notes) -> dict[str | None, dict[str, float]]:
+def _tolerances(kernel: T1Kernel, notes: Notes) -> dict[str | None, dict[str, float]]:
     """For each argument that the file says to compare."""
     tolerances: dict[str | None, dict[str, float]] = {}
     for index, expected in enumerate(kernel.reference_arguments or ()):

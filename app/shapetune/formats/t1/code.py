@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shapetune.formats.notes import Notes
-from shapetune.formats.t1.model import Kernel
+from shapetune.formats.t1.model import T1Kernel
 from shapetune.spec.errors import SpecError
 from shapetune.spec.files import read_text
 
@@ -17,7 +17,7 @@ _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]{1,200})"', re.MULTIL
 
 
 @dataclass(frozen=True)
-class Code:
+class KernelCode:
     language: str
     path: Path
     source: str
@@ -27,7 +27,7 @@ class Code:
         return any(re.search(rf"\b{name}\b", text) for text in [self.source, *self.headers.values()])
 
 
-def code_of(kernel: Kernel, folder: Path, instead: Path | None, notes: Notes) -> Code:
+def code_of(kernel: T1Kernel, folder: Path, instead: Path | None, notes: Notes) -> KernelCode:
     """A file given `instead` may be a port to another language, which its suffix tells."""
     stated = _LANGUAGES.get(kernel.language.lower())
     language = _SUFFIXES.get(instead.suffix.lower(), stated) if instead else stated
@@ -40,7 +40,7 @@ def code_of(kernel: Kernel, folder: Path, instead: Path | None, notes: Notes) ->
     source = read_text(_FIELD, path)
     if language == "c" and (_SUFFIXES.get(path.suffix) == "c++" or 'extern "C"' in source):
         language = "c++"  # Kernel Tuner's "C" is built as C++
-    return Code(language, path, source, _headers(source, path.parent, notes))
+    return KernelCode(language, path, source, _headers(source, path.parent, notes))
 
 
 def _find(name: str, folder: Path) -> Path:

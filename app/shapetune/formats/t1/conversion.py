@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from shapetune.formats.notes import Notes
 from shapetune.formats.t1 import launch, model
 from shapetune.formats.t1.arguments import arguments_of, local_bytes
-from shapetune.formats.t1.code import Code, code_of
+from shapetune.formats.t1.code import KernelCode, code_of
 from shapetune.formats.t1.formulas import Formulas
 from shapetune.formats.t1.space import defaults_of, first_valid, params_of
 from shapetune.spec import flags
@@ -26,7 +26,7 @@ _MOST_THREADS = 1024  # in a block, on every CUDA device
 @dataclass(frozen=True)
 class Conversion:
     document: dict[str, Any]
-    code: Code
+    code: KernelCode
 
     def for_a_file_in(self, folder: Path) -> dict[str, Any]:
         """With paths in place of the code, so that an edit of the kernel reaches the set."""
@@ -44,7 +44,7 @@ def set_name(kernel_name: str) -> str:
 
 def convert(fields: dict[str, Any], path: Path, name: str | None, kernel_file: Path | None, notes: Notes) -> Conversion:
     try:
-        t1 = model.Input.model_validate(fields)
+        t1 = model.T1Input.model_validate(fields)
     except ValidationError as error:
         raise invalid(error.errors()) from None
     kernel, space = t1.kernel_specification, t1.configuration_space
@@ -79,7 +79,7 @@ def convert(fields: dict[str, Any], path: Path, name: str | None, kernel_file: P
     return Conversion(document, code)
 
 
-def _flags(kernel: model.Kernel, code: Code, notes: Notes) -> list[str]:
+def _flags(kernel: model.T1Kernel, code: KernelCode, notes: Notes) -> list[str]:
     kept = []
     for index, option in enumerate(kernel.compiler_options or ()):
         if flags.is_allowed(code.language, option):
@@ -91,7 +91,7 @@ def _flags(kernel: model.Kernel, code: Code, notes: Notes) -> list[str]:
 
 
 def _launch(
-    kernel: model.Kernel, code: Code, formulas: Formulas, params: dict[str, Any], notes: Notes
+    kernel: model.T1Kernel, code: KernelCode, formulas: Formulas, params: dict[str, Any], notes: Notes
 ) -> dict[str, Any]:
     """The launch, and those of Kernel Tuner's own macros that the code uses."""
     fields: dict[str, Any] = {}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from shapetune.formats.notes import Notes
 from shapetune.formats.t1.formulas import Formulas
-from shapetune.formats.t1.model import Extent, Kernel
+from shapetune.formats.t1.model import Extent, T1Kernel
 from shapetune.spec.errors import SpecError
 
 _PLACE = "KernelSpecification"
@@ -12,7 +12,7 @@ AXES = "xyz"
 _USUAL_BLOCK = {"block_size_x": "256", "block_size_y": "1", "block_size_z": "1"}  # Kernel Tuner's names and defaults
 
 
-def block_of(kernel: Kernel, formulas: Formulas, params: Collection[str], notes: Notes) -> list[str]:
+def block_of(kernel: T1Kernel, formulas: Formulas, params: Collection[str], notes: Notes) -> list[str]:
     block = []
     for field, text in _sides(kernel.local_size, "LocalSize").items():
         if text in _USUAL_BLOCK and text not in params:
@@ -22,7 +22,7 @@ def block_of(kernel: Kernel, formulas: Formulas, params: Collection[str], notes:
     return block or [name if name in params else size for name, size in _USUAL_BLOCK.items()]
 
 
-def grid_of(kernel: Kernel, formulas: Formulas, block: Sequence[str], notes: Notes) -> list[str]:
+def grid_of(kernel: T1Kernel, formulas: Formulas, block: Sequence[str], notes: Notes) -> list[str]:
     divisors = [kernel.grid_div_x, kernel.grid_div_y, kernel.grid_div_z]
     if kernel.global_size and not any(divisors):
         sizes = [formulas.size(text, field).text for field, text in _sides(kernel.global_size, "GlobalSize").items()]

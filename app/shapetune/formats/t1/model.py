@@ -45,13 +45,13 @@ class Parameter(_Part):
     default: Any = None
 
 
-class Condition(_Part):
+class T1Condition(_Part):
     expression: str
 
 
-class Space(_Part):
+class T1Space(_Part):
     tuning_parameters: Several[Parameter]
-    conditions: Several[Condition] | None = None
+    conditions: Several[T1Condition] | None = None
 
 
 class Extent(_Part):
@@ -83,7 +83,7 @@ class Expectation(_Part):
     validation_threshold: float | None = Field(None, ge=0)
 
 
-class Kernel(_Part):
+class T1Kernel(_Part):
     language: str
     kernel_name: str
     kernel_file: str
@@ -100,11 +100,11 @@ class Kernel(_Part):
     reference_arguments: Several[Expectation] | None = None
 
 
-class Input(_Part):
+class T1Input(_Part):
     general: _Part | None = None
     benchmark_config: dict[str, Any] | None = None
-    configuration_space: Space
-    kernel_specification: Kernel
+    configuration_space: T1Space
+    kernel_specification: T1Kernel
 
 
 def note_unused(part: _Part, notes: Notes, place: str = "") -> None:

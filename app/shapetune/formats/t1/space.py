@@ -5,7 +5,7 @@ from typing import Any
 
 from shapetune.formats.notes import Notes
 from shapetune.formats.t1.formulas import values_of
-from shapetune.formats.t1.model import Space
+from shapetune.formats.t1.model import T1Space
 from shapetune.spec.errors import SpecError
 from shapetune.spec.expression import Expression, Scope
 from shapetune.tuning.key import read_value
@@ -14,7 +14,7 @@ _PLACE = "ConfigurationSpace.TuningParameters"
 _MOST_STEPS = 200_000
 
 
-def params_of(space: Space, notes: Notes) -> dict[str, list[Any]]:
+def params_of(space: T1Space, notes: Notes) -> dict[str, list[Any]]:
     params: dict[str, list[Any]] = {}
     for index, param in enumerate(space.tuning_parameters):
         field = f"{_PLACE}[{index}].Values"
@@ -29,7 +29,7 @@ def params_of(space: Space, notes: Notes) -> dict[str, list[Any]]:
     return params
 
 
-def defaults_of(space: Space, params: Mapping[str, Sequence[Any]], notes: Notes) -> dict[str, Any]:
+def defaults_of(space: T1Space, params: Mapping[str, Sequence[Any]], notes: Notes) -> dict[str, Any]:
     defaults = {}
     for index, param in enumerate(space.tuning_parameters):
         given = param.default[0] if isinstance(param.default, list) and len(param.default) == 1 else param.default

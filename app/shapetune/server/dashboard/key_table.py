@@ -19,7 +19,7 @@ ABSENT = "(none)"
 
 
 @dataclass(frozen=True)
-class Field:
+class KeyField:
     """`values` are in order, numbers by size. `ranks` has, for each key, the place of its value among them."""
 
     name: str
@@ -65,7 +65,7 @@ class KeyTables:
             return table
 
 
-def _fields(keys: list[str]) -> dict[str, Field]:
+def _fields(keys: list[str]) -> dict[str, KeyField]:
     # Keys repeat the same few pairs, so each distinct pair is parsed once, and not each key.
     pairs = ",".join(keys).split(",")
     owners = np.repeat(np.arange(len(keys)), [key.count(",") + 1 for key in keys])
@@ -77,7 +77,7 @@ def _fields(keys: list[str]) -> dict[str, Field]:
         if value:
             by_field[name][value] = number
 
-    fields: dict[str, Field] = {}
+    fields: dict[str, KeyField] = {}
     for name, found in by_field.items():
         values, is_numeric = _in_order(list(found))
         rank_of_pair = np.full(len(numbers), -1, np.int32)
@@ -85,7 +85,7 @@ def _fields(keys: list[str]) -> dict[str, Field]:
         is_ours = rank_of_pair[numbered] >= 0
         ranks = np.full(len(keys), len(values), np.int32)
         ranks[owners[is_ours]] = rank_of_pair[numbered[is_ours]]
-        fields[name] = Field(name, values + [ABSENT] * (int(is_ours.sum()) < len(keys)), ranks, is_numeric)
+        fields[name] = KeyField(name, values + [ABSENT] * (int(is_ours.sum()) < len(keys)), ranks, is_numeric)
     return fields
 
 

@@ -12,14 +12,14 @@ _COLOURS = 8  # and then grey
 
 
 @dataclass(frozen=True)
-class Entry:
+class LegendEntry:
     mark: str
     colour: int
     cells: int
     order: tuple[int, int]  # of the marks
 
 
-def legend_of(winners: Iterable[str]) -> dict[str, Entry]:
+def legend_of(winners: Iterable[str]) -> dict[str, LegendEntry]:
     """By candidate, the commonest first."""
     cells = Counter(sorted(winners)).most_common()
     families: dict[str, list[str]] = {}
@@ -33,7 +33,7 @@ def legend_of(winners: Iterable[str]) -> dict[str, Entry]:
     for rank, (name, count) in enumerate(cells):
         family, place = orders[name]
         number = str(place + 1) if len(families[split_name(name)[0]]) > 1 else ""
-        legend[name] = Entry(
+        legend[name] = LegendEntry(
             _letters(family) + number, min(family if by_tunable else rank, _COLOURS), count, orders[name]
         )
     return legend

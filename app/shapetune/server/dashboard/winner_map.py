@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shapetune.server.dashboard.key_table import Field, KeyTable
+from shapetune.server.dashboard.key_table import KeyField, KeyTable
 
 ANY = "*"
 _MOST_BANDS = 16
@@ -33,7 +33,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Choice:
+class MapChoice:
     name: str
     options: list[str]
     chosen: str
@@ -54,7 +54,7 @@ class WinnerMap:
     fields: list[str]
     x: Axis | None
     y: Axis | None
-    choices: list[Choice]
+    choices: list[MapChoice]
     cells: dict[tuple[int, int], Cell]
 
 
@@ -95,7 +95,7 @@ def lay_out(table: KeyTable, query: Mapping[str, str]) -> WinnerMap:
     )
 
 
-def _axes(table: KeyTable, query: Mapping[str, str]) -> tuple[Field | None, Field | None]:
+def _axes(table: KeyTable, query: Mapping[str, str]) -> tuple[KeyField | None, KeyField | None]:
     """Unless the query names them: the sizes that vary most."""
     ranked = sorted(
         table.fields.values(), key=lambda field: (len(field.values) < 2, not field.is_numeric, -len(field.values))
@@ -108,16 +108,16 @@ def _axes(table: KeyTable, query: Mapping[str, str]) -> tuple[Field | None, Fiel
     return x, y if y and y is not x else next(sizes, None)
 
 
-def _choose(field: Field, shown: NDArray[np.bool_], wanted: str | None) -> Choice:
+def _choose(field: KeyField, shown: NDArray[np.bool_], wanted: str | None) -> MapChoice:
     """Unless one is `wanted`: the value with the most keys."""
     counts = np.bincount(field.ranks[shown], minlength=len(field.values))
     commonest = np.argsort(-counts, kind="stable")[:_MOST_OPTIONS].tolist()
     rank = commonest[0] if (known := field.rank_of(wanted)) is None else known
     options = [field.values[rank] for rank in sorted({*commonest, rank})]
-    return Choice(field.name, options, ANY if wanted == ANY else field.values[rank])
+    return MapChoice(field.name, options, ANY if wanted == ANY else field.values[rank])
 
 
-def _banded(field: Field | None, members: NDArray[np.intp], most: int) -> tuple[list[Band], NDArray[np.intp]]:
+def _banded(field: KeyField | None, members: NDArray[np.intp], most: int) -> tuple[list[Band], NDArray[np.intp]]:
     """The bands, and each member's."""
     if field is None or not len(members):
         return [], np.zeros(len(members), np.intp)

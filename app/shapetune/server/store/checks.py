@@ -14,7 +14,7 @@ from shapetune.protocol import messages
 from shapetune.server.store import locking
 from shapetune.server.store.database import insert, insert_if_new
 from shapetune.server.store.listings import Page
-from shapetune.server.store.models import Device, PassedCheck, RejectedCandidate, Row
+from shapetune.server.store.models import DeviceRow, PassedCheckRow, RejectionRow, Row
 from shapetune.server.store.winners import Address
 
 MAX_PASSES_PER_KEY = 1024
@@ -43,18 +43,18 @@ class Target(NamedTuple):
 
 
 _REJECTIONS = (
-    sa.select(RejectedCandidate)
-    .where(RejectedCandidate.subject == sa.bindparam("subject"))
-    .order_by(RejectedCandidate.at, RejectedCandidate.id)
+    sa.select(RejectionRow)
+    .where(RejectionRow.subject == sa.bindparam("subject"))
+    .order_by(RejectionRow.at, RejectionRow.id)
 )
-_ON_HARDWARE = _REJECTIONS.where(RejectedCandidate.device == sa.bindparam("hardware"))
-_ON_DEVICE = _REJECTIONS.join(Device, Device.hardware == RejectedCandidate.device).where(
-    Device.id == sa.bindparam("device")
+_ON_HARDWARE = _REJECTIONS.where(RejectionRow.device == sa.bindparam("hardware"))
+_ON_DEVICE = _REJECTIONS.join(DeviceRow, DeviceRow.hardware == RejectionRow.device).where(
+    DeviceRow.id == sa.bindparam("device")
 )
 _PASSES = (
-    sa.select(PassedCheck.candidate, PassedCheck.signature)
-    .where(PassedCheck.subject == sa.bindparam("subject"), PassedCheck.device == sa.bindparam("device"))
-    .order_by(PassedCheck.at, PassedCheck.signature)
+    sa.select(PassedCheckRow.candidate, PassedCheckRow.signature)
+    .where(PassedCheckRow.subject == sa.bindparam("subject"), PassedCheckRow.device == sa.bindparam("device"))
+    .order_by(PassedCheckRow.at, PassedCheckRow.signature)
 )
 
 
@@ -88,14 +88,14 @@ def add_passes(connection: sa.Connection, target: Target, checks: Collection[mes
     }
     if not rows:
         return
-    statement = insert(connection, PassedCheck).on_conflict_do_nothing()
+    statement = insert(connection, PassedCheckRow).on_conflict_do_nothing()
     connection.execute(statement, [row | {"id": id, "device": target.device} for id, row in rows.items()])
     for most, scope in (
         (MAX_PASSES_PER_KEY, {"subject": target.subject, "device": target.device}),
         (MAX_PASSES_PER_TOKEN, {"token": token}),
     ):
-        surplus = sa.select(PassedCheck.id).filter_by(**scope).order_by(PassedCheck.at.desc()).offset(most)
-        connection.execute(sa.delete(PassedCheck).where(PassedCheck.id.in_(surplus.correlate(None))))
+        surplus = sa.select(PassedCheckRow.id).filter_by(**scope).order_by(PassedCheckRow.at.desc()).offset(most)
+        connection.execute(sa.delete(PassedCheckRow).where(PassedCheckRow.id.in_(surplus.correlate(None))))
 
 
 def add_rejection(
@@ -107,18 +107,18 @@ def add_rejection(
         ("a key", MAX_REJECTIONS_PER_KEY, of_the_key),
         ("a token", MAX_REJECTIONS_PER_TOKEN, {"token": token}),
     ):
-        if len(connection.scalars(sa.select(RejectedCandidate.at).filter_by(**scope)).all()) >= most:
+        if len(connection.scalars(sa.select(RejectionRow.at).filter_by(**scope)).all()) >= most:
             raise TooManyRejections(f"{whose} may have {most} rejections on record; `shapetune invalidate` clears them")
     row = _row(target, check, token) | of_the_key | {"detail": check.detail, "job": job}
-    connection.execute(sa.insert(RejectedCandidate), row | {"id": _hash(*of_the_key.values(), check.candidate)})
-    connection.execute(sa.delete(PassedCheck).filter_by(subject=target.subject, candidate=check.candidate))
+    connection.execute(sa.insert(RejectionRow), row | {"id": _hash(*of_the_key.values(), check.candidate)})
+    connection.execute(sa.delete(PassedCheckRow).filter_by(subject=target.subject, candidate=check.candidate))
 
 
 def reject_on_data(connection: sa.Connection, name: str, address: Address, candidates: Sequence[str], job: Row) -> None:
     """Those that a job found wrong on a caller's own arrays. A tune on other data must not bring them back."""
     if not candidates:
         return
-    hardware = connection.scalars(sa.select(Device.hardware).where(Device.id == address.device)).one()
+    hardware = connection.scalars(sa.select(DeviceRow.hardware).where(DeviceRow.id == address.device)).one()
     target = Target(name, address.version, address.device, hardware, address.key)
     known = {rejection.candidate for rejection in rejections(connection, target)}
     with suppress(TooManyRejections):
@@ -130,26 +130,26 @@ def reject_on_data(connection: sa.Connection, name: str, address: Address, candi
 
 def forget(connection: sa.Connection, scope: Mapping[str, str]) -> int:
     """Passes and rejections. `scope` is an address, with or without its key. Returns how many rejections went."""
-    hardware = connection.scalar(sa.select(Device.hardware).where(Device.id == scope["device"]))
-    connection.execute(sa.delete(PassedCheck).filter_by(**scope))
-    return connection.execute(sa.delete(RejectedCandidate).filter_by(**{**scope, "device": hardware})).rowcount
+    hardware = connection.scalar(sa.select(DeviceRow.hardware).where(DeviceRow.id == scope["device"]))
+    connection.execute(sa.delete(PassedCheckRow).filter_by(**scope))
+    return connection.execute(sa.delete(RejectionRow).filter_by(**{**scope, "device": hardware})).rowcount
 
 
 def inherit(connection: sa.Connection, version: str, earlier: str) -> None:
     """Give a new version the rejections of one with the same code."""
-    for row in connection.execute(sa.select(RejectedCandidate).filter_by(version=earlier)).all():
+    for row in connection.execute(sa.select(RejectionRow).filter_by(version=earlier)).all():
         subject = _hash(version, row.key)
         names = {"id": _hash(subject, row.device, row.candidate), "subject": subject, "version": version}
-        connection.execute(insert_if_new(connection, RejectedCandidate), row._asdict() | names)
+        connection.execute(insert_if_new(connection, RejectionRow), row._asdict() | names)
 
 
 def latest(connection: sa.Connection, page: Page) -> Sequence[Row]:
-    newest = sa.select(RejectedCandidate).order_by(RejectedCandidate.at.desc(), RejectedCandidate.id)
+    newest = sa.select(RejectionRow).order_by(RejectionRow.at.desc(), RejectionRow.id)
     return connection.execute(page.of(newest)).all()
 
 
 def totals(connection: sa.Connection) -> Sequence[Row]:
-    groups = (RejectedCandidate.name, RejectedCandidate.device)
+    groups = (RejectionRow.name, RejectionRow.device)
     return connection.execute(sa.select(*groups, sa.func.count().label("rejections")).group_by(*groups)).all()
 
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from shapetune.server.store import models
 from shapetune.server.store.database import insert
-from shapetune.server.store.models import IS_ACTIVE, Job, Row
+from shapetune.server.store.models import IS_ACTIVE, JobRow, Row
 from shapetune.tuning.outcome import Outcome
 
 TUNE_SECONDS = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, float("inf"))
@@ -24,9 +24,10 @@ def count_job(
         bucket = TUNE_SECONDS[bisect_left(TUNE_SECONDS, seconds)]
         totals |= {("tune_seconds", str(bucket)): 1, ("tune_seconds", "sum"): seconds}
     if "add_to_counter" not in connection.info:  # making a statement costs more than running it
-        statement = insert(connection, models.Counter)
+        statement = insert(connection, models.CounterRow)
         connection.info["add_to_counter"] = statement.on_conflict_do_update(
-            index_elements=["device", "name", "label"], set_={"value": models.Counter.value + statement.excluded.value}
+            index_elements=["device", "name", "label"],
+            set_={"value": models.CounterRow.value + statement.excluded.value},
         )
     # Sorted, so that workers take the rows' locks in one order.
     rows = [
@@ -36,10 +37,10 @@ def count_job(
 
 
 def totals(connection: sa.Connection) -> Sequence[Row]:
-    return connection.execute(sa.select(models.Counter)).all()
+    return connection.execute(sa.select(models.CounterRow)).all()
 
 
 def queue_depths(connection: sa.Connection) -> Sequence[Row]:
-    groups = (Job.device, Job.status, Job.priority)
-    columns = (sa.func.count().label("jobs"), sa.func.min(Job.created_at).label("oldest"))
+    groups = (JobRow.device, JobRow.status, JobRow.priority)
+    columns = (sa.func.count().label("jobs"), sa.func.min(JobRow.created_at).label("oldest"))
     return connection.execute(sa.select(*groups, *columns).where(IS_ACTIVE).group_by(*groups)).all()

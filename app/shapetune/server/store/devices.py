@@ -10,27 +10,29 @@ from shapetune.protocol import messages
 from shapetune.server.store import jobs, owners
 from shapetune.server.store.clock import NOW
 from shapetune.server.store.database import insert
-from shapetune.server.store.models import Device, Job, Row, SetVersion, Worker
+from shapetune.server.store.models import DeviceRow, JobRow, Row, SetVersionRow, WorkerRow
 from shapetune.server.store.revisions import outdate_answers
 from shapetune.spec.properties import Properties
 
 _CLEARLY = 1.2
 HEARTBEAT_SECONDS = 2.0
 DEAD_AFTER_SECONDS = 10.0
-IS_ALIVE = Worker.seen_at >= NOW - DEAD_AFTER_SECONDS
-_ALIVE = sa.select(Worker).where(IS_ALIVE)
-_IS_BUILT_IN = Job.version.in_(sa.select(SetVersion.version).where(SetVersion.builtin).correlate(None))
+IS_ALIVE = WorkerRow.seen_at >= NOW - DEAD_AFTER_SECONDS
+_ALIVE = sa.select(WorkerRow).where(IS_ALIVE)
+_IS_BUILT_IN = JobRow.version.in_(sa.select(SetVersionRow.version).where(SetVersionRow.builtin).correlate(None))
 HAS_A_WORKER = (  # of a job: some live worker may take it
     sa.exists()
-    .where(Worker.device == Job.device, IS_ALIVE)
-    .where(Worker.owner.is_(None) | Job.owners.contains(Worker.owner), Worker.refusal.is_(None) | _IS_BUILT_IN)
-    .correlate(Job)
+    .where(WorkerRow.device == JobRow.device, IS_ALIVE)
+    .where(
+        WorkerRow.owner.is_(None) | JobRow.owners.contains(WorkerRow.owner), WorkerRow.refusal.is_(None) | _IS_BUILT_IN
+    )
+    .correlate(JobRow)
 )
 _MEASURED = ("peak_bytes", "peak_ops", "launch_overhead")
 
 
 def properties(connection: sa.Connection, device: str) -> Properties | None:
-    stored = connection.scalar(sa.select(Device.properties).where(Device.id == device))
+    stored = connection.scalar(sa.select(DeviceRow.properties).where(DeviceRow.id == device))
     return Properties(**stored) if stored else None
 
 
@@ -43,7 +45,7 @@ def register(
         facts = replace(facts, **{name: getattr(stored, name) for name in (*_MEASURED, "memory_bytes")})
     row = {"name": name, "hardware": hardware, "toolchain": toolchain, "properties": asdict(facts)}
     started = row | {"last_started_at": time.time()}
-    upsert = insert(connection, Device).values(id=device, **started)
+    upsert = insert(connection, DeviceRow).values(id=device, **started)
     connection.execute(upsert.on_conflict_do_update(index_elements=["id"], set_=started))
     if stored and stored != facts:
         _note_a_change(connection, device)
@@ -54,11 +56,13 @@ def share_memory(connection: sa.Connection, device: str) -> Properties:
     a job. Embedded workers count only where there are no others."""
     stored = properties(connection, device)
     assert stored
-    least = sa.select(Worker.memory_bytes).where(Worker.device == device, IS_ALIVE, Worker.memory_bytes.is_not(None))
-    memory = connection.scalar(least.order_by(Worker.owner.is_not(None), Worker.memory_bytes).limit(1))
+    least = sa.select(WorkerRow.memory_bytes).where(
+        WorkerRow.device == device, IS_ALIVE, WorkerRow.memory_bytes.is_not(None)
+    )
+    memory = connection.scalar(least.order_by(WorkerRow.owner.is_not(None), WorkerRow.memory_bytes).limit(1))
     live = replace(stored, memory_bytes=memory or stored.memory_bytes)
     if live != stored:
-        connection.execute(sa.update(Device).where(Device.id == device).values(properties=asdict(live)))
+        connection.execute(sa.update(DeviceRow).where(DeviceRow.id == device).values(properties=asdict(live)))
         _note_a_change(connection, device)
     return live
 
@@ -74,7 +78,7 @@ def raise_peaks(connection: sa.Connection, device: str, measured: Properties) ->
     peaks = {name: getattr(measured, name) for name in ("peak_bytes", "peak_ops")}
     raised = replace(stored, **{name: peak for name, peak in peaks.items() if peak > _CLEARLY * getattr(stored, name)})
     if raised != stored:
-        connection.execute(sa.update(Device).where(Device.id == device).values(properties=asdict(raised)))
+        connection.execute(sa.update(DeviceRow).where(DeviceRow.id == device).values(properties=asdict(raised)))
         outdate_answers(connection)
     return raised
 
@@ -86,23 +90,25 @@ def heartbeat(
     row = {"id": worker, "device": device, "confined": confined, "refusal": refusal, "owner": owner, **seen}
     served = ({} if owner else {"served_at": NOW}) | ({} if refusal else {"uploads_served_at": NOW})
     if served:
-        connection.execute(sa.update(Device).where(Device.id == device).values(served))
-    connection.execute(insert(connection, Worker).values(row).on_conflict_do_update(index_elements=["id"], set_=seen))
+        connection.execute(sa.update(DeviceRow).where(DeviceRow.id == device).values(served))
+    connection.execute(
+        insert(connection, WorkerRow).values(row).on_conflict_do_update(index_elements=["id"], set_=seen)
+    )
 
 
 def mark_dead(connection: sa.Connection, worker: str) -> None:
     """Lets another worker take its job over now, instead of when its heartbeat is missed."""
-    connection.execute(sa.update(Worker).where(Worker.id == worker).values(seen_at=0))
+    connection.execute(sa.update(WorkerRow).where(WorkerRow.id == worker).values(seen_at=0))
 
 
 def dead_workers(connection: sa.Connection, of_the_queue: bool) -> list[str]:
     """Those that picked their jobs from the store and, with `of_the_queue`, those that the queue handed theirs."""
-    picks = Worker.owner.is_not(None) | Worker.refusal.is_not(None)
-    return list(connection.scalars(sa.select(Worker.id).where(~IS_ALIVE, sa.true() if of_the_queue else picks)))
+    picks = WorkerRow.owner.is_not(None) | WorkerRow.refusal.is_not(None)
+    return list(connection.scalars(sa.select(WorkerRow.id).where(~IS_ALIVE, sa.true() if of_the_queue else picks)))
 
 
 def forget_workers(connection: sa.Connection, workers: list[str]) -> None:
-    connection.execute(sa.delete(Worker).where(Worker.id.in_(workers)))
+    connection.execute(sa.delete(WorkerRow).where(WorkerRow.id.in_(workers)))
 
 
 def confines_own_jobs(connection: sa.Connection) -> bool:
@@ -120,7 +126,7 @@ def listing(connection: sa.Connection) -> list[messages.Device]:
     alive = _live_workers(connection)
     devices = []
     for row in connection.execute(
-        sa.select(Device).where(Device.last_started_at > 0).order_by(Device.last_started_at.desc())
+        sa.select(DeviceRow).where(DeviceRow.last_started_at > 0).order_by(DeviceRow.last_started_at.desc())
     ).all():
         workers = [worker for worker in alive if worker.device == row.id]
         refusals = [worker.refusal for worker in workers]

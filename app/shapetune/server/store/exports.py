@@ -3,17 +3,17 @@
 import sqlalchemy as sa
 
 from shapetune.protocol import messages
-from shapetune.protocol.transfers import Result
+from shapetune.protocol.transfers import ExportedResult
 from shapetune.server.store import listings, published
-from shapetune.server.store.models import Measurement
+from shapetune.server.store.models import MeasurementRow
 from shapetune.server.store.winners import Address
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.tuning.outcome import Outcome, Status
 
 
-def winners(connection: sa.Connection, version: str, device: str, page: listings.Page) -> list[Result]:
+def winners(connection: sa.Connection, version: str, device: str, page: listings.Page) -> list[ExportedResult]:
     return [
-        Result(
+        ExportedResult(
             device=device,
             key=tuned.key,
             candidate=tuned.winner.name,
@@ -28,16 +28,16 @@ def winners(connection: sa.Connection, version: str, device: str, page: listings
 
 def measurements(
     connection: sa.Connection, kernel_set: KernelSet, ranking: messages.Ranking, page: listings.Page
-) -> list[Result]:
+) -> list[ExportedResult]:
     """Those of the tune behind the ranking."""
-    query = sa.select(Measurement).where(Measurement.job == ranking.job).order_by(Measurement.position)
+    query = sa.select(MeasurementRow).where(MeasurementRow.job == ranking.job).order_by(MeasurementRow.position)
     results = []
     for row in connection.execute(page.of(query)):
         # A family, such as `gemm[BM=64,*]`, stands for candidates that were skipped or never reached.
         candidate = kernel_set.candidates.planned.get(row.candidate) or kernel_set.candidates[row.candidate]
         outcome = Outcome(row.candidate, Status(row.status), row.seconds, row.spread, (), row.checked, row.detail)
         results.append(
-            Result(
+            ExportedResult(
                 device=ranking.device,
                 key=ranking.key,
                 candidate=candidate.name,
@@ -50,11 +50,13 @@ def measurements(
     return results
 
 
-def published_measurements(connection: sa.Connection, ranking: messages.Ranking, page: listings.Page) -> list[Result]:
+def published_measurements(
+    connection: sa.Connection, ranking: messages.Ranking, page: listings.Page
+) -> list[ExportedResult]:
     """A client sends no samples."""
     result = published.read(connection, Address(ranking.version, ranking.device, ranking.key))
     where = {"device": ranking.device, "key": ranking.key, "params": {}}
     return [
-        Result(**where, candidate=each.name, tunable=each.name, **each.model_dump(exclude={"name", "samples"}))
+        ExportedResult(**where, candidate=each.name, tunable=each.name, **each.model_dump(exclude={"name", "samples"}))
         for each in (result.candidates if result else [])[page.offset : page.offset + page.limit]
     ]

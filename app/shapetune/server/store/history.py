@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from shapetune.formats import matching
 from shapetune.server.store import imports, measurements
 from shapetune.server.store.listings import Page
-from shapetune.server.store.models import Device, SetVersion, Winner
+from shapetune.server.store.models import DeviceRow, SetVersionRow, WinnerRow
 from shapetune.server.store.neighbours import Neighbours
 from shapetune.server.store.winners import Address
 from shapetune.spec.problem import Problem
@@ -43,7 +43,7 @@ def _imported(connection: sa.Connection, address: Address, problem: Problem) -> 
     """Those measured on this model of device, and then the latest."""
     spec = problem.kernel_set.spec
     tunables = [tunable for tunable in spec.tunables if tunable.language in LANGUAGES[problem.device.kind]]
-    model = connection.scalar(sa.select(Device.name).where(Device.id == address.device))
+    model = connection.scalar(sa.select(DeviceRow.name).where(DeviceRow.id == address.device))
     latest = imports.latest(connection, Page(_IMPORTS_CONSIDERED), spec.name)
     related = [imported for imported in latest if matching.likeliest(tunables, imported.params)]
     tunes = (
@@ -56,16 +56,16 @@ def _imported(connection: sa.Connection, address: Address, problem: Problem) -> 
 def _sources(connection: sa.Connection, address: Address, problem: Problem) -> list[tuple[str, str]]:
     """Each version and device that has a winner for the set: this version first, then the latest."""
     versions = (
-        sa.select(SetVersion.version, SetVersion.created_at)
+        sa.select(SetVersionRow.version, SetVersionRow.created_at)
         .filter_by(name=problem.kernel_set.name, functions=False)
-        .order_by(SetVersion.version != address.version, SetVersion.created_at.desc())
+        .order_by(SetVersionRow.version != address.version, SetVersionRow.created_at.desc())
         .limit(_VERSIONS_CONSIDERED)
         .subquery()
     )
     rows = connection.execute(
-        sa.select(versions.c.version, Device.id, Device.properties)
-        .join(Device, sa.true())
-        .where(sa.exists().where(Winner.version == versions.c.version, Winner.device == Device.id))
-        .order_by(versions.c.version != address.version, versions.c.created_at.desc(), Device.last_started_at.desc())
+        sa.select(versions.c.version, DeviceRow.id, DeviceRow.properties)
+        .join(DeviceRow, sa.true())
+        .where(sa.exists().where(WinnerRow.version == versions.c.version, WinnerRow.device == DeviceRow.id))
+        .order_by(versions.c.version != address.version, versions.c.created_at.desc(), DeviceRow.last_started_at.desc())
     )
     return [(row.version, row.id) for row in rows if row.properties["kind"] == problem.device.kind]

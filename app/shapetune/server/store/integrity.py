@@ -16,7 +16,7 @@ from pydantic import FailFast, Field, StrictFloat, TypeAdapter, ValidationError
 from shapetune.protocol import messages
 from shapetune.protocol.transfers import Imported, Value
 from shapetune.server.store import binaries
-from shapetune.server.store.models import Base, Binary, Device, Set, SetVersion
+from shapetune.server.store.models import Base, BinaryRow, DeviceRow, SetRow, SetVersionRow
 from shapetune.spec.dtypes import dtype_named
 from shapetune.spec.errors import SpecError, invalid
 from shapetune.spec.kernel_set import KernelSet
@@ -98,8 +98,8 @@ class _Rules:
     def __init__(self, connection: sa.Connection) -> None:
         self._connection = connection
         self._kernel_set = lru_cache(8)(self._read_set)
-        self._has_binary = lru_cache(4096)(lambda digest: self._has(Binary.digest == digest))
-        self._is_measured = lru_cache(256)(lambda id: self._has(Device.id == id, Device.last_started_at > 0))
+        self._has_binary = lru_cache(4096)(lambda digest: self._has(BinaryRow.digest == digest))
+        self._is_measured = lru_cache(256)(lambda id: self._has(DeviceRow.id == id, DeviceRow.last_started_at > 0))
         self._entries = TypeAdapter(Annotated[list[messages.Winner], Field(min_length=1), FailFast()])
         self._results = TypeAdapter(Annotated[list[messages.CandidateResult], FailFast()])
         self._samples = TypeAdapter(Annotated[list[StrictFloat], FailFast()])
@@ -153,7 +153,7 @@ class _Rules:
         _require(version == row["version"], "version", "it is not the hash of its set")
         if not row["functions"]:
             _require(KernelSet.stored(document).name == row["name"], "name", "its set has another")
-            _require(self._has(Set.name == row["name"]), "name", "sets has no row for it")
+            _require(self._has(SetRow.name == row["name"]), "name", "sets has no row for it")
 
     def sets(self, row: Fields) -> None:
         _require(self._registered(row).name == row["name"], "version", "it is another set's")
@@ -196,7 +196,9 @@ class _Rules:
         return kernel_set
 
     def _read_set(self, version: str) -> KernelSet | None:
-        document = self._connection.scalar(sa.select(SetVersion.document).filter_by(version=version, functions=False))
+        document = self._connection.scalar(
+            sa.select(SetVersionRow.document).filter_by(version=version, functions=False)
+        )
         return None if document is None else KernelSet.stored(document, version)
 
     def _has(self, *conditions: sa.ColumnElement[bool]) -> bool:

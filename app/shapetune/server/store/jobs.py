@@ -15,33 +15,40 @@ from shapetune.server.settings import MAX_SEARCH_SECONDS
 from shapetune.server.store import budgets, checks, measurements, owners, uploads
 from shapetune.server.store.database import insert_if_new
 from shapetune.server.store.listings import ASKED_BY
-from shapetune.server.store.models import IS_ACTIVE, Job, Row, SetVersion
+from shapetune.server.store.models import IS_ACTIVE, JobRow, Row, SetVersionRow
 from shapetune.server.store.winners import Address, storable
 from shapetune.spec.problem import Problem
 
-LINE_ORDER = (Job.priority, Job.yielded_at, Job.created_at)
+LINE_ORDER = (JobRow.priority, JobRow.yielded_at, JobRow.created_at)
 _SLOT_DIGITS = 32
 _ID = sa.bindparam("job", type_=sa.Text)
-_READ = sa.select(Job, SetVersion.name, ASKED_BY).join(SetVersion).where(Job.id == _ID)
-UPDATE_IF_ACTIVE = sa.update(Job).where(Job.id == _ID, IS_ACTIVE)
-UPDATE_IF_HELD = UPDATE_IF_ACTIVE.where(Job.worker == sa.bindparam("holder"))
-_END = UPDATE_IF_ACTIVE.returning(Job.has_data)
-_END_IF_HELD = UPDATE_IF_HELD.returning(Job.has_data)
-_START = UPDATE_IF_ACTIVE.values(status="running", attempts=Job.attempts + 1).returning(Job)
-_START_FOR_ENTRY = _START.where(Job.queue_entry == sa.bindparam("presented"))
-_START_IF_QUEUED = _START.where(Job.status == "queued").values(queue_entry=None)
-_HOLDS_THE_SLOT = sa.and_(Job.slot == sa.bindparam("slot"), Job.ended_at.is_(None))
+_READ = sa.select(JobRow, SetVersionRow.name, ASKED_BY).join(SetVersionRow).where(JobRow.id == _ID)
+UPDATE_IF_ACTIVE = sa.update(JobRow).where(JobRow.id == _ID, IS_ACTIVE)
+UPDATE_IF_HELD = UPDATE_IF_ACTIVE.where(JobRow.worker == sa.bindparam("holder"))
+_END = UPDATE_IF_ACTIVE.returning(JobRow.has_data)
+_END_IF_HELD = UPDATE_IF_HELD.returning(JobRow.has_data)
+_START = UPDATE_IF_ACTIVE.values(status="running", attempts=JobRow.attempts + 1).returning(JobRow)
+_START_FOR_ENTRY = _START.where(JobRow.queue_entry == sa.bindparam("presented"))
+_START_IF_QUEUED = _START.where(JobRow.status == "queued").values(queue_entry=None)
+_HOLDS_THE_SLOT = sa.and_(JobRow.slot == sa.bindparam("slot"), JobRow.ended_at.is_(None))
 _LATEST_AT_ANY_BUDGET = (
     sa.select(
-        Job.id, Job.status, Job.conclusive, Job.problem, Job.budget, Job.priority, Job.provisional_sought, Job.search
+        JobRow.id,
+        JobRow.status,
+        JobRow.conclusive,
+        JobRow.problem,
+        JobRow.budget,
+        JobRow.priority,
+        JobRow.provisional_sought,
+        JobRow.search,
     )
-    .add_columns(Job.force, Job.slot, Job.cold)
-    .where(Job.slot.between(sa.bindparam("first"), sa.bindparam("last")))
-    .order_by(_HOLDS_THE_SLOT.desc(), Job.created_at.desc())
+    .add_columns(JobRow.force, JobRow.slot, JobRow.cold)
+    .where(JobRow.slot.between(sa.bindparam("first"), sa.bindparam("last")))
+    .order_by(_HOLDS_THE_SLOT.desc(), JobRow.created_at.desc())
     .limit(50)
 )
-_ENDED = sa.select(Job.id).where(Job.id.in_(sa.bindparam("jobs")), Job.ended_at.is_not(None))
-_WAITING = sa.select(sa.func.count()).where(IS_ACTIVE, Job.token == sa.bindparam("token"))
+_ENDED = sa.select(JobRow.id).where(JobRow.id.in_(sa.bindparam("jobs")), JobRow.ended_at.is_not(None))
+_WAITING = sa.select(sa.func.count()).where(IS_ACTIVE, JobRow.token == sa.bindparam("token"))
 
 
 class Priority(IntEnum):
@@ -52,8 +59,8 @@ class Priority(IntEnum):
     SWEEP = 1000
 
 
-_WAITING_IN_SWEEPS = _WAITING.where(Job.priority == Priority.SWEEP)
-_WAITING_ALONE = _WAITING.where(Job.priority < Priority.SWEEP)
+_WAITING_IN_SWEEPS = _WAITING.where(JobRow.priority == Priority.SWEEP)
+_WAITING_ALONE = _WAITING.where(JobRow.priority < Priority.SWEEP)
 
 
 @dataclass(frozen=True)
@@ -121,7 +128,7 @@ def new_row(slot: str, address: Address, problem: Problem, terms: Terms) -> dict
 
 def create(connection: sa.Connection, slot: str, address: Address, problem: Problem, terms: Terms) -> str | None:
     """None if another request has just made the job for this slot."""
-    job: str | None = connection.scalar(insert_if_new(connection, Job), new_row(slot, address, problem, terms))
+    job: str | None = connection.scalar(insert_if_new(connection, JobRow), new_row(slot, address, problem, terms))
     if job:
         join(connection, job)
     return job
@@ -129,12 +136,12 @@ def create(connection: sa.Connection, slot: str, address: Address, problem: Prob
 
 def join(connection: sa.Connection, job: str) -> bool:
     """Returns whether this gives an embedded service's workers a new job."""
-    return owners.claim(connection, Job.id == job)
+    return owners.claim(connection, JobRow.id == job)
 
 
 def create_with_data(connection: sa.Connection, job: str, address: Address, problem: Problem, terms: Terms) -> None:
     """`job` names its upload. It has a slot of its own, since no other request has the same arrays."""
-    connection.execute(sa.insert(Job), new_row(job, address, problem, terms) | {"id": job, "has_data": True})
+    connection.execute(sa.insert(JobRow), new_row(job, address, problem, terms) | {"id": job, "has_data": True})
     join(connection, job)
 
 
@@ -146,12 +153,14 @@ def waiting(connection: sa.Connection, terms: Terms) -> int:
 
 def open_to(owner: str | None, versions: Collection[str] | None) -> sa.ColumnElement[bool]:
     """The jobs that a worker may take, if it works for an embedded service, or runs only some `versions`."""
-    is_its_own = Job.owners.contains(owner) if owner else sa.true()
-    return sa.and_(is_its_own, sa.true() if versions is None else Job.version.in_(versions))
+    is_its_own = JobRow.owners.contains(owner) if owner else sa.true()
+    return sa.and_(is_its_own, sa.true() if versions is None else JobRow.version.in_(versions))
 
 
 def first_in_line(connection: sa.Connection, device: str, which: sa.ColumnElement[bool]) -> Row | None:
-    queued = sa.select(Job.id, Job.queue_entry).where(IS_ACTIVE, Job.device == device, Job.status == "queued", which)
+    queued = sa.select(JobRow.id, JobRow.queue_entry).where(
+        IS_ACTIVE, JobRow.device == device, JobRow.status == "queued", which
+    )
     return connection.execute(queued.order_by(*LINE_ORDER).limit(1)).first()
 
 
@@ -170,8 +179,8 @@ def report(connection: sa.Connection, job: str, holder: str, **fields: Any) -> b
 
 def keep_search(connection: sa.Connection, job: str, holder: str, search: messages.Searched) -> bool:
     """Returns whether this worker may add measurements, as it may for a moment after a cancellation."""
-    is_ours = sa.and_(Job.id == job, Job.worker == holder, Job.status.in_(["running", "cancelled"]))
-    return bool(connection.execute(sa.update(Job).where(is_ours).values(search=search.model_dump())).rowcount)
+    is_ours = sa.and_(JobRow.id == job, JobRow.worker == holder, JobRow.status.in_(["running", "cancelled"]))
+    return bool(connection.execute(sa.update(JobRow).where(is_ours).values(search=search.model_dump())).rowcount)
 
 
 def end(
@@ -189,12 +198,12 @@ def end(
 
 
 def set_winner(connection: sa.Connection, job: str, winner: messages.Winner) -> None:
-    connection.execute(sa.update(Job).where(Job.id == job).values(winner=winner.model_dump()))
+    connection.execute(sa.update(JobRow).where(JobRow.id == job).values(winner=winner.model_dump()))
 
 
 def forget_failures(connection: sa.Connection, scope: Mapping[str, str]) -> int:
     """So that the next request tries again. `scope` is an address, with or without its key."""
-    return connection.execute(sa.update(Job).filter_by(**scope, conclusive=True).values(conclusive=False)).rowcount
+    return connection.execute(sa.update(JobRow).filter_by(**scope, conclusive=True).values(conclusive=False)).rowcount
 
 
 def ended_among(connection: sa.Connection, jobs: Collection[str]) -> list[str]:

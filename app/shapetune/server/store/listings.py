@@ -7,23 +7,25 @@ from sqlalchemy.orm import aliased
 
 from shapetune.protocol import messages
 from shapetune.server.store import toolchains, winners
-from shapetune.server.store.models import Job, Set, SetVersion, Token, Winner
+from shapetune.server.store.models import JobRow, SetRow, SetVersionRow, TokenRow, WinnerRow
 
-_LATER = aliased(SetVersion)
+_LATER = aliased(SetVersionRow)
 _HAS_A_LATER = sa.exists().where(
-    _LATER.name == SetVersion.name, _LATER.functions, _LATER.created_at > SetVersion.created_at
+    _LATER.name == SetVersionRow.name, _LATER.functions, _LATER.created_at > SetVersionRow.created_at
 )
-IS_CURRENT = SetVersion.version.in_(sa.select(Set.version)) | (SetVersion.functions & ~_HAS_A_LATER)
+IS_CURRENT = SetVersionRow.version.in_(sa.select(SetRow.version)) | (SetVersionRow.functions & ~_HAS_A_LATER)
 _VERSIONS = sa.select(
-    SetVersion.name,
-    SetVersion.version,
-    SetVersion.builtin,
-    SetVersion.created_at,
+    SetVersionRow.name,
+    SetVersionRow.version,
+    SetVersionRow.builtin,
+    SetVersionRow.created_at,
     IS_CURRENT.label("current"),
-    sa.case((SetVersion.functions, "functions"), else_="registered").label("kind"),
+    sa.case((SetVersionRow.functions, "functions"), else_="registered").label("kind"),
 )
-_TOKENS_NAME = sa.select(sa.func.nullif(Token.name, "")).where(Token.id == Job.token).correlate(Job).scalar_subquery()
-ASKED_BY = sa.func.coalesce(_TOKENS_NAME, Job.token).label("asked_by")
+_TOKENS_NAME = (
+    sa.select(sa.func.nullif(TokenRow.name, "")).where(TokenRow.id == JobRow.token).correlate(JobRow).scalar_subquery()
+)
+ASKED_BY = sa.func.coalesce(_TOKENS_NAME, JobRow.token).label("asked_by")
 
 
 class Page(NamedTuple):
@@ -36,23 +38,23 @@ class Page(NamedTuple):
 
 def sets(connection: sa.Connection, page: Page) -> list[messages.SetVersion]:
     """Their current versions, by name. Of a client's functions, that is the latest."""
-    query = _VERSIONS.where(IS_CURRENT).order_by(SetVersion.name, SetVersion.functions)
+    query = _VERSIONS.where(IS_CURRENT).order_by(SetVersionRow.name, SetVersionRow.functions)
     return [messages.SetVersion(**row._asdict()) for row in connection.execute(page.of(query))]
 
 
 def versions(connection: sa.Connection, name: str, page: Page) -> list[messages.SetVersion]:
     """The latest first."""
-    query = _VERSIONS.where(SetVersion.name == name).order_by(SetVersion.created_at.desc(), SetVersion.version)
+    query = _VERSIONS.where(SetVersionRow.name == name).order_by(SetVersionRow.created_at.desc(), SetVersionRow.version)
     return [messages.SetVersion(**row._asdict()) for row in connection.execute(page.of(query))]
 
 
 def tuned_keys(connection: sa.Connection, version: str, device: str, page: Page) -> list[messages.TunedKey]:
     """In the order of their keys' text."""
     # A whole ranking is slow to decode, and is needed only to find a pin in it.
-    whole = sa.case((Winner.pinned.is_not(None), Winner.ranking)).label("ranking")
-    columns = (Winner.key, Winner.job, Winner.cold, Winner.problem, Winner.pinned, Winner.updated_at)
-    publisher = [Winner.publication[name].as_string().label(name) for name in messages.Publisher.model_fields]
-    query = sa.select(*columns, *publisher, Winner.ranking[0].label("first"), whole).order_by(Winner.key)
+    whole = sa.case((WinnerRow.pinned.is_not(None), WinnerRow.ranking)).label("ranking")
+    columns = (WinnerRow.key, WinnerRow.job, WinnerRow.cold, WinnerRow.problem, WinnerRow.pinned, WinnerRow.updated_at)
+    publisher = [WinnerRow.publication[name].as_string().label(name) for name in messages.Publisher.model_fields]
+    query = sa.select(*columns, *publisher, WinnerRow.ranking[0].label("first"), whole).order_by(WinnerRow.key)
     query = query.where(toolchains.served_on(connection, version, device))
     return [
         messages.TunedKey(
@@ -72,9 +74,18 @@ def jobs(
     connection: sa.Connection, page: Page, name: str | None = None, device: str | None = None, status: str | None = None
 ) -> list[messages.JobSummary]:
     """The latest first."""
-    columns = (Job.status, Job.version, Job.device, Job.key, Job.winner, Job.detail, Job.created_at, Job.ended_at)
-    query = sa.select(Job.id.label("job"), SetVersion.name.label("set"), *columns, ASKED_BY).join(SetVersion)
-    for column, value in ((SetVersion.name, name), (Job.device, device), (Job.status, status)):
+    columns = (
+        JobRow.status,
+        JobRow.version,
+        JobRow.device,
+        JobRow.key,
+        JobRow.winner,
+        JobRow.detail,
+        JobRow.created_at,
+        JobRow.ended_at,
+    )
+    query = sa.select(JobRow.id.label("job"), SetVersionRow.name.label("set"), *columns, ASKED_BY).join(SetVersionRow)
+    for column, value in ((SetVersionRow.name, name), (JobRow.device, device), (JobRow.status, status)):
         query = query.where(column == value) if value else query
-    rows = connection.execute(page.of(query.order_by(Job.created_at.desc(), Job.id)))
+    rows = connection.execute(page.of(query.order_by(JobRow.created_at.desc(), JobRow.id)))
     return [messages.JobSummary(**row._asdict()) for row in rows]

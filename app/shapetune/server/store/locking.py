@@ -5,9 +5,9 @@ import json
 
 import sqlalchemy as sa
 
-from shapetune.server.store.models import Revision
+from shapetune.server.store.models import RevisionRow
 
-_WRITE_NOTHING = sa.delete(Revision).where(sa.false())
+_WRITE_NOTHING = sa.delete(RevisionRow).where(sa.false())
 
 
 def hold(connection: sa.Connection, *names: str) -> None:

@@ -4,20 +4,20 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from shapetune.server.store.models import Measurement
+from shapetune.server.store.models import MeasurementRow
 from shapetune.server.store.winners import storable
 from shapetune.tuning.outcome import Outcome, Status
 
-_OF_THE_JOB = Measurement.job == sa.bindparam("job")
-_READ = sa.select(Measurement).where(_OF_THE_JOB).order_by(Measurement.position)
+_OF_THE_JOB = MeasurementRow.job == sa.bindparam("job")
+_READ = sa.select(MeasurementRow).where(_OF_THE_JOB).order_by(MeasurementRow.position)
 _TRIED = (
-    sa.select(Measurement.candidate, Measurement.status, Measurement.seconds)
-    .where(_OF_THE_JOB, Measurement.status.not_in([Status.UNMEASURED, Status.SKIPPED]))
-    .order_by(Measurement.seconds.nulls_last())
+    sa.select(MeasurementRow.candidate, MeasurementRow.status, MeasurementRow.seconds)
+    .where(_OF_THE_JOB, MeasurementRow.status.not_in([Status.UNMEASURED, Status.SKIPPED]))
+    .order_by(MeasurementRow.seconds.nulls_last())
     .limit(sa.bindparam("limit"))
 )
-_ADD = sa.insert(Measurement)
-_CLEAR = sa.delete(Measurement).where(_OF_THE_JOB)
+_ADD = sa.insert(MeasurementRow)
+_CLEAR = sa.delete(MeasurementRow).where(_OF_THE_JOB)
 
 
 def add(connection: sa.Connection, job: str, outcomes: Iterable[Outcome], first_position: int = 0) -> None:

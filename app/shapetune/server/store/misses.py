@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from shapetune.server.store import toolchains
 from shapetune.server.store.database import insert
-from shapetune.server.store.models import Miss, Row, Winner
+from shapetune.server.store.models import MissRow, Row, WinnerRow
 
 MOST_KEPT = 100_000
 
@@ -22,12 +22,12 @@ class Tally:
 
 def add(connection: sa.Connection, tallies: Mapping[tuple[str, str, str], Tally]) -> None:
     """By set, device and key."""
-    statement = insert(connection, Miss)
+    statement = insert(connection, MissRow)
     fresh = statement.excluded
-    shape = sa.func.coalesce(fresh.shape, Miss.shape)
+    shape = sa.func.coalesce(fresh.shape, MissRow.shape)
     upsert = statement.on_conflict_do_update(
         index_elements=["name", "device", "key"],
-        set_={"count": Miss.count + fresh["count"], "shape": shape, "last_at": fresh.last_at},
+        set_={"count": MissRow.count + fresh["count"], "shape": shape, "last_at": fresh.last_at},
     )
     rows = [
         {"name": name, "device": device, "key": key, **vars(tallies[name, device, key]), "last_at": time.time()}
@@ -38,16 +38,18 @@ def add(connection: sa.Connection, tallies: Mapping[tuple[str, str, str], Tally]
 
 def trim(connection: sa.Connection) -> None:
     """Forget those that were asked for longest ago."""
-    oldest_kept = sa.select(Miss.last_at).order_by(Miss.last_at.desc()).offset(MOST_KEPT).limit(1).scalar_subquery()
-    connection.execute(sa.delete(Miss).where(Miss.last_at <= oldest_kept))
+    oldest_kept = (
+        sa.select(MissRow.last_at).order_by(MissRow.last_at.desc()).offset(MOST_KEPT).limit(1).scalar_subquery()
+    )
+    connection.execute(sa.delete(MissRow).where(MissRow.last_at <= oldest_kept))
 
 
 def unanswered(
     connection: sa.Connection, name: str, version: str, device: str, limit: int, offset: int
 ) -> Sequence[Row]:
     """The most asked for first."""
-    is_tuned = sa.exists().where(toolchains.served_on(connection, version, device), Winner.key == Miss.key)
-    query = sa.select(Miss.key, Miss.count.label("times"), Miss.shape).filter_by(name=name, device=device)
+    is_tuned = sa.exists().where(toolchains.served_on(connection, version, device), WinnerRow.key == MissRow.key)
+    query = sa.select(MissRow.key, MissRow.count.label("times"), MissRow.shape).filter_by(name=name, device=device)
     return connection.execute(
-        query.where(~is_tuned).order_by(Miss.count.desc(), Miss.key).limit(limit).offset(offset)
+        query.where(~is_tuned).order_by(MissRow.count.desc(), MissRow.key).limit(limit).offset(offset)
     ).all()

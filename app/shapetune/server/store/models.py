@@ -21,7 +21,7 @@ class Base(DeclarativeBase):
     }
 
 
-class SetVersion(Base):
+class SetVersionRow(Base):
     __tablename__ = "set_versions"
 
     version: Mapped[str] = mapped_column(primary_key=True)
@@ -32,14 +32,14 @@ class SetVersion(Base):
     created_at: Mapped[float]
 
 
-class Set(Base):
+class SetRow(Base):
     __tablename__ = "sets"
 
     name: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[str] = mapped_column(ForeignKey("set_versions.version"))
 
 
-class Device(Base):
+class DeviceRow(Base):
     """One with no `properties` is hardware that only clients' results name."""
 
     __tablename__ = "devices"
@@ -54,7 +54,7 @@ class Device(Base):
     uploads_served_at: Mapped[float] = mapped_column(server_default="0")  # the last of one that runs uploaded code
 
 
-class Worker(Base):
+class WorkerRow(Base):
     __tablename__ = "workers"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -66,7 +66,7 @@ class Worker(Base):
     memory_bytes: Mapped[int | None]
 
 
-class Job(Base):
+class JobRow(Base):
     __tablename__ = "jobs"
     __table_args__ = (
         Index("one_active_job", "slot", unique=True, **_WHERE_ACTIVE),
@@ -108,7 +108,7 @@ class Job(Base):
     yielded_at: Mapped[float] = mapped_column(server_default="0")  # when its last turn ended
 
 
-class Upload(Base):
+class UploadRow(Base):
     """The arrays that were sent for a job. It is made before the job, and deleted when that ends."""
 
     __tablename__ = "uploads"
@@ -120,7 +120,7 @@ class Upload(Base):
     touched_at: Mapped[float]
 
 
-class UploadChunk(Base):
+class UploadChunkRow(Base):
     __tablename__ = "upload_chunks"
 
     job: Mapped[str] = mapped_column(ForeignKey("uploads.job"), primary_key=True)
@@ -128,7 +128,7 @@ class UploadChunk(Base):
     content: Mapped[bytes]
 
 
-class Measurement(Base):
+class MeasurementRow(Base):
     __tablename__ = "measurements"
 
     job: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
@@ -149,7 +149,7 @@ class _ForOneKey:
     problem: Mapped[dict[str, Any]]
 
 
-class Winner(_ForOneKey, Base):
+class WinnerRow(_ForOneKey, Base):
     __tablename__ = "winners"
     __table_args__ = (
         Index("recent_winners", "version", "device", "updated_at"),
@@ -167,7 +167,7 @@ class Winner(_ForOneKey, Base):
     size: Mapped[int | None]  # the bytes that count against that token
 
 
-class Fault(_ForOneKey, Base):
+class FaultRow(_ForOneKey, Base):
     """A hang or a crash, kept so that it is not paid for again."""
 
     __tablename__ = "faults"
@@ -177,7 +177,7 @@ class Fault(_ForOneKey, Base):
     detail: Mapped[str]
 
 
-class Binary(Base):
+class BinaryRow(Base):
     """The code of a ranked candidate, for clients to run."""
 
     __tablename__ = "binaries"
@@ -186,7 +186,7 @@ class Binary(Base):
     code: Mapped[bytes]
 
 
-class Lease(Base):
+class LeaseRow(Base):
     """A client's right to tune one key of its functions."""
 
     __tablename__ = "leases"
@@ -196,7 +196,7 @@ class Lease(Base):
     until: Mapped[float] = mapped_column(index=True)
 
 
-class InvalidatedResult(Base):
+class InvalidatedResultRow(Base):
     """A client's result that an operator dropped, so that no cache publishes it again."""
 
     __tablename__ = "invalidated_results"
@@ -220,12 +220,12 @@ class _FirstCall:
     at: Mapped[float] = mapped_column(index=True)
 
 
-class PassedCheck(_FirstCall, Base):
+class PassedCheckRow(_FirstCall, Base):
     __tablename__ = "passed_checks"
     __table_args__ = (Index("passed_checks_of_a_token", "token", "at"),)
 
 
-class RejectedCandidate(_FirstCall, Base):
+class RejectionRow(_FirstCall, Base):
     """Its `device` is a hardware id."""
 
     __tablename__ = "rejections"
@@ -235,7 +235,7 @@ class RejectedCandidate(_FirstCall, Base):
     job: Mapped[str | None]
 
 
-class Sweep(Base):
+class SweepRow(Base):
     __tablename__ = "sweeps"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -246,7 +246,7 @@ class Sweep(Base):
     created_at: Mapped[float]
 
 
-class SweepJob(Base):
+class SweepJobRow(Base):
     """A job may be in several sweeps, and wanted by requests too."""
 
     __tablename__ = "sweep_jobs"
@@ -256,7 +256,7 @@ class SweepJob(Base):
     job: Mapped[str] = mapped_column(ForeignKey("jobs.id"), index=True)
 
 
-class Miss(Base):
+class MissRow(Base):
     """By the set's name, so that a new version can be swept for what was asked of the old."""
 
     __tablename__ = "misses"
@@ -269,7 +269,7 @@ class Miss(Base):
     last_at: Mapped[float] = mapped_column(index=True)
 
 
-class Token(Base):
+class TokenRow(Base):
     __tablename__ = "tokens"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -281,7 +281,7 @@ class Token(Base):
     expires_at: Mapped[float | None]
 
 
-class Change(Base):
+class ChangeRow(Base):
     """Who changed what is served. It names things rather than pointing at them, so it outlasts them."""
 
     __tablename__ = "changes"
@@ -299,7 +299,7 @@ class Change(Base):
     detail: Mapped[str | None]
 
 
-class ImportedTune(Base):
+class ImportedTuneRow(Base):
     """Another tuner's measurements. They only guide searches, and their set need not be registered."""
 
     __tablename__ = "imported_tunes"
@@ -311,7 +311,7 @@ class ImportedTune(Base):
     created_at: Mapped[float]
 
 
-class Counter(Base):
+class CounterRow(Base):
     """Totals for `/metrics`, which outlast the jobs that they count."""
 
     __tablename__ = "counters"
@@ -322,7 +322,7 @@ class Counter(Base):
     value: Mapped[float]
 
 
-class Revision(Base):
+class RevisionRow(Base):
     """One row, counting the changes that outdate an answer which an API process may have cached."""
 
     __tablename__ = "revision"
@@ -331,7 +331,7 @@ class Revision(Base):
     count: Mapped[int]
 
 
-class Update(Base):
+class UpdateRow(Base):
     """The latest revisions, for running programs to follow."""
 
     __tablename__ = "updates"

@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from shapetune.protocol import messages
 from shapetune.server.store import checks, sets, toolchains, winners
-from shapetune.server.store.models import Winner
+from shapetune.server.store.models import WinnerRow
 from shapetune.server.store.winners import Address
 from shapetune.spec.problem import Problem
 from shapetune.tuning.distance import ShapeMetric
@@ -21,10 +21,10 @@ _KEYS_CONSULTED = 6
 _NAMING = {"name", "tunable", "params"}
 _CACHE_SECONDS = 60.0  # an import, or a host whose clock is behind, adds keys that do not look new
 _NEWER = (
-    sa.select(Winner.key, Winner.problem, Winner.cold, Winner.updated_at)
-    .where(Winner.version == sa.bindparam("version"), Winner.device.in_(sa.bindparam("devices")))
-    .where(Winner.updated_at > sa.bindparam("since"))
-    .order_by(Winner.updated_at.desc())
+    sa.select(WinnerRow.key, WinnerRow.problem, WinnerRow.cold, WinnerRow.updated_at)
+    .where(WinnerRow.version == sa.bindparam("version"), WinnerRow.device.in_(sa.bindparam("devices")))
+    .where(WinnerRow.updated_at > sa.bindparam("since"))
+    .order_by(WinnerRow.updated_at.desc())
     .limit(_MOST_KEYS)
 )
 

@@ -6,7 +6,7 @@ jobs, and no other service counts on them. Any other worker takes them too, so t
 
 import sqlalchemy as sa
 
-from shapetune.server.store.models import IS_ACTIVE, Job
+from shapetune.server.store.models import IS_ACTIVE, JobRow
 
 OPTION = "shapetune_owner"
 
@@ -25,5 +25,5 @@ def claim(connection: sa.Connection, which: sa.ColumnElement[bool]) -> bool:
     """Make these jobs the service's own, if it is an embedded one. Returns whether any was not so already."""
     if (owner := of(connection)) is None:
         return False
-    unclaimed = sa.update(Job).where(IS_ACTIVE, which, ~Job.owners.contains(owner))
-    return bool(connection.execute(unclaimed.values(owners=Job.owners + f"{owner} ")).rowcount)
+    unclaimed = sa.update(JobRow).where(IS_ACTIVE, which, ~JobRow.owners.contains(owner))
+    return bool(connection.execute(unclaimed.values(owners=JobRow.owners + f"{owner} ")).rowcount)

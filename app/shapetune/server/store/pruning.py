@@ -14,17 +14,17 @@ from shapetune.server.store.database import allow_pauses
 from shapetune.server.store.listings import IS_CURRENT
 from shapetune.server.store.models import (
     IS_ACTIVE,
-    Binary,
-    Fault,
-    Job,
-    Measurement,
-    Miss,
-    PassedCheck,
-    RejectedCandidate,
-    SetVersion,
-    Sweep,
-    SweepJob,
-    Winner,
+    BinaryRow,
+    FaultRow,
+    JobRow,
+    MeasurementRow,
+    MissRow,
+    PassedCheckRow,
+    RejectionRow,
+    SetVersionRow,
+    SweepJobRow,
+    SweepRow,
+    WinnerRow,
 )
 from shapetune.server.store.queue import Producer
 from shapetune.server.store.revisions import outdate_answers
@@ -38,51 +38,51 @@ def prune(engine: sa.Engine, before: float, versions: bool, dry_run: bool) -> di
     """Ended jobs, sweeps, misses and passed checks from `before`, and binaries that nothing names. With `versions`,
     also the versions that are not current and have had no job since, with their winners and rejections."""
     is_idle = _is_idle(before) if versions else sa.false()
-    idle = sa.select(SetVersion.version).where(is_idle)
-    is_in_use = sa.exists().where(SweepJob.sweep == Sweep.id, SweepJob.job == Job.id, _is_recent(before))
-    is_spent = sa.and_(Sweep.created_at < before, ~is_in_use)
-    is_kept = Winner.version.not_in(idle)
+    idle = sa.select(SetVersionRow.version).where(is_idle)
+    is_in_use = sa.exists().where(SweepJobRow.sweep == SweepRow.id, SweepJobRow.job == JobRow.id, _is_recent(before))
+    is_spent = sa.and_(SweepRow.created_at < before, ~is_in_use)
+    is_kept = WinnerRow.version.not_in(idle)
     old_jobs = sa.except_(
-        sa.select(Job.id).where(Job.ended_at < before),
-        sa.select(Winner.job).where(is_kept),
-        sa.select(SweepJob.job).join(Sweep).where(~is_spent),
+        sa.select(JobRow.id).where(JobRow.ended_at < before),
+        sa.select(WinnerRow.job).where(is_kept),
+        sa.select(SweepJobRow.job).join(SweepRow).where(~is_spent),
     )
     with engine.connect() as connection:
         allow_pauses(connection)
-        queries: list[Any] = [idle, sa.select(Sweep.id).where(is_spent), old_jobs]
+        queries: list[Any] = [idle, sa.select(SweepRow.id).where(is_spent), old_jobs]
         old_versions, sweeps, jobs = (connection.scalars(query).all() for query in queries)
-        stored, usage = set(connection.scalars(sa.select(Binary.digest))), _BinaryUsage(before)
+        stored, usage = set(connection.scalars(sa.select(BinaryRow.digest))), _BinaryUsage(before)
         unused = sorted(stored - usage.look(connection, is_kept))
-        misses = connection.execute(sa.select(sa.func.count()).where(Miss.last_at < before)).scalar_one()
-        passes = connection.scalars(sa.select(PassedCheck.id).where(PassedCheck.at < before)).all()
+        misses = connection.execute(sa.select(sa.func.count()).where(MissRow.last_at < before)).scalar_one()
+        passes = connection.scalars(sa.select(PassedCheckRow.id).where(PassedCheckRow.at < before)).all()
     counts = {"jobs": len(jobs), "sweeps": len(sweeps), "versions": len(old_versions), "binaries": len(unused)}
     if not dry_run:
-        _delete(engine, passes, PassedCheck.id)
-        _delete(engine, sweeps, SweepJob.sweep, Sweep.id)
-        _delete(engine, jobs, Measurement.job, Job.id)
+        _delete(engine, passes, PassedCheckRow.id)
+        _delete(engine, sweeps, SweepJobRow.sweep, SweepRow.id)
+        _delete(engine, jobs, MeasurementRow.job, JobRow.id)
         counts["versions"] = sum(_delete_version(engine, version, is_idle) for version in old_versions)
         counts["binaries"] = _delete_binaries(engine, unused, usage)
         with engine.begin() as connection:
-            connection.execute(sa.delete(Miss).where(Miss.last_at < before))
+            connection.execute(sa.delete(MissRow).where(MissRow.last_at < before))
         Producer(engine).forget_spent(before)
     return counts | {"misses": misses, "checks": len(passes)}
 
 
 def _is_recent(before: float) -> sa.ColumnElement[bool]:
-    return Job.ended_at.is_(None) | (Job.ended_at >= before)
+    return JobRow.ended_at.is_(None) | (JobRow.ended_at >= before)
 
 
 def _is_idle(before: float) -> sa.ColumnElement[bool]:
     """The latest version of a client's functions counts as current for as long as it has a winner. A version stays
     while a later one with the same code serves what its jobs found."""
-    heir = aliased(Winner)
-    inherited = sa.select(Job.version).join(heir, heir.job == Job.id).where(heir.version != Job.version)
-    is_inherited = SetVersion.version.in_(inherited.correlate(None))
-    is_tuned = sa.exists().where(Winner.version == SetVersion.version).correlate(SetVersion)
-    has_new_results = SetVersion.functions & is_tuned.where(Winner.updated_at >= before)
-    in_use = SetVersion.version.in_(sa.select(Job.version).where(_is_recent(before)).correlate(None))
-    is_current = IS_CURRENT & (~SetVersion.functions | is_tuned)
-    return sa.and_(SetVersion.created_at < before, ~is_current, ~in_use, ~has_new_results, ~is_inherited)
+    heir = aliased(WinnerRow)
+    inherited = sa.select(JobRow.version).join(heir, heir.job == JobRow.id).where(heir.version != JobRow.version)
+    is_inherited = SetVersionRow.version.in_(inherited.correlate(None))
+    is_tuned = sa.exists().where(WinnerRow.version == SetVersionRow.version).correlate(SetVersionRow)
+    has_new_results = SetVersionRow.functions & is_tuned.where(WinnerRow.updated_at >= before)
+    in_use = SetVersionRow.version.in_(sa.select(JobRow.version).where(_is_recent(before)).correlate(None))
+    is_current = IS_CURRENT & (~SetVersionRow.functions | is_tuned)
+    return sa.and_(SetVersionRow.created_at < before, ~is_current, ~in_use, ~has_new_results, ~is_inherited)
 
 
 class _BinaryUsage:
@@ -95,17 +95,17 @@ class _BinaryUsage:
 
     def look(self, connection: sa.Connection, winners: sa.ColumnElement[bool] | None = None) -> set[str]:
         # Not simply those updated lately: an imported or inherited winner keeps its old time.
-        stamps = sa.select(Winner.version, Winner.device, Winner.updated_at)
+        stamps = sa.select(WinnerRow.version, WinnerRow.device, WinnerRow.updated_at)
         found = connection.execute(stamps if winners is None else stamps.where(winners))
         fresh = {(version, device, at) for version, device, at in found} - self._seen
         self._seen |= fresh
         for (version, device), times in groupby(sorted(fresh), key=lambda stamp: stamp[:2]):
-            rankings = sa.select(Winner.ranking).filter_by(version=version, device=device)
-            rankings = rankings.where(Winner.updated_at >= next(times)[2]).execution_options(yield_per=1000)
+            rankings = sa.select(WinnerRow.ranking).filter_by(version=version, device=device)
+            rankings = rankings.where(WinnerRow.updated_at >= next(times)[2]).execution_options(yield_per=1000)
             self._add(entry for ranking in connection.scalars(rankings) for entry in ranking)
         is_recent = _is_recent(self._jobs_since)
         self._jobs_since = max(self._jobs_since, time.time() - _CLOCK_SLACK)
-        for answer, where in ((Job.winner, is_recent), (Job.provisional, IS_ACTIVE)):
+        for answer, where in ((JobRow.winner, is_recent), (JobRow.provisional, IS_ACTIVE)):
             answers = sa.select(answer).where(where, answer.is_not(None)).execution_options(yield_per=1000)
             self._add(filter(None, connection.scalars(answers)))
         return self._digests
@@ -125,10 +125,10 @@ def _delete_version(engine: sa.Engine, version: str, is_idle: sa.ColumnElement[b
     with engine.begin() as connection:
         outdate_answers(connection)
         # It may have been asked for, or made current again, since it was picked.
-        still_idle = sa.select(SetVersion.version).where(SetVersion.version == version, is_idle)
-        if not connection.scalar(still_idle.where(~sa.exists().where(Job.version == version)).with_for_update()):
+        still_idle = sa.select(SetVersionRow.version).where(SetVersionRow.version == version, is_idle)
+        if not connection.scalar(still_idle.where(~sa.exists().where(JobRow.version == version)).with_for_update()):
             return False
-        for model in (Winner, Fault, PassedCheck, RejectedCandidate, Sweep, SetVersion):
+        for model in (WinnerRow, FaultRow, PassedCheckRow, RejectionRow, SweepRow, SetVersionRow):
             connection.execute(sa.delete(model).where(model.version == version))
     return True
 

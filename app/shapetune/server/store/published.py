@@ -18,7 +18,14 @@ from shapetune.server.store import checks, winners
 from shapetune.server.store.changes import Actor
 from shapetune.server.store.clock import NOW
 from shapetune.server.store.database import insert, insert_if_new
-from shapetune.server.store.models import Device, InvalidatedResult, Lease, RejectedCandidate, SetVersion, Winner
+from shapetune.server.store.models import (
+    DeviceRow,
+    InvalidatedResultRow,
+    LeaseRow,
+    RejectionRow,
+    SetVersionRow,
+    WinnerRow,
+)
 from shapetune.server.store.revisions import outdate_answers
 from shapetune.server.store.winners import Address
 from shapetune.tuning.evidence import Rules
@@ -38,18 +45,20 @@ def introduce(connection: sa.Connection, subject: messages.Subject) -> None:
     about = {"builtin": False, "functions": True, "created_at": time.time()}
     hardware = dict.fromkeys(("id", "name", "hardware"), subject.device)
     connection.execute(
-        insert_if_new(connection, Device), hardware | {"toolchain": {}, "properties": {}, "last_started_at": 0}
+        insert_if_new(connection, DeviceRow), hardware | {"toolchain": {}, "properties": {}, "last_started_at": 0}
     )
-    if connection.scalar(insert_if_new(connection, SetVersion), version | about):
+    if connection.scalar(insert_if_new(connection, SetVersionRow), version | about):
         outdate_answers(connection)  # it is now the version that its name stands for
 
 
 def devices(connection: sa.Connection, version: str) -> list[str]:
     """Those with a result or a rejection for this version of some functions."""
-    has_results = sa.exists().where(Winner.version == version, Winner.device == Device.id)
-    rejected_on = sa.select(RejectedCandidate.device).filter_by(version=version)
+    has_results = sa.exists().where(WinnerRow.version == version, WinnerRow.device == DeviceRow.id)
+    rejected_on = sa.select(RejectionRow.device).filter_by(version=version)
     return list(
-        connection.scalars(sa.select(Device.id).where(has_results | Device.id.in_(rejected_on)).order_by(Device.id))
+        connection.scalars(
+            sa.select(DeviceRow.id).where(has_results | DeviceRow.id.in_(rejected_on)).order_by(DeviceRow.id)
+        )
     )
 
 
@@ -69,10 +78,10 @@ def lease(connection: sa.Connection, request: messages.LeaseRequest) -> messages
     result = read(connection, address)
     if result and not result.retune:
         return messages.Lease(result=result)
-    ours = (Lease.id == _digest(*address)) & (Lease.holder == request.holder)
-    connection.execute(sa.delete(Lease).where((Lease.until < NOW) | ours))
-    new = insert(connection, Lease).values(id=_digest(*address), holder=request.holder, until=NOW + LEASE_SECONDS)
-    if not request.release and connection.scalar(new.on_conflict_do_nothing().returning(Lease.id)):
+    ours = (LeaseRow.id == _digest(*address)) & (LeaseRow.holder == request.holder)
+    connection.execute(sa.delete(LeaseRow).where((LeaseRow.until < NOW) | ours))
+    new = insert(connection, LeaseRow).values(id=_digest(*address), holder=request.holder, until=NOW + LEASE_SECONDS)
+    if not request.release and connection.scalar(new.on_conflict_do_nothing().returning(LeaseRow.id)):
         return messages.Lease(granted=True, seconds=LEASE_SECONDS)
     return messages.Lease(result=result)
 
@@ -91,14 +100,14 @@ def publish(
     standing = read(connection, address)
     if standing and not standing.retune:
         return standing
-    ours = sa.delete(Lease).filter_by(id=_digest(*address), holder=publication.holder or "")
+    ours = sa.delete(LeaseRow).filter_by(id=_digest(*address), holder=publication.holder or "")
     if not connection.execute(ours).rowcount and was_invalidated(connection, address, result):
         raise RequestError(Code.INVALIDATED, "result", "an operator has invalidated it; tune the key again")
     rejected = {rejection.candidate for rejection in checks.rejections_at(connection, address)}
     ranking = [entry.model_copy(update={"pinned": False}) for entry in result.ranking if entry.name not in rejected]
     if not ranking:  # as may be so of one from a client's cache
         return standing or result
-    used = connection.scalar(sa.select(sa.func.sum(Winner.size)).filter_by(token=actor.token)) or 0
+    used = connection.scalar(sa.select(sa.func.sum(WinnerRow.size)).filter_by(token=actor.token)) or 0
     if used + size + _ROW_BYTES > allowance:
         problem = f"this token's results take {used:,} of the {allowance:,} bytes that it may store"
         raise RequestError(Code.TOO_MANY, "result", f"{problem}; invalidate or prune some")
@@ -110,21 +119,25 @@ def publish(
         ranking = _against(standing, ranking, {each.name for each in result.candidates if each.status.failed})
         row["pinned"] = ranking[0].name if ranking[0].pinned else None
         _forbid(connection, address.version, address.device, address.key)
-        connection.execute(sa.delete(Winner).filter_by(**address._asdict()))
+        connection.execute(sa.delete(WinnerRow).filter_by(**address._asdict()))
         outdate_answers(connection, address.version, address.key)
     entries = [entry.model_dump(mode="json", exclude={"pinned"}, exclude_defaults=True) for entry in ranking]
-    connection.execute(sa.insert(Winner), {**address._asdict(), **row, "ranking": entries, "updated_at": time.time()})
+    connection.execute(
+        sa.insert(WinnerRow), {**address._asdict(), **row, "ranking": entries, "updated_at": time.time()}
+    )
     return read(connection, address) or result
 
 
 def ask_for_retunes(connection: sa.Connection, version: str, device: str, keys: Collection[str] | None) -> int:
     """The next client to want each key tunes it. Returns how many keys that is."""
-    query = sa.select(Winner.key, Winner.publication).filter_by(version=version, device=device)
-    found = connection.scalars(query if keys is None else query.where(Winner.key.in_(keys))).all()
+    query = sa.select(WinnerRow.key, WinnerRow.publication).filter_by(version=version, device=device)
+    found = connection.scalars(query if keys is None else query.where(WinnerRow.key.in_(keys))).all()
     for key in found:
         where = Address(version, device, key)._asdict()
-        if publication := connection.scalar(sa.select(Winner.publication).filter_by(**where).with_for_update()):
-            connection.execute(sa.update(Winner).filter_by(**where).values(publication=publication | {"retune": True}))
+        if publication := connection.scalar(sa.select(WinnerRow.publication).filter_by(**where).with_for_update()):
+            connection.execute(
+                sa.update(WinnerRow).filter_by(**where).values(publication=publication | {"retune": True})
+            )
     for key in [None] if keys is None else found:
         outdate_answers(connection, version, key)
     return len(found)
@@ -152,19 +165,19 @@ def _against(
 
 def _forbid(connection: sa.Connection, version: str, device: str, key: str | None) -> None:
     """A cached copy may have been made before a pin or a rejection, but it has the entry that is first now."""
-    first = (Winner.key, Winner.publication["origin"].as_string(), Winner.ranking[0])
+    first = (WinnerRow.key, WinnerRow.publication["origin"].as_string(), WinnerRow.ranking[0])
     query = sa.select(*first).filter_by(version=version, device=device, **({} if key is None else {"key": key}))
     rows = [
         {"digest": _entry_digest(Address(version, device, key), origin, messages.Winner(**entry)), "version": version}
         for key, origin, entry in connection.execute(query)
     ]
     if rows:
-        connection.execute(insert(connection, InvalidatedResult).on_conflict_do_nothing(), rows)
+        connection.execute(insert(connection, InvalidatedResultRow).on_conflict_do_nothing(), rows)
 
 
 def was_invalidated(connection: sa.Connection, address: Address, result: messages.Published) -> bool:
     digests = [_entry_digest(address, result.origin, entry) for entry in result.ranking]
-    return bool(connection.scalar(sa.select(sa.exists().where(InvalidatedResult.digest.in_(digests)))))
+    return bool(connection.scalar(sa.select(sa.exists().where(InvalidatedResultRow.digest.in_(digests)))))
 
 
 def _entry_digest(address: Address, origin: str, entry: messages.Winner) -> str:

@@ -13,44 +13,52 @@ import sqlalchemy as sa
 from shapetune.server.store.clock import NOW
 from shapetune.server.store.devices import IS_ALIVE
 from shapetune.server.store.jobs import LINE_ORDER, UPDATE_IF_ACTIVE, UPDATE_IF_HELD, Priority
-from shapetune.server.store.models import IS_ACTIVE, Job, SweepJob, Worker
+from shapetune.server.store.models import IS_ACTIVE, JobRow, SweepJobRow, WorkerRow
 from shapetune.server.store.queue import Producer
 
 _FRONT = 16
 _OVERDUE_SECONDS = 5.0
 _PATIENCE_SECONDS = 0.3  # an idle worker takes a job well within this
 
-_ON_THE_DEVICE = sa.and_(IS_ACTIVE, Job.device == sa.bindparam("device"))
-_IS_QUEUED = Job.status == "queued"
+_ON_THE_DEVICE = sa.and_(IS_ACTIVE, JobRow.device == sa.bindparam("device"))
+_IS_QUEUED = JobRow.status == "queued"
 _FRONT_OF_THE_LINE = (
-    sa.select(Job.id, Job.queue_entry, Job.priority, (Job.enqueued_at < NOW - _OVERDUE_SECONDS).label("is_overdue"))
+    sa.select(
+        JobRow.id,
+        JobRow.queue_entry,
+        JobRow.priority,
+        (JobRow.enqueued_at < NOW - _OVERDUE_SECONDS).label("is_overdue"),
+    )
     .where(_ON_THE_DEVICE, _IS_QUEUED)
     .order_by(*LINE_ORDER)
     .limit(_FRONT)
 )
-_ORPHANS = sa.select(Job.id, Job.queue_entry, Job.priority).where(
+_ORPHANS = sa.select(JobRow.id, JobRow.queue_entry, JobRow.priority).where(
     _ON_THE_DEVICE,
-    Job.status == "running",
-    ~sa.exists().where(Worker.id == Job.worker, Worker.id != sa.bindparam("idle"), IS_ALIVE),
+    JobRow.status == "running",
+    ~sa.exists().where(WorkerRow.id == JobRow.worker, WorkerRow.id != sa.bindparam("idle"), IS_ALIVE),
 )
-_OWN_PRIORITY = sa.select(Job.priority).where(Job.id == sa.bindparam("job")).correlate(None).scalar_subquery()
-_IS_PASSED_OVER = sa.func.coalesce(Job.enqueued_at, 0) < NOW - _PATIENCE_SECONDS
-_WAITING = sa.select(Job.id).where(_ON_THE_DEVICE, _IS_QUEUED, _IS_PASSED_OVER).limit(1)
-_MORE_URGENT = _WAITING.where(Job.priority < _OWN_PRIORITY)
-_OWN_SWEEPS = sa.select(SweepJob.sweep).where(SweepJob.job == sa.bindparam("job")).correlate(None)
+_OWN_PRIORITY = sa.select(JobRow.priority).where(JobRow.id == sa.bindparam("job")).correlate(None).scalar_subquery()
+_IS_PASSED_OVER = sa.func.coalesce(JobRow.enqueued_at, 0) < NOW - _PATIENCE_SECONDS
+_WAITING = sa.select(JobRow.id).where(_ON_THE_DEVICE, _IS_QUEUED, _IS_PASSED_OVER).limit(1)
+_MORE_URGENT = _WAITING.where(JobRow.priority < _OWN_PRIORITY)
+_OWN_SWEEPS = sa.select(SweepJobRow.sweep).where(SweepJobRow.job == sa.bindparam("job")).correlate(None)
 _IS_OF_THE_SAME_SWEEP = sa.and_(
-    Job.priority == Priority.SWEEP, sa.exists().where(SweepJob.job == Job.id, SweepJob.sweep.in_(_OWN_SWEEPS))
+    JobRow.priority == Priority.SWEEP,
+    sa.exists().where(SweepJobRow.job == JobRow.id, SweepJobRow.sweep.in_(_OWN_SWEEPS)),
 )
-_AS_URGENT = _WAITING.where(Job.priority == _OWN_PRIORITY, ~_IS_OF_THE_SAME_SWEEP)
+_AS_URGENT = _WAITING.where(JobRow.priority == _OWN_PRIORITY, ~_IS_OF_THE_SAME_SWEEP)
 _IN_LINE = {"status": "queued", "worker": None, "enqueued_at": NOW}
 _IS_UNCHANGED = sa.and_(
-    Job.queue_entry.is_not_distinct_from(sa.bindparam("old", type_=sa.Text)), Job.status == sa.bindparam("was")
+    JobRow.queue_entry.is_not_distinct_from(sa.bindparam("old", type_=sa.Text)), JobRow.status == sa.bindparam("was")
 )
 _REPLACE = UPDATE_IF_ACTIVE.where(_IS_UNCHANGED).values(_IN_LINE)
-_IS_LESS_URGENT = Job.priority > sa.bindparam("urgency")
+_IS_LESS_URGENT = JobRow.priority > sa.bindparam("urgency")
 _MOVE_UP = UPDATE_IF_ACTIVE.where(_IS_QUEUED, _IS_LESS_URGENT).values(_IN_LINE)
 _ADOPT = UPDATE_IF_ACTIVE.where(_IS_LESS_URGENT)
-_REQUEUE = UPDATE_IF_HELD.values(**_IN_LINE, attempts=Job.attempts - sa.bindparam("refund")).returning(Job.priority)
+_REQUEUE = UPDATE_IF_HELD.values(**_IN_LINE, attempts=JobRow.attempts - sa.bindparam("refund")).returning(
+    JobRow.priority
+)
 _END_TURN = _REQUEUE.values(yielded_at=NOW)
 
 

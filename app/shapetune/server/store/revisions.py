@@ -3,12 +3,12 @@
 import sqlalchemy as sa
 
 from shapetune.protocol import messages
-from shapetune.server.store.models import Revision, Update
+from shapetune.server.store.models import RevisionRow, UpdateRow
 
 _KEPT = 2000
-_CURRENT = sa.select(Revision.count)
+_CURRENT = sa.select(RevisionRow.count)
 # Its row stays locked until the commit, so revisions become visible in their order.
-_NEXT = sa.update(Revision).values(count=Revision.count + 1).returning(Revision.count)
+_NEXT = sa.update(RevisionRow).values(count=RevisionRow.count + 1).returning(RevisionRow.count)
 
 
 def revision(connection: sa.Connection) -> int:
@@ -19,8 +19,8 @@ def outdate_answers(connection: sa.Connection, version: str | None = None, key: 
     """With a `version`, running programs hear of it too: at `key`, or else at every key."""
     count = connection.execute(_NEXT).scalar_one()
     if version:
-        connection.execute(sa.insert(Update), {"revision": count, "version": version, "key": key})
-        connection.execute(sa.delete(Update).where(Update.revision <= count - _KEPT))
+        connection.execute(sa.insert(UpdateRow), {"revision": count, "version": version, "key": key})
+        connection.execute(sa.delete(UpdateRow).where(UpdateRow.revision <= count - _KEPT))
 
 
 def updates(connection: sa.Connection, since: int | None) -> messages.Updates:
@@ -29,5 +29,5 @@ def updates(connection: sa.Connection, since: int | None) -> messages.Updates:
         return messages.Updates(revision=now, updates=[])
     if not now - _KEPT <= since <= now:
         return messages.Updates(revision=now, updates=None)
-    rows = connection.execute(sa.select(Update.version, Update.key).where(Update.revision > since).distinct())
+    rows = connection.execute(sa.select(UpdateRow.version, UpdateRow.key).where(UpdateRow.revision > since).distinct())
     return messages.Updates(revision=now, updates=[messages.Update(**row._asdict()) for row in rows])

@@ -12,14 +12,14 @@ from cachetools import LRUCache
 from shapetune.protocol import messages
 from shapetune.server.store import checks, winners
 from shapetune.server.store.database import insert_if_new
-from shapetune.server.store.models import Change, Set, SetVersion
+from shapetune.server.store.models import ChangeRow, SetRow, SetVersionRow
 from shapetune.server.store.revisions import outdate_answers
 from shapetune.spec.kernel_set import KernelSet
 
 _PARSED_WEIGHT = 32 * 2**20
 _CANDIDATE_WEIGHT = 600
 _VERSIONS_COMPARED = 10
-_CURRENT = sa.select(Set.version).where(Set.name == sa.bindparam("name"))
+_CURRENT = sa.select(SetRow.version).where(SetRow.name == sa.bindparam("name"))
 
 
 def register(
@@ -29,22 +29,26 @@ def register(
     built-in one does so only when it is new, which leaves a rollback in force, and displaces no user's own."""
     name, version = kernel_set.name, kernel_set.version
     row = {"version": version, "name": name, "document": kernel_set.document, "builtin": builtin}
-    is_new = connection.scalar(insert_if_new(connection, SetVersion), row | {"created_at": time.time()}) is not None
+    is_new = connection.scalar(insert_if_new(connection, SetVersionRow), row | {"created_at": time.time()}) is not None
     if is_new and (earlier := _same_code(connection, kernel_set)):
         winners.inherit(connection, version, earlier)
         checks.inherit(connection, version, earlier)
-    if connection.scalar(insert_if_new(connection, Set), {"name": name, "version": version}):
+    if connection.scalar(insert_if_new(connection, SetRow), {"name": name, "version": version}):
         return is_new, True
     if builtin:
-        current = is_new and bool(connection.scalar(sa.select(SetVersion.builtin).join(Set).where(Set.name == name)))
+        current = is_new and bool(
+            connection.scalar(sa.select(SetVersionRow.builtin).join(SetRow).where(SetRow.name == name))
+        )
     return is_new, current and make_current(connection, name, version)
 
 
 def _same_code(connection: sa.Connection, kernel_set: KernelSet) -> str | None:
     """A version that differs from this one only in its description: the current one, or else the latest."""
-    others = sa.select(SetVersion.version, SetVersion.document).filter_by(name=kernel_set.name, functions=False)
-    is_current = SetVersion.version.in_(sa.select(Set.version).filter_by(name=kernel_set.name))
-    others = others.where(SetVersion.version != kernel_set.version).order_by(~is_current, SetVersion.created_at.desc())
+    others = sa.select(SetVersionRow.version, SetVersionRow.document).filter_by(name=kernel_set.name, functions=False)
+    is_current = SetVersionRow.version.in_(sa.select(SetRow.version).filter_by(name=kernel_set.name))
+    others = others.where(SetVersionRow.version != kernel_set.version).order_by(
+        ~is_current, SetVersionRow.created_at.desc()
+    )
     code = _code(kernel_set.document)
     rows = connection.execute(others.limit(_VERSIONS_COMPARED)).all()
     return next((row.version for row in rows if _code(row.document) == code), None)
@@ -57,7 +61,9 @@ def _code(document: Mapping[str, Any]) -> str:
 
 def make_current(connection: sa.Connection, name: str, version: str) -> bool:
     """False if it was already."""
-    changed = connection.execute(sa.update(Set).where(Set.name == name, Set.version != version).values(version=version))
+    changed = connection.execute(
+        sa.update(SetRow).where(SetRow.name == name, SetRow.version != version).values(version=version)
+    )
     if changed.rowcount:
         outdate_answers(connection)
     return bool(changed.rowcount)
@@ -67,16 +73,16 @@ def previous_version(connection: sa.Connection, name: str) -> str | None:
     """The one that the current version replaced when it was registered. Where that is not on record, the one
     stored before it."""
     current = connection.execute(
-        sa.select(SetVersion.version, SetVersion.created_at).join(Set).where(Set.name == name)
+        sa.select(SetVersionRow.version, SetVersionRow.created_at).join(SetRow).where(SetRow.name == name)
     ).first()
     if current is None:
         return None
-    on_record = sa.select(Change.replaced).filter_by(name=name, version=current.version, action="register")
-    if registration := connection.execute(on_record.order_by(Change.at.desc()).limit(1)).first():
+    on_record = sa.select(ChangeRow.replaced).filter_by(name=name, version=current.version, action="register")
+    if registration := connection.execute(on_record.order_by(ChangeRow.at.desc()).limit(1)).first():
         return registration[0]
-    earlier = sa.select(SetVersion.version).filter_by(name=name, functions=False)
-    earlier = earlier.where(SetVersion.created_at < current.created_at)
-    return connection.scalar(earlier.order_by(SetVersion.created_at.desc()).limit(1))
+    earlier = sa.select(SetVersionRow.version).filter_by(name=name, functions=False)
+    earlier = earlier.where(SetVersionRow.created_at < current.created_at)
+    return connection.scalar(earlier.order_by(SetVersionRow.created_at.desc()).limit(1))
 
 
 def current_version(connection: sa.Connection, name: str) -> str | None:
@@ -85,14 +91,16 @@ def current_version(connection: sa.Connection, name: str) -> str | None:
 
 def function_version(connection: sa.Connection, name: str, wanted: str | None) -> str | None:
     """Of a client's functions: the latest, the `previous`, or one named as the service or the client names it."""
-    query = sa.select(SetVersion.version).filter_by(name=name, functions=True)
+    query = sa.select(SetVersionRow.version).filter_by(name=name, functions=True)
     if wanted and wanted != "previous":
-        return connection.scalar(query.where(SetVersion.version.in_([wanted, messages.function_version(name, wanted)])))
-    return connection.scalar(query.order_by(SetVersion.created_at.desc()).offset(1 if wanted else 0).limit(1))
+        return connection.scalar(
+            query.where(SetVersionRow.version.in_([wanted, messages.function_version(name, wanted)]))
+        )
+    return connection.scalar(query.order_by(SetVersionRow.created_at.desc()).offset(1 if wanted else 0).limit(1))
 
 
 def names(connection: sa.Connection, limit: int = 1000) -> list[str]:
-    return list(connection.scalars(sa.select(SetVersion.name).distinct().order_by(SetVersion.name).limit(limit)))
+    return list(connection.scalars(sa.select(SetVersionRow.name).distinct().order_by(SetVersionRow.name).limit(limit)))
 
 
 class Versions:
@@ -106,7 +114,7 @@ class Versions:
         with self._lock:
             if (kernel_set := self._parsed.get(version)) is not None:
                 return kernel_set
-        document = connection.scalar(sa.select(SetVersion.document).filter_by(version=version, functions=False))
+        document = connection.scalar(sa.select(SetVersionRow.document).filter_by(version=version, functions=False))
         if document is None:
             return None
         kernel_set = KernelSet.stored(document, version)

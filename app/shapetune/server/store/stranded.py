@@ -8,23 +8,23 @@ import sqlalchemy as sa
 from shapetune.server.store import budgets, counters, jobs, measurements
 from shapetune.server.store.clock import NOW
 from shapetune.server.store.devices import HAS_A_WORKER
-from shapetune.server.store.models import IS_ACTIVE, Device, Job, Row, Sweep, SweepJob
+from shapetune.server.store.models import IS_ACTIVE, DeviceRow, JobRow, Row, SweepJobRow, SweepRow
 from shapetune.server.store.winners import Address
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
 
 _AT_ONCE = 200  # a short transaction
-_STRANDED = sa.select(Job).join(Device).where(IS_ACTIVE, ~HAS_A_WORKER).limit(_AT_ONCE)
+_STRANDED = sa.select(JobRow).join(DeviceRow).where(IS_ACTIVE, ~HAS_A_WORKER).limit(_AT_ONCE)
 
 
 def of_other_toolchains(
     connection: sa.Connection, device: str, hardware: str, seconds: float, which: sa.ColumnElement[bool]
 ) -> Sequence[Row]:
     """Those of the hardware's other devices that have had no worker for `seconds`, the most urgent first."""
-    others = sa.select(Device.id).where(Device.hardware == hardware, Device.id != device)
-    if not (gone := connection.scalars(others.where(Device.served_at < NOW - seconds)).all()):
+    others = sa.select(DeviceRow.id).where(DeviceRow.hardware == hardware, DeviceRow.id != device)
+    if not (gone := connection.scalars(others.where(DeviceRow.served_at < NOW - seconds)).all()):
         return []
-    return connection.execute(_STRANDED.where(Job.device.in_(gone), which).order_by(*jobs.LINE_ORDER)).all()
+    return connection.execute(_STRANDED.where(JobRow.device.in_(gone), which).order_by(*jobs.LINE_ORDER)).all()
 
 
 def move(connection: sa.Connection, row: Row, device: str, problem: Problem) -> bool:
@@ -34,30 +34,34 @@ def move(connection: sa.Connection, row: Row, device: str, problem: Problem) -> 
         key = problem.key
         if not row.has_data:
             slot = jobs.slot_of(Address(row.version, device, key), problem, budgets.load(row.budget))
-    if connection.scalar(sa.select(Job.id).where(IS_ACTIVE, Job.slot == slot)):
+    if connection.scalar(sa.select(JobRow.id).where(IS_ACTIVE, JobRow.slot == slot)):
         slot = row.id  # it was asked for here meanwhile, and whichever runs second is answered from the store
     anew = dict.fromkeys(("queue_entry", "enqueued_at", "worker", "progress", "provisional", "search", "detail"))
-    unmoved = sa.update(Job).where(IS_ACTIVE, Job.id == row.id, Job.device == row.device, ~HAS_A_WORKER)
+    unmoved = sa.update(JobRow).where(IS_ACTIVE, JobRow.id == row.id, JobRow.device == row.device, ~HAS_A_WORKER)
     if not connection.execute(unmoved.values(device=device, key=key, slot=slot, status="queued", **anew)).rowcount:
         return False
     measurements.clear(connection, row.id)
-    its_sweeps = sa.select(SweepJob.sweep).where(SweepJob.job == row.id)
-    connection.execute(sa.update(Sweep).where(Sweep.id.in_(its_sweeps), Sweep.device != device).values(device=device))
+    its_sweeps = sa.select(SweepJobRow.sweep).where(SweepJobRow.job == row.id)
+    connection.execute(
+        sa.update(SweepRow).where(SweepRow.id.in_(its_sweeps), SweepRow.device != device).values(device=device)
+    )
     return True
 
 
 def refuse(connection: sa.Connection, device: str, seconds: float, which: sa.ColumnElement[bool], reason: str) -> int:
     """Fail these, if for `seconds` the device has had no worker that runs uploaded code."""
-    rows = connection.execute(_STRANDED.where(Device.id == device, Device.uploads_served_at < NOW - seconds, which))
+    rows = connection.execute(
+        _STRANDED.where(DeviceRow.id == device, DeviceRow.uploads_served_at < NOW - seconds, which)
+    )
     return sum(_fail(connection, row, "refused", reason) for row in rows.all())
 
 
 def expire(connection: sa.Connection, seconds: float, only_owned: bool) -> int:
     """Fail those that have waited for `seconds` with no worker. With `only_owned`, only embedded services' jobs."""
-    if not (gone := connection.scalars(sa.select(Device.id).where(Device.served_at < NOW - seconds)).all()):
+    if not (gone := connection.scalars(sa.select(DeviceRow.id).where(DeviceRow.served_at < NOW - seconds)).all()):
         return 0
-    old = _STRANDED.where(Job.device.in_(gone), Job.created_at < NOW - seconds)
-    rows = connection.execute(old.where(Job.owners != "") if only_owned else old)
+    old = _STRANDED.where(JobRow.device.in_(gone), JobRow.created_at < NOW - seconds)
+    rows = connection.execute(old.where(JobRow.owners != "") if only_owned else old)
     span = f"{seconds / 3600:g} h" if seconds >= 3600 else f"{seconds:g} s"
     return sum(
         _fail(connection, row, "no_worker", f"no worker has served {row.device} for {span}; start one, and ask again")

@@ -11,7 +11,7 @@ from shapetune.protocol import messages
 from shapetune.server.store import budgets, owners
 from shapetune.server.store.database import insert
 from shapetune.server.store.jobs import Priority, with_cap_notice
-from shapetune.server.store.models import IS_ACTIVE, Job, SetVersion, Sweep, SweepJob
+from shapetune.server.store.models import IS_ACTIVE, JobRow, SetVersionRow, SweepJobRow, SweepRow
 
 T = TypeVar("T")
 _CHUNK = 500
@@ -22,44 +22,53 @@ def create(connection: sa.Connection, version: str, device: str, rows: Sequence[
     """`rows` are new jobs, in order. Where one's slot has a job under way, the sweep joins that instead."""
     sweep, now = uuid.uuid4().hex, time.time()
     connection.execute(
-        sa.insert(Sweep).values(id=sweep, version=version, device=device, skipped=skipped, created_at=now)
+        sa.insert(SweepRow).values(id=sweep, version=version, device=device, skipped=skipped, created_at=now)
     )
     rows = [{**row, "created_at": now + position * _TICK} for position, row in enumerate(rows)]
     chosen: dict[str, str] = {}
     # In the order of their slots, so that two sweeps cannot each wait for the other's rows.
     for chunk in _chunks(sorted(rows, key=lambda row: row["slot"])):
         while chunk := [row for row in chunk if row["slot"] not in chosen]:
-            made = insert(connection, Job).on_conflict_do_nothing().returning(Job.slot, Job.id)
+            made = insert(connection, JobRow).on_conflict_do_nothing().returning(JobRow.slot, JobRow.id)
             chosen |= dict(connection.execute(made, chunk).all())
             taken = [row["slot"] for row in chunk if row["slot"] not in chosen]
-            chosen |= dict(connection.execute(sa.select(Job.slot, Job.id).where(IS_ACTIVE, Job.slot.in_(taken))).all())
+            chosen |= dict(
+                connection.execute(sa.select(JobRow.slot, JobRow.id).where(IS_ACTIVE, JobRow.slot.in_(taken))).all()
+            )
     members = [{"sweep": sweep, "position": place, "job": chosen[row["slot"]]} for place, row in enumerate(rows)]
     if members:
-        connection.execute(sa.insert(SweepJob), members)
+        connection.execute(sa.insert(SweepJobRow), members)
         join(connection, sweep)
     return sweep
 
 
 def join(connection: sa.Connection, sweep: str) -> None:
     """Its jobs become an embedded service's own."""
-    owners.claim(connection, Job.id.in_(sa.select(SweepJob.job).where(SweepJob.sweep == sweep)))
+    owners.claim(connection, JobRow.id.in_(sa.select(SweepJobRow.job).where(SweepJobRow.sweep == sweep)))
 
 
 def cap_notice(connection: sa.Connection, sweep: str) -> str | None:
     """If its budget names more seconds than the cap."""
-    first = sa.select(Job.budget, Job.max_seconds).join(SweepJob).where(SweepJob.sweep == sweep, SweepJob.position == 0)
+    first = (
+        sa.select(JobRow.budget, JobRow.max_seconds)
+        .join(SweepJobRow)
+        .where(SweepJobRow.sweep == sweep, SweepJobRow.position == 0)
+    )
     row = connection.execute(first).first()
     return budgets.cap_notice(budgets.load(row.budget), row.max_seconds, None) if row and row.budget else None
 
 
 def read(connection: sa.Connection, sweep: str) -> messages.Sweep | None:
     row = connection.execute(
-        sa.select(Sweep, SetVersion.name, SetVersion.functions).join(SetVersion).where(Sweep.id == sweep)
+        sa.select(SweepRow, SetVersionRow.name, SetVersionRow.functions).join(SetVersionRow).where(SweepRow.id == sweep)
     ).first()
     if row is None:
         return None
     by_status = (
-        sa.select(Job.status, sa.func.count()).join(SweepJob).where(SweepJob.sweep == sweep).group_by(Job.status)
+        sa.select(JobRow.status, sa.func.count())
+        .join(SweepJobRow)
+        .where(SweepJobRow.sweep == sweep)
+        .group_by(JobRow.status)
     )
     counts: dict[Any, int] = dict(connection.execute(by_status).all())
     status = "cancelled" if row.cancelled else "running" if counts.keys() & set(messages.ACTIVE) else "done"
@@ -69,22 +78,30 @@ def read(connection: sa.Connection, sweep: str) -> messages.Sweep | None:
 
 
 def shapes(connection: sa.Connection, sweep: str, limit: int, offset: int) -> list[messages.Swept]:
-    columns = (Job.id.label("job"), Job.problem.label("shape"), Job.key, Job.status, Job.cached, Job.winner, Job.detail)
-    page = sa.select(*columns, Job.budget, Job.max_seconds, Job.search).join(SweepJob)
-    page = page.where(SweepJob.sweep == sweep, SweepJob.position >= offset)
-    rows = connection.execute(page.order_by(SweepJob.position).limit(limit))
+    columns = (
+        JobRow.id.label("job"),
+        JobRow.problem.label("shape"),
+        JobRow.key,
+        JobRow.status,
+        JobRow.cached,
+        JobRow.winner,
+        JobRow.detail,
+    )
+    page = sa.select(*columns, JobRow.budget, JobRow.max_seconds, JobRow.search).join(SweepJobRow)
+    page = page.where(SweepJobRow.sweep == sweep, SweepJobRow.position >= offset)
+    rows = connection.execute(page.order_by(SweepJobRow.position).limit(limit))
     return [messages.Swept(**row._asdict() | {"detail": with_cap_notice(row, row.detail)}) for row in rows]
 
 
 def cancel(connection: sa.Connection, sweep: str) -> None:
     """Jobs that a request or another sweep has joined go on."""
-    members = sa.select(SweepJob.job).where(SweepJob.sweep == sweep)
-    unfinished = sa.exists().where(IS_ACTIVE, Job.id.in_(members))
-    connection.execute(sa.update(Sweep).where(Sweep.id == sweep, unfinished).values(cancelled=True))
-    wanted = sa.exists().where(SweepJob.job == Job.id, SweepJob.sweep == Sweep.id, ~Sweep.cancelled)
+    members = sa.select(SweepJobRow.job).where(SweepJobRow.sweep == sweep)
+    unfinished = sa.exists().where(IS_ACTIVE, JobRow.id.in_(members))
+    connection.execute(sa.update(SweepRow).where(SweepRow.id == sweep, unfinished).values(cancelled=True))
+    wanted = sa.exists().where(SweepJobRow.job == JobRow.id, SweepJobRow.sweep == SweepRow.id, ~SweepRow.cancelled)
     connection.execute(
-        sa.update(Job)
-        .where(IS_ACTIVE, Job.id.in_(members), Job.priority == Priority.SWEEP, ~wanted)
+        sa.update(JobRow)
+        .where(IS_ACTIVE, JobRow.id.in_(members), JobRow.priority == Priority.SWEEP, ~wanted)
         .values(status="cancelled", detail="its sweep was cancelled", ended_at=time.time(), progress=None)
     )
 

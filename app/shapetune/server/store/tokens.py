@@ -13,15 +13,15 @@ import sqlalchemy as sa
 
 from shapetune.protocol import messages
 from shapetune.server.store.clock import NOW
-from shapetune.server.store.models import Row, Token
+from shapetune.server.store.models import Row, TokenRow
 from shapetune.server.store.revisions import outdate_answers
 
 PREFIX = "shapetune_"
 _MOST_PASSES = 1000
-_IS_A_TOKEN = Token.expires_at.is_(None)
-_IN_FORCE = sa.select(Token.id, Token.scope, Token.name).where(_IS_A_TOKEN, Token.revoked_at.is_(None))
-_VALID = _IN_FORCE.where(Token.digest == sa.bindparam("digest"))
-_IS_UNEXPIRED = Token.expires_at > NOW
+_IS_A_TOKEN = TokenRow.expires_at.is_(None)
+_IN_FORCE = sa.select(TokenRow.id, TokenRow.scope, TokenRow.name).where(_IS_A_TOKEN, TokenRow.revoked_at.is_(None))
+_VALID = _IN_FORCE.where(TokenRow.digest == sa.bindparam("digest"))
+_IS_UNEXPIRED = TokenRow.expires_at > NOW
 
 
 def digest_of(token: bytes) -> str:
@@ -33,7 +33,7 @@ def create(connection: sa.Connection, scope: messages.Scope, name: str) -> tuple
     identifier = secrets.token_hex(6)
     token = f"{PREFIX}{identifier}_{secrets.token_hex(24)}"
     row = {"id": identifier, "digest": digest_of(token.encode()), "scope": scope, "name": name}
-    connection.execute(sa.insert(Token).values(**row, created_at=time.time()))
+    connection.execute(sa.insert(TokenRow).values(**row, created_at=time.time()))
     return identifier, token
 
 
@@ -43,37 +43,37 @@ def find(connection: sa.Connection, digest: str) -> Row | None:
 
 
 def find_by_id(connection: sa.Connection, identifier: str) -> Row | None:
-    return connection.execute(_IN_FORCE.where(Token.id == identifier)).first()
+    return connection.execute(_IN_FORCE.where(TokenRow.id == identifier)).first()
 
 
 def revoke(connection: sa.Connection, id_or_token: str) -> bool:
     """False if there is no such token."""
-    is_it = (Token.id == id_or_token) | (Token.digest == digest_of(id_or_token.encode()))
-    revoked_at = sa.func.coalesce(Token.revoked_at, time.time())
-    found = connection.execute(sa.update(Token).where(is_it).values(revoked_at=revoked_at)).rowcount
+    is_it = (TokenRow.id == id_or_token) | (TokenRow.digest == digest_of(id_or_token.encode()))
+    revoked_at = sa.func.coalesce(TokenRow.revoked_at, time.time())
+    found = connection.execute(sa.update(TokenRow).where(is_it).values(revoked_at=revoked_at)).rowcount
     outdate_answers(connection)
     return bool(found)
 
 
 def listing(connection: sa.Connection) -> Sequence[Row]:
-    columns = (Token.id, Token.name, Token.scope, Token.created_at, Token.revoked_at)
-    return connection.execute(sa.select(*columns).where(_IS_A_TOKEN).order_by(Token.created_at)).all()
+    columns = (TokenRow.id, TokenRow.name, TokenRow.scope, TokenRow.created_at, TokenRow.revoked_at)
+    return connection.execute(sa.select(*columns).where(_IS_A_TOKEN).order_by(TokenRow.created_at)).all()
 
 
 def add_pass(connection: sa.Connection, digest: str, token_id: str, scope: messages.Scope, seconds: float) -> None:
     """It clears away those that have expired, and the token's oldest if it has too many."""
-    of_the_token = sa.select(Token.id).where(~_IS_A_TOKEN, Token.name == token_id)
-    surplus = of_the_token.order_by(Token.created_at.desc()).offset(_MOST_PASSES - 1)
-    connection.execute(sa.delete(Token).where(~_IS_UNEXPIRED | Token.id.in_(surplus)))
+    of_the_token = sa.select(TokenRow.id).where(~_IS_A_TOKEN, TokenRow.name == token_id)
+    surplus = of_the_token.order_by(TokenRow.created_at.desc()).offset(_MOST_PASSES - 1)
+    connection.execute(sa.delete(TokenRow).where(~_IS_UNEXPIRED | TokenRow.id.in_(surplus)))
     row = {"id": secrets.token_hex(12), "digest": digest, "scope": scope, "name": token_id}
-    connection.execute(sa.insert(Token).values(**row, created_at=time.time(), expires_at=NOW + seconds))
+    connection.execute(sa.insert(TokenRow).values(**row, created_at=time.time(), expires_at=NOW + seconds))
 
 
 def holder_of_pass(connection: sa.Connection, digests: Collection[str]) -> str | None:
     """The id of the token that it stands in for."""
-    return connection.scalar(sa.select(Token.name).where(Token.digest.in_(digests), _IS_UNEXPIRED))
+    return connection.scalar(sa.select(TokenRow.name).where(TokenRow.digest.in_(digests), _IS_UNEXPIRED))
 
 
 def spend_pass(connection: sa.Connection, digests: Collection[str]) -> bool:
     """True for only one caller, and only if it had not expired."""
-    return bool(connection.execute(sa.delete(Token).where(Token.digest.in_(digests), _IS_UNEXPIRED)).rowcount)
+    return bool(connection.execute(sa.delete(TokenRow).where(TokenRow.digest.in_(digests), _IS_UNEXPIRED)).rowcount)

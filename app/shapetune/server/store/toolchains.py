@@ -8,17 +8,17 @@ import sqlalchemy as sa
 from cachetools import LRUCache
 from sqlalchemy.orm import aliased
 
-from shapetune.server.store.models import Device, SetVersion, Winner
+from shapetune.server.store.models import DeviceRow, SetVersionRow, WinnerRow
 from shapetune.spec.dependencies import agree, parts_used
 from shapetune.spec.model import SetSpec
 from shapetune.spec.properties import Kind
 
-_OWN = aliased(Device)
+_OWN = aliased(DeviceRow)
 _OF_THE_HARDWARE = (
-    sa.select(Device.id, Device.toolchain, Device.properties["kind"].as_string().label("kind"))
-    .join(_OWN, _OWN.hardware == Device.hardware)
-    .where(_OWN.id == sa.bindparam("device"), Device.last_started_at > 0)
-    .order_by(Device.id != _OWN.id, Device.last_started_at.desc())
+    sa.select(DeviceRow.id, DeviceRow.toolchain, DeviceRow.properties["kind"].as_string().label("kind"))
+    .join(_OWN, _OWN.hardware == DeviceRow.hardware)
+    .where(_OWN.id == sa.bindparam("device"), DeviceRow.last_started_at > 0)
+    .order_by(DeviceRow.id != _OWN.id, DeviceRow.last_started_at.desc())
 )
 _parts = LRUCache[tuple[str, Kind], frozenset[str] | None](10_000)  # a version is a hash of its set, in any store
 _lock = threading.Lock()
@@ -41,19 +41,19 @@ def sources(connection: sa.Connection, version: str, device: str) -> Sources:
 
 def served_on(connection: sa.Connection, version: str, device: str) -> sa.ColumnElement[bool]:
     """Picks the winners that are served there: for each key, the first that its valid sources have."""
-    valid, other = sources(connection, version, device).valid, aliased(Winner)
-    each = [Winner.device == device]
+    valid, other = sources(connection, version, device).valid, aliased(WinnerRow)
+    each = [WinnerRow.device == device]
     for place, source in enumerate(valid[1:], 1):
         comes_first = sa.exists().where(other.version == version, other.device.in_(valid[:place]))
-        each.append((Winner.device == source) & ~comes_first.where(other.key == Winner.key))
-    return sa.and_(Winner.version == version, Winner.device.in_(valid), sa.or_(*each))
+        each.append((WinnerRow.device == source) & ~comes_first.where(other.key == WinnerRow.key))
+    return sa.and_(WinnerRow.version == version, WinnerRow.device.in_(valid), sa.or_(*each))
 
 
 def _parts_used(connection: sa.Connection, version: str, kind: Kind) -> frozenset[str] | None:
     with _lock:
         if (version, kind) in _parts:
             return _parts[version, kind]
-    document = connection.scalar(sa.select(SetVersion.document).filter_by(version=version, functions=False))
+    document = connection.scalar(sa.select(SetVersionRow.document).filter_by(version=version, functions=False))
     if document is None:
         return None
     parts = parts_used(SetSpec.model_validate(document), kind)

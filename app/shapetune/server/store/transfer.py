@@ -20,33 +20,40 @@ from shapetune.server.store.changes import Actor
 from shapetune.server.store.database import allow_pauses, has_write_ahead_log, insert, migrate
 from shapetune.server.store.models import (
     Base,
-    Binary,
-    ImportedTune,
-    InvalidatedResult,
-    Job,
-    Lease,
-    RejectedCandidate,
-    Revision,
-    Set,
-    SetVersion,
-    Token,
-    Update,
-    Upload,
-    UploadChunk,
-    Winner,
-    Worker,
+    BinaryRow,
+    ImportedTuneRow,
+    InvalidatedResultRow,
+    JobRow,
+    LeaseRow,
+    RejectionRow,
+    RevisionRow,
+    SetRow,
+    SetVersionRow,
+    TokenRow,
+    UpdateRow,
+    UploadChunkRow,
+    UploadRow,
+    WinnerRow,
+    WorkerRow,
 )
 from shapetune.server.store.revisions import outdate_answers
 from shapetune.spec.errors import SpecError
 
 _ROWS_AT_ONCE = 500
 _LARGE_ROWS_AT_ONCE = 8
-_LARGE = (Binary, ImportedTune, SetVersion)
-_LOCAL = (Worker, Lease, Revision, Update, Upload, UploadChunk)  # a running service's state, and its callers' arrays
+_LARGE = (BinaryRow, ImportedTuneRow, SetVersionRow)
+_LOCAL = (
+    WorkerRow,
+    LeaseRow,
+    RevisionRow,
+    UpdateRow,
+    UploadRow,
+    UploadChunkRow,
+)  # a running service's state, and its callers' arrays
 _MODELS = sorted(
     (mapper.class_ for mapper in Base.registry.mappers if mapper.class_ not in _LOCAL),
     # The winners that come are compared with what this store had invalidated before.
-    key=lambda model: (model is InvalidatedResult, Base.metadata.sorted_tables.index(model.__table__)),
+    key=lambda model: (model is InvalidatedResultRow, Base.metadata.sorted_tables.index(model.__table__)),
 )
 # A migration trusts the rows that it moves, so a wrong one may raise any of Python's errors.
 _DAMAGE = (sqlite3.Error, sa.exc.SQLAlchemyError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -88,7 +95,7 @@ def import_store(engine: sa.Engine, path: Path, tokens: bool = False) -> dict[st
     with _opened(path) as source, engine.begin() as target:
         allow_pauses(target)
         locking.hold(target, "binaries")  # or a prune could delete one that is here, and that a new winner names
-        for model in (model for model in _MODELS if tokens or model is not Token):
+        for model in (model for model in _MODELS if tokens or model is not TokenRow):
             added = total = 0
             for rows in _rows(source, model):
                 adder = _ADDERS.get(model)
@@ -108,7 +115,7 @@ def import_store(engine: sa.Engine, path: Path, tokens: bool = False) -> dict[st
 
 def _rows(connection: sa.Connection, model: type[Base]) -> Iterator[list[dict[str, Any]]]:
     columns = (sa.cast(c, sa.Text).label(c.name) if isinstance(c.type, sa.JSON) else c for c in model.__table__.c)
-    is_lasting = Token.expires_at.is_(None) if model is Token else sa.true()  # browsers' sessions stay behind
+    is_lasting = TokenRow.expires_at.is_(None) if model is TokenRow else sa.true()  # browsers' sessions stay behind
     at_once = _LARGE_ROWS_AT_ONCE if model in _LARGE else _ROWS_AT_ONCE
     result = connection.execute(sa.select(*columns).where(is_lasting).execution_options(yield_per=at_once))
     return ([dict(row) for row in rows] for rows in result.mappings().partitions())
@@ -135,10 +142,10 @@ def _add_jobs(target: sa.Connection, rows: list[dict[str, Any]], tokens: bool) -
             row |= _cancelled(row, "its arrays stayed in the store that it came from")
         elif not tokens:
             row |= _cancelled(row, "it was imported without the token that asked for it")
-    added = set(_add(target, Job, rows))
+    added = set(_add(target, JobRow, rows))
     doubles = [row for row in rows if row["status"] == "queued" and row["id"] not in added]
     ended = [row | _cancelled(row, "the store that it moved to had a job for the same key") for row in doubles]
-    return len(added) + len(_add(target, Job, ended))
+    return len(added) + len(_add(target, JobRow, ended))
 
 
 def _cancelled(job: dict[str, Any], detail: str) -> dict[str, Any]:
@@ -158,23 +165,23 @@ def _add_winners(target: sa.Connection, rows: list[dict[str, Any]], tokens: bool
                 publication.pop("retune", None)
                 row |= {"publication": json.dumps(publication), "token": None}
         kept.append(row)
-    return len(_add(target, Winner, kept))
+    return len(_add(target, WinnerRow, kept))
 
 
-_ADDERS = {Job: _add_jobs, Winner: _add_winners}
+_ADDERS = {JobRow: _add_jobs, WinnerRow: _add_winners}
 
 
 def _displace_built_in_sets(source: sa.Connection, target: sa.Connection) -> None:
     """A user's own set of the same name stays the current one, as it was where it came from."""
-    is_built_in = Set.version.in_(sa.select(SetVersion.version).where(SetVersion.builtin))
-    for name in target.scalars(sa.select(Set.name).where(is_built_in)).all():
-        if version := source.scalar(sa.select(Set.version).where(Set.name == name, ~is_built_in)):
-            target.execute(sa.update(Set).where(Set.name == name).values(version=version))
+    is_built_in = SetRow.version.in_(sa.select(SetVersionRow.version).where(SetVersionRow.builtin))
+    for name in target.scalars(sa.select(SetRow.name).where(is_built_in)).all():
+        if version := source.scalar(sa.select(SetRow.version).where(SetRow.name == name, ~is_built_in)):
+            target.execute(sa.update(SetRow).where(SetRow.name == name).values(version=version))
 
 
 def _apply_rejections(target: sa.Connection) -> None:
     """Either store may have rejected what the other serves."""
-    for row in target.execute(sa.select(RejectedCandidate)).all():
+    for row in target.execute(sa.select(RejectionRow)).all():
         for address, _ in winners.withdraw(target, row.version, row.device, row.key, [row.candidate]):
             detail = messages.Rejected(**row._asdict()).summary
             changes.record(target, Actor(row.token, "an import"), "unpin", row.name, **address._asdict(), detail=detail)

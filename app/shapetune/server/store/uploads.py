@@ -7,48 +7,48 @@ import sqlalchemy as sa
 
 from shapetune.server.store import locking
 from shapetune.server.store.clock import NOW
-from shapetune.server.store.models import Job, Upload, UploadChunk
+from shapetune.server.store.models import JobRow, UploadChunkRow, UploadRow
 
 CHUNK_BYTES = 4 * 2**20
 ABANDONED_AFTER_SECONDS = 120.0
 _CHUNKS_AT_ONCE = 16
-_IS_LIVE = Upload.touched_at >= NOW - ABANDONED_AFTER_SECONDS
+_IS_LIVE = UploadRow.touched_at >= NOW - ABANDONED_AFTER_SECONDS
 _SPENT = (
-    sa.select(Upload.job)
-    .outerjoin(Job, Job.id == Upload.job)
-    .where(Job.ended_at.is_not(None) | (Job.id.is_(None) & ~_IS_LIVE))
+    sa.select(UploadRow.job)
+    .outerjoin(JobRow, JobRow.id == UploadRow.job)
+    .where(JobRow.ended_at.is_not(None) | (JobRow.id.is_(None) & ~_IS_LIVE))
 )
 
 
 def begin(connection: sa.Connection, job: str, token: str, arrays: Sequence[str], size: int) -> int:
     """Returns the bytes of all the token's uploads, with this one."""
     locking.hold(connection, "uploads", token)
-    connection.execute(sa.insert(Upload).values(job=job, token=token, arrays=arrays, size=size, touched_at=NOW))
-    return sum(connection.scalars(sa.select(Upload.size).filter_by(token=token)))
+    connection.execute(sa.insert(UploadRow).values(job=job, token=token, arrays=arrays, size=size, touched_at=NOW))
+    return sum(connection.scalars(sa.select(UploadRow.size).filter_by(token=token)))
 
 
 def touch(connection: sa.Connection, job: str) -> bool:
     """False if it has been taken for abandoned."""
     return bool(
-        connection.execute(sa.update(Upload).where(Upload.job == job, _IS_LIVE).values(touched_at=NOW)).rowcount
+        connection.execute(sa.update(UploadRow).where(UploadRow.job == job, _IS_LIVE).values(touched_at=NOW)).rowcount
     )
 
 
 def add_chunk(connection: sa.Connection, job: str, position: int, content: bytes) -> None:
     try:
-        connection.execute(sa.insert(UploadChunk), {"job": job, "position": position, "content": content})
+        connection.execute(sa.insert(UploadChunkRow), {"job": job, "position": position, "content": content})
     except sa.exc.StatementError as error:
         error.hide_parameters = True  # its message may be logged
         raise
 
 
 def arrays(connection: sa.Connection, job: str) -> list[str] | None:
-    names: list[str] | None = connection.scalar(sa.select(Upload.arrays).filter_by(job=job))
+    names: list[str] | None = connection.scalar(sa.select(UploadRow.arrays).filter_by(job=job))
     return names
 
 
 def chunk(connection: sa.Connection, job: str, position: int) -> bytes | None:
-    return connection.scalar(sa.select(UploadChunk.content).filter_by(job=job, position=position))
+    return connection.scalar(sa.select(UploadChunkRow.content).filter_by(job=job, position=position))
 
 
 def spent(connection: sa.Connection) -> Sequence[str]:
@@ -60,8 +60,10 @@ def delete_chunks(connection: sa.Connection, job: str) -> bool:
     """As many as a short transaction has time for. Returns whether there may be more."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("PRAGMA secure_delete=ON")  # or free pages would keep the bytes
-    some = sa.select(UploadChunk.position).filter_by(job=job).order_by(UploadChunk.position).limit(_CHUNKS_AT_ONCE)
-    chunks = sa.delete(UploadChunk).filter_by(job=job).where(UploadChunk.position.in_(some.correlate(None)))
+    some = (
+        sa.select(UploadChunkRow.position).filter_by(job=job).order_by(UploadChunkRow.position).limit(_CHUNKS_AT_ONCE)
+    )
+    chunks = sa.delete(UploadChunkRow).filter_by(job=job).where(UploadChunkRow.position.in_(some.correlate(None)))
     return bool(connection.execute(chunks).rowcount)
 
 
@@ -70,7 +72,7 @@ def delete(engine: sa.Engine, job: str) -> None:
         with engine.begin() as connection:
             locking.hold(connection, "upload", job)
             if not delete_chunks(connection, job):
-                connection.execute(sa.delete(Upload).filter_by(job=job))
+                connection.execute(sa.delete(UploadRow).filter_by(job=job))
                 return
 
 

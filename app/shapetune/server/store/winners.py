@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from shapetune.protocol import messages
 from shapetune.server.store import budgets, toolchains
 from shapetune.server.store.database import insert_if_new
-from shapetune.server.store.models import Device, Fault, Row, Winner
+from shapetune.server.store.models import DeviceRow, FaultRow, Row, WinnerRow
 from shapetune.server.store.revisions import outdate_answers
 from shapetune.spec.problem import Problem
 from shapetune.tuning.outcome import Rejection
@@ -43,14 +43,22 @@ class Stored:
 
 # Built once: making a statement costs more than running it.
 _READ = (
-    sa.select(Winner.device, Winner.job, Winner.problem, Winner.cold, Winner.ranking, Winner.search, Winner.pinned)
-    .add_columns(Winner.publication)
+    sa.select(
+        WinnerRow.device,
+        WinnerRow.job,
+        WinnerRow.problem,
+        WinnerRow.cold,
+        WinnerRow.ranking,
+        WinnerRow.search,
+        WinnerRow.pinned,
+    )
+    .add_columns(WinnerRow.publication)
     .filter_by(**{name: sa.bindparam(name) for name in Address._fields})
 )
 _FAULTS = (
-    sa.select(Fault)
-    .where(Fault.version == sa.bindparam("version"), Fault.device.in_(sa.bindparam("devices")))
-    .order_by(Fault.key != sa.bindparam("key"))
+    sa.select(FaultRow)
+    .where(FaultRow.version == sa.bindparam("version"), FaultRow.device.in_(sa.bindparam("devices")))
+    .order_by(FaultRow.key != sa.bindparam("key"))
     .limit(_MOST_FAULTS)
 )
 _ENTRIES = TypeAdapter(list[messages.Winner])
@@ -122,7 +130,7 @@ def merge(
         old = _first_row(connection, address, _sources(connection, address).outdated)
         pin = old.pinned if old and any(entry.name == old.pinned for entry in fresh) else None
         first = {**address._asdict(), **row, "ranking": _dump(fresh), "pinned": pin}
-        if connection.scalar(insert_if_new(connection, Winner), first):
+        if connection.scalar(insert_if_new(connection, WinnerRow), first):
             return answer(_ENTRIES.validate_python(as_served(_dump(fresh), pin)), problem) if pin else fresh[0]
         stored = _served_row(connection, address, lock=True)
     if stored is None:
@@ -141,12 +149,12 @@ def merge(
     ranking += [] if any(entry.name == stored.pinned for entry in ranking) else pinned
 
     if not ranking:
-        connection.execute(sa.delete(Winner).filter_by(**address._asdict()))
+        connection.execute(sa.delete(WinnerRow).filter_by(**address._asdict()))
         outdate_answers(connection, address.version, address.key)
     elif replace or ranking != before:
         changes = {"ranking": _dump(ranking), "pinned": stored.pinned if pinned else None, "updated_at": time.time()}
         changes |= row if fresh and place == 0 else {"search": row["search"]} if fresh and replace else {}
-        connection.execute(sa.update(Winner).filter_by(**address._asdict()).values(changes))
+        connection.execute(sa.update(WinnerRow).filter_by(**address._asdict()).values(changes))
         outdate_answers(connection, address.version, address.key)
     return answer(_ENTRIES.validate_python(as_served(_dump(ranking), stored.pinned)), problem)
 
@@ -155,26 +163,26 @@ def withdraw(
     connection: sa.Connection, version: str, hardware: str, key: str, candidates: Collection[str]
 ) -> list[tuple[Address, str]]:
     """Take these out of the key's ranking, with each toolchain of the hardware. Returns the pins that this ended."""
-    devices = sa.select(Device.id).where((Device.hardware == hardware) | (Device.id == hardware))
-    query = sa.select(Winner).filter_by(version=version, key=key).where(Winner.device.in_(devices))
+    devices = sa.select(DeviceRow.id).where((DeviceRow.hardware == hardware) | (DeviceRow.id == hardware))
+    query = sa.select(WinnerRow).filter_by(version=version, key=key).where(WinnerRow.device.in_(devices))
     ended = []
-    for row in connection.execute(query.order_by(Winner.device).with_for_update()).all():
+    for row in connection.execute(query.order_by(WinnerRow.device).with_for_update()).all():
         address = Address(version, row.device, key)
         ranking = [entry for entry in row.ranking if entry["name"] not in candidates]
         if is_unpinned := row.pinned in candidates:
             ended.append((address, row.pinned))
         if not ranking:
-            connection.execute(sa.delete(Winner).filter_by(**address._asdict()))
+            connection.execute(sa.delete(WinnerRow).filter_by(**address._asdict()))
         elif ranking != row.ranking:
             changes = {"ranking": ranking, "pinned": None if is_unpinned else row.pinned, "updated_at": time.time()}
-            connection.execute(sa.update(Winner).filter_by(**address._asdict()).values(changes))
+            connection.execute(sa.update(WinnerRow).filter_by(**address._asdict()).values(changes))
     outdate_answers(connection, version, key)
     return ended
 
 
 def pin(connection: sa.Connection, address: Address, candidate: str | None) -> None:
     served = toolchains.served_on(connection, address.version, address.device)
-    connection.execute(sa.update(Winner).where(served, Winner.key == address.key).values(pinned=candidate))
+    connection.execute(sa.update(WinnerRow).where(served, WinnerRow.key == address.key).values(pinned=candidate))
     outdate_answers(connection, address.version, address.key)
 
 
@@ -183,21 +191,21 @@ def invalidate(connection: sa.Connection, version: str, device: str, key: str | 
     too, if they would be served here in their place."""
     sources = toolchains.sources(connection, version, device)
     scope = {"version": version} | ({} if key is None else {"key": key})
-    served = sa.select(Winner.key).filter_by(**scope).where(toolchains.served_on(connection, version, device))
-    pinned = served.where(Winner.pinned.is_not(None))
+    served = sa.select(WinnerRow.key).filter_by(**scope).where(toolchains.served_on(connection, version, device))
+    pinned = served.where(WinnerRow.pinned.is_not(None))
     total, kept = (
         connection.scalars(sa.select(sa.func.count()).select_from(q.subquery())).one() for q in (served, pinned)
     )
-    connection.execute(sa.delete(Fault).filter_by(**scope).where(Fault.device.in_(sources.valid)))
-    is_dropped = Winner.device.in_(sources.valid) & Winner.key.not_in(pinned.correlate(None))
-    connection.execute(sa.delete(Winner).filter_by(**scope).where(is_dropped))
+    connection.execute(sa.delete(FaultRow).filter_by(**scope).where(FaultRow.device.in_(sources.valid)))
+    is_dropped = WinnerRow.device.in_(sources.valid) & WinnerRow.key.not_in(pinned.correlate(None))
+    connection.execute(sa.delete(WinnerRow).filter_by(**scope).where(is_dropped))
     outdate_answers(connection, version, key)
     return total - kept, kept
 
 
 def inherit(connection: sa.Connection, version: str, earlier: str) -> None:
     """Give a new version the winners and the faults of one with the same code."""
-    for model in (Winner, Fault):
+    for model in (WinnerRow, FaultRow):
         columns = [sa.literal(version) if c.name == "version" else c for c in model.__table__.c]
         rows = sa.select(*columns).where(model.version == earlier)
         connection.execute(sa.insert(model).from_select(model.__table__.c.keys(), rows))
@@ -207,11 +215,11 @@ def shapes(
     connection: sa.Connection, version: str, device: str, keys: Collection[str] | None, limit: int
 ) -> Sequence[Row]:
     """What these keys, or all, were timed at on the device, or else with an earlier toolchain of its hardware."""
-    query = sa.select(Winner.key, Winner.problem, Winner.cold).filter_by(version=version).limit(limit)
-    query = query if keys is None else query.where(Winner.key.in_(keys))
+    query = sa.select(WinnerRow.key, WinnerRow.problem, WinnerRow.cold).filter_by(version=version).limit(limit)
+    query = query if keys is None else query.where(WinnerRow.key.in_(keys))
     sources, by_key = toolchains.sources(connection, version, device), dict[str, Row]()
     for source in (*sources.valid, *sources.outdated):
-        for row in connection.execute(query.where(Winner.device == source)):
+        for row in connection.execute(query.where(WinnerRow.device == source)):
             by_key.setdefault(row.key, row)
     return list(by_key.values())[:limit]
 
@@ -225,14 +233,14 @@ def record_faults(
 ) -> None:
     for candidate, fault in found.items():
         row = {"candidate": candidate, "status": fault.status, "detail": storable(fault.detail)}
-        connection.execute(insert_if_new(connection, Fault), {**address._asdict(), **row, "problem": problem.values})
+        connection.execute(insert_if_new(connection, FaultRow), {**address._asdict(), **row, "problem": problem.values})
 
 
 def forgive(connection: sa.Connection, address: Address, candidates: Collection[str]) -> None:
     """They have run at this key after all."""
-    here = sa.delete(Fault).filter_by(version=address.version, key=address.key)
+    here = sa.delete(FaultRow).filter_by(version=address.version, key=address.key)
     connection.execute(
-        here.where(Fault.device.in_(_sources(connection, address).valid), Fault.candidate.in_(candidates))
+        here.where(FaultRow.device.in_(_sources(connection, address).valid), FaultRow.candidate.in_(candidates))
     )
 
 

@@ -15,7 +15,7 @@ _MEMORY_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
-class Failure:
+class CompileFailure:
     log: str
     timeout: float | None = None  # the seconds that the compiler was given, if it ran out of them
     is_accident: bool = False  # it is the machine's doing, and says nothing about the code
@@ -36,10 +36,10 @@ class BinaryCache:
         view._prefix = f"{self._prefix}{name} "
         return view
 
-    def get(self, unit: Unit) -> Binary | Failure | None:
+    def get(self, unit: Unit) -> Binary | CompileFailure | None:
         record = self._folder.record(self._prefix + unit.fingerprint)
         if not record or "log" in record:
-            return Failure(**record) if record else None
+            return CompileFailure(**record) if record else None
         digest = record["digest"]
         code = self._code.get(digest) or self._folder.code(digest)
         if code is None:
@@ -48,8 +48,8 @@ class BinaryCache:
         resources = tuple(Resources(**used) for used in record["resources"])
         return Binary(unit.language, digest, tuple(record["symbols"]), code, resources)
 
-    def put(self, unit: Unit, result: Binary | Failure) -> None:
-        if isinstance(result, Failure) and result.is_accident:
+    def put(self, unit: Unit, result: Binary | CompileFailure) -> None:
+        if isinstance(result, CompileFailure) and result.is_accident:
             return
         if isinstance(result, Binary) and result.digest not in self._code:
             self._folder.put_code(result.digest, result.code)
@@ -57,7 +57,7 @@ class BinaryCache:
         self._folder.put_record(self._prefix + unit.fingerprint, _record(result))
 
 
-def _record(result: Binary | Failure) -> dict[str, Any]:
-    if isinstance(result, Failure):
+def _record(result: Binary | CompileFailure) -> dict[str, Any]:
+    if isinstance(result, CompileFailure):
         return {"log": result.log, "timeout": result.timeout}
     return {"digest": result.digest, "symbols": result.symbols, "resources": [vars(used) for used in result.resources]}

@@ -16,7 +16,7 @@ from shapetune.devices.cpu import unity
 from shapetune.locks import Cancelled
 from shapetune.server.sandbox.children import Child, Fatal, ForkServer
 from shapetune.server.sandbox.confinement import Policy
-from shapetune.server.worker.binary_cache import BinaryCache, Failure
+from shapetune.server.worker.binary_cache import BinaryCache, CompileFailure
 from shapetune.spec.recipe import Binary, Resources, Unit
 from shapetune.tuning.outcome import Rejection, Status
 
@@ -43,7 +43,7 @@ class CompilePool:
         self._cores = len(os.sched_getaffinity(0))
         self._threads = ThreadPoolExecutor(self._cores, "compile")
         self._idle: SimpleQueue[Child] = SimpleQueue()
-        self._results: dict[Unit, Future[Binary | Failure]] = {}
+        self._results: dict[Unit, Future[Binary | CompileFailure]] = {}
         self._cache_lock = threading.Lock()
         self._closing = threading.Event()
 
@@ -68,7 +68,7 @@ class CompilePool:
         self.submit([unit])
         self._wait([self._results[unit]], cancel)
         result = self._results[unit].result()
-        if isinstance(result, Failure):
+        if isinstance(result, CompileFailure):
             raise Rejection(Status.COMPILE_ERROR, result.log)
         return result
 
@@ -81,25 +81,25 @@ class CompilePool:
         while not self._idle.empty():
             self._idle.get().end()
 
-    def _wait(self, futures: Iterable[Future[Binary | Failure]], cancel: threading.Event) -> None:
+    def _wait(self, futures: Iterable[Future[Binary | CompileFailure]], cancel: threading.Event) -> None:
         pending = {future for future in futures if not future.done()}
         while pending and (pending := wait(pending, timeout=0.05).not_done):
             if cancel.is_set():
                 raise Cancelled
 
-    def _known(self, unit: Unit) -> Binary | Failure | None:
+    def _known(self, unit: Unit) -> Binary | CompileFailure | None:
         if unit.language == "python":
             return Binary.of_source(unit)
         with self._cache_lock:
             result = self._cache.get(unit)
-        if isinstance(result, Failure) and (result.timeout < self._timeout if result.timeout else self._retry):
+        if isinstance(result, CompileFailure) and (result.timeout < self._timeout if result.timeout else self._retry):
             return None
         return result
 
     def _build(self, batch: list[Unit]) -> None:
         try:
             results = self._compile(batch)
-            if results and isinstance(results[0], Failure) and results[0].is_accident:
+            if results and isinstance(results[0], CompileFailure) and results[0].is_accident:
                 results = self._compile(batch)
             if results is None:
                 for unit in batch:
@@ -114,7 +114,7 @@ class CompilePool:
                 if not self._results[unit].done():
                     self._results[unit].set_exception(error)
 
-    def _compile(self, batch: list[Unit]) -> list[Binary | Failure] | None:
+    def _compile(self, batch: list[Unit]) -> list[Binary | CompileFailure] | None:
         """None if a batch failed: there is no telling whose fault that was."""
         try:
             child = self._idle.get_nowait()
@@ -128,12 +128,14 @@ class CompilePool:
             if len(batch) > 1:
                 return None
             if rejection.status is Status.TIMEOUT:
-                return [Failure(f"the compiler did not finish within the compile_timeout of {timeout:g} s", timeout)]
+                return [
+                    CompileFailure(f"the compiler did not finish within the compile_timeout of {timeout:g} s", timeout)
+                ]
             if rejection.status is Status.COMPILE_ERROR:
-                return [Failure(rejection.detail)]
+                return [CompileFailure(rejection.detail)]
             # A child that lives to tell of another error met it on the machine. No crash raises these signals.
             is_accident = not isinstance(rejection, Fatal) or rejection.killed_by in (signal.SIGKILL, signal.SIGTERM)
-            return [Failure(f"the compiler failed: {rejection.detail}", is_accident=is_accident)]
+            return [CompileFailure(f"the compiler failed: {rejection.detail}", is_accident=is_accident)]
         finally:
             if child.alive:
                 self._idle.put(child)

@@ -11,18 +11,18 @@ from shapetune.server.store.models import Row
 from shapetune.server.store.neighbours import Neighbours
 from shapetune.spec.problem import Problem
 from shapetune.tuning.outcome import Outcome, Status
-from shapetune.tuning.plan import Plan
+from shapetune.tuning.plan import RacePlan
 
 _NEIGHBOURS = 2
 
 
 @dataclass(frozen=True)
-class History:
+class KeyHistory:
     favourites: Sequence[str]  # what won at the nearest keys
     crashed_elsewhere: frozenset[str]  # these hung or crashed at some other shape
     known_failures: Mapping[str, Outcome]  # these would hang or crash here, or were wrong on a caller's data
 
-    def rearrange(self, plan: Plan, reorder: bool) -> Plan:
+    def rearrange(self, plan: RacePlan, reorder: bool) -> RacePlan:
         """A good first candidate lets the hopeless be stopped early. With bounds the order is the user's."""
         places = {name: index - len(self.favourites) for index, name in enumerate(self.favourites)}
         places |= dict.fromkeys(self.crashed_elsewhere, 1)
@@ -31,12 +31,12 @@ class History:
             possible = [name for name in names if name not in self.known_failures]
             return tuple(sorted(possible, key=lambda name: places.get(name, 0)) if reorder else possible)
 
-        return Plan(arrange(plan.baselines), tuple(filter(None, map(arrange, plan.rounds))))
+        return RacePlan(arrange(plan.baselines), tuple(filter(None, map(arrange, plan.rounds))))
 
 
 def recall(
     connection: sa.Connection, neighbours: Neighbours, address: winners.Address, problem: Problem, force: bool
-) -> History:
+) -> KeyHistory:
     nearest = neighbours.nearest(connection, address.version, address.device, problem, _NEIGHBOURS)
     favourites = dict.fromkeys(entry.name for _, stored in nearest for entry in stored.ranking)
     faults = winners.faults(connection, address)
@@ -48,7 +48,7 @@ def recall(
         if not force and _would_recur(fault, address, problem)
     }
     known_failures |= rejected(connection, address)
-    return History(list(favourites), frozenset(fault.candidate for fault in faults), known_failures)
+    return KeyHistory(list(favourites), frozenset(fault.candidate for fault in faults), known_failures)
 
 
 def rejected(connection: sa.Connection, address: winners.Address) -> dict[str, Outcome]:

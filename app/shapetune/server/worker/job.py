@@ -20,7 +20,7 @@ from shapetune.server.worker import data
 from shapetune.server.worker.bench import WorkerBench
 from shapetune.server.worker.checkpoint import Checkpoint
 from shapetune.server.worker.device_session import DeviceSession
-from shapetune.server.worker.history import History, recall, rejected
+from shapetune.server.worker.history import KeyHistory, recall, rejected
 from shapetune.server.worker.ranking import RankingBuilder
 from shapetune.server.worker.result import JobResult, improves
 from shapetune.server.worker.rounds import Rounds
@@ -31,7 +31,7 @@ from shapetune.spec.problem import Problem
 from shapetune.spec.problem.coverage import Coverage
 from shapetune.tuning.outcome import Outcome, Rejection, Status, why_all_failed
 from shapetune.tuning.race import CandidateState
-from shapetune.tuning.tune import Result, tune
+from shapetune.tuning.tune import TuneResult, tune
 
 _MOST_PROVISIONALS = 3
 
@@ -144,7 +144,7 @@ class TuneJob:
     def _run(self) -> JobResult:
         row, problem = self.row, self._problem
 
-        def look_back(connection: sa.Connection) -> tuple[winners.Stored | None, History, Checkpoint]:
+        def look_back(connection: sa.Connection) -> tuple[winners.Stored | None, KeyHistory, Checkpoint]:
             history = recall(connection, self._neighbours, self._address, problem, row.force)
             stored = winners.read(connection, self._address)
             return stored, history, Checkpoint(connection, row, problem, stored)
@@ -164,7 +164,7 @@ class TuneJob:
         self._search = rounds, checkpoint
         return self._race(history, rounds, checkpoint, incumbent.name if incumbent else None)
 
-    def _race(self, history: History, rounds: Rounds, checkpoint: Checkpoint, incumbent: str | None) -> JobResult:
+    def _race(self, history: KeyHistory, rounds: Rounds, checkpoint: Checkpoint, incumbent: str | None) -> JobResult:
         problem, candidates = self._problem, self._problem.kernel_set.candidates
         coverage = Coverage(problem)
         # Bounds know only the shape. On sparse data, say, the first candidate to meet them may be far from the best.
@@ -213,7 +213,7 @@ class TuneJob:
             search=rounds.summary,
         )
 
-    def _account(self, result: Result, history: History, checkpoint: Checkpoint) -> list[Outcome]:
+    def _account(self, result: TuneResult, history: KeyHistory, checkpoint: Checkpoint) -> list[Outcome]:
         """Every listed candidate, and of the others those that were tried."""
         problem, planned = self._problem, self._problem.kernel_set.candidates.planned
         skipped = {name: Outcome(name, Status.SKIPPED, detail=why) for name, why in problem.skipped.items()}

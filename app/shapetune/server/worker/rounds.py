@@ -8,11 +8,11 @@ from typing import ClassVar
 
 from shapetune.protocol import messages
 from shapetune.server.store import budgets
-from shapetune.server.worker.samplers import Field, ListSampler, SearchSampler
+from shapetune.server.worker.samplers import ListSampler, RoundCandidates, SearchSampler
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
 from shapetune.tuning.evidence import Rules
-from shapetune.tuning.exploration import RACED_WHOLE, Budget, Exploration
+from shapetune.tuning.exploration import RACED_WHOLE, Exploration, SearchBudget
 from shapetune.tuning.outcome import Outcome
 from shapetune.tuning.tune import SMALL_FIELD
 
@@ -37,7 +37,7 @@ class Rounds:
     ) -> None:
         self._problem, self._budget_choice, self._known_failures = problem, budget_choice, known_failures
         self._resumed, self._earlier, self._cancel = resumed, earlier, cancel
-        self.budget = Budget(*budgets.limits_of(budget_choice))
+        self.budget = SearchBudget(*budgets.limits_of(budget_choice))
         self.current: Exploration | None = None
         self._searches: list[tuple[Exploration, set[str], tuple[int, bool]]] = []
         self._lessons = 0
@@ -60,7 +60,7 @@ class Rounds:
         )
 
     def open(self, planned: Sequence[str]) -> Sequence[str] | Exploration:
-        field = Field(self._problem, planned, self._cancel)
+        field = RoundCandidates(self._problem, planned, self._cancel)
         names = field.names(self._most_raced_whole())
         if names is not None:
             return [name for name in names if name not in self._known_failures]
@@ -90,7 +90,7 @@ class Rounds:
             else min(RACED_WHOLE, self._budget_choice.evaluations or RACED_WHOLE)
         )
 
-    def _whole_of(self, field: Field) -> ListSampler:
+    def _whole_of(self, field: RoundCandidates) -> ListSampler:
         names = field.names(messages.MAX_EVALUATIONS)
         if names is None:
             raise SpecError(
@@ -98,7 +98,7 @@ class Rounds:
             )
         return ListSampler(names)
 
-    def _search_of(self, field: Field) -> SearchSampler:
+    def _search_of(self, field: RoundCandidates) -> SearchSampler:
         earlier = self._earlier()
         self._lessons = len(earlier)
         # Under a bound the plan's order is the author's advice on who will meet it.

@@ -13,14 +13,14 @@ from weakref import WeakValueDictionary
 import numpy
 
 from shapetune.devices import identity
-from shapetune.devices.protocol import Device
+from shapetune.devices.protocol import KernelDevice
 from shapetune.devices.python_kernel import load_function
 from shapetune.spec.recipe import Array, Binary, Call, Layout
 from shapetune.verify.guards import Placement, Regions
 from shapetune.verify.inputs import Values
 from shapetune.verify.set_trial import SetTrial, bind, make_trial
 from shapetune.verify.trial import Summary
-from shapetune.verify.workspace import Bound, Overrun, Tampered
+from shapetune.verify.workspace import BoundKernel, Overrun, Tampered
 
 TIMED = 0  # the trial that candidates are timed on
 
@@ -47,7 +47,7 @@ class TrialOrder:
 
 
 class Runner:
-    _device: Device
+    _device: KernelDevice
 
     def __init__(self) -> None:
         self._code: dict[str, bytes] = {}
@@ -56,7 +56,7 @@ class Runner:
         self._summaries: dict[int, Summary] = {}
         self._regions: WeakValueDictionary[tuple[Array, ...], Regions] = WeakValueDictionary()
         self._programs: dict[str, Program] = {}
-        self._bound: dict[str, Bound] = {}
+        self._bound: dict[str, BoundKernel] = {}
         self._staged = self._was_out_of_memory = False
 
     @staticmethod
@@ -188,7 +188,7 @@ class Runner:
             self._functions[owner, binary.digest] = function
         return self._functions[owner, binary.digest]
 
-    def _bind(self, program: Program, regions: Regions, layout: Layout) -> Bound:
+    def _bind(self, program: Program, regions: Regions, layout: Layout) -> BoundKernel:
         binary, call = self._complete(program.binary), program.call
         generation = regions.generation
         scratch = regions.scratch(call.scratch)

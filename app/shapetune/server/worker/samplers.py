@@ -18,7 +18,7 @@ from shapetune.tuning.search import Condition, Search, Space
 _TUNABLE = ""  # in a config, the key that no param can have
 
 
-class Field:
+class RoundCandidates:
     """A round's candidates, as configs: those that are listed, and a space for each tunable's families.
 
     Every long loop over them converts between names and configs, so that is where `cancel` is noticed."""
@@ -64,7 +64,9 @@ class Field:
 class SearchSampler:
     """`opening` is named first, whatever the search thinks."""
 
-    def __init__(self, field: Field, earlier: Sequence[Sequence[Outcome]], opening: Sequence[str], seed: int) -> None:
+    def __init__(
+        self, field: RoundCandidates, earlier: Sequence[Sequence[Outcome]], opening: Sequence[str], seed: int
+    ) -> None:
         self._field = field
         history = [[(field.config_of(name), seconds) for name, seconds in _times(tune)] for tune in earlier]
         self._search = Search([*map(field.config_of, field.listed), *field.spaces], history, seed)

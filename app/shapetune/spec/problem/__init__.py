@@ -11,14 +11,14 @@ from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError
 from shapetune.spec.expression import Expression, Scope
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.model import Arg, Bound
+from shapetune.spec.model import Arg, BoundSpec
 from shapetune.spec.problem import eligibility
 from shapetune.spec.properties import Properties
 from shapetune.spec.recipe import Array, Fill, Layout, Scalar
 from shapetune.spec.validation import CACHE_FIELD, INIT_ADVICE, fit_scalar
 from shapetune.tuning.bounds import AutotuneBound, round_limit, without_seconds
 from shapetune.tuning.key import format_key
-from shapetune.tuning.plan import Plan
+from shapetune.tuning.plan import RacePlan
 
 MAX_DIMENSION = 2**48
 MAX_KEY_LENGTH = 2000  # PostgreSQL cannot index much more
@@ -105,7 +105,7 @@ class Problem:
         return eligibility.standing(self.kernel_set, self.device.kind, self.scope, variables)
 
     @cached_property
-    def plan(self) -> Plan:
+    def plan(self) -> RacePlan:
         planned = self.kernel_set.candidates.planned
         return self._plan_of(candidate for name, candidate in planned.items() if name not in self.exclusions)
 
@@ -157,7 +157,7 @@ class Problem:
         return round_limit(bounds, self.device.launch_overhead)
 
     @cached_property
-    def _bounds_that_hold(self) -> list[tuple[Bound, AutotuneBound]]:
+    def _bounds_that_hold(self) -> list[tuple[BoundSpec, AutotuneBound]]:
         # Data that stays in the cache outruns the memory's peak, so that peak says nothing about it.
         from_memory = self.cold or self.layout.nbytes > self.device.cache_bytes
         # `peak_ops` is for float32. A GPU's tensor cores do many times as much with narrower inputs.
@@ -194,7 +194,7 @@ class Problem:
             raise SpecError("inputs", f"the key has {len(self.key)} characters, and may have {MAX_KEY_LENGTH}")
         _ = self.reference, self.bounds
 
-    def _plan_of(self, entrants: Iterable[Candidate]) -> Plan:
+    def _plan_of(self, entrants: Iterable[Candidate]) -> RacePlan:
         return eligibility.plan(self.kernel_set, entrants, vars(self.device) | self.key_fields)
 
     def _argument(self, arg: Arg) -> Array | Scalar:

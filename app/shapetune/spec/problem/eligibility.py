@@ -9,7 +9,7 @@ from shapetune.spec.expression import Expression, Scope
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.model import TunableSpec
 from shapetune.spec.properties import LANGUAGES, Kind
-from shapetune.tuning.plan import Plan, make_plan
+from shapetune.tuning.plan import RacePlan, make_plan
 from shapetune.tuning.tunable import PRIORITIES, Tunable, TuneGroup
 
 _MOST_EVALUATIONS = 20_000  # for one question about one shape
@@ -41,7 +41,7 @@ def standing(kernel_set: KernelSet, kind: Kind, scope: Scope, variables: frozens
     )
 
 
-def plan(kernel_set: KernelSet, entrants: Iterable[Candidate], key: Scope) -> Plan:
+def plan(kernel_set: KernelSet, entrants: Iterable[Candidate], key: Scope) -> RacePlan:
     groups = {
         name: TuneGroup(name, partial(_priority, group.priority, {}), group.ordered)
         for name, group in kernel_set.spec.groups.items()

@@ -7,7 +7,7 @@ from typing import Any
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.expression import Scope
-from shapetune.spec.model import Launch, LaunchArg, Packing
+from shapetune.spec.model import LaunchArg, LaunchSpec, Packing
 from shapetune.spec.packing import FACTOR_MACRO, ITEM_SUFFIX, WIDTH_SUFFIX, Operand, OptimizedArgs
 from shapetune.spec.problem import MAX_DIMENSION, Problem
 from shapetune.spec.recipe import Array, Call, Entry, Scalar, Step, Unit
@@ -84,7 +84,7 @@ def _literal(value: Any) -> str:
     return str(int(value) if isinstance(value, bool) else value)
 
 
-def _step(launch: Launch, problem: Problem, scratch: tuple[Array, ...], scope: Scope) -> Step:
+def _step(launch: LaunchSpec, problem: Problem, scratch: tuple[Array, ...], scope: Scope) -> Step:
     declared: dict[str, str | Scalar] = {
         arg.name: arg if isinstance(arg, Scalar) else arg.name for arg in (*problem.layout.args, *scratch)
     }

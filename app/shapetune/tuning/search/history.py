@@ -7,7 +7,7 @@ import numpy as np
 
 from shapetune.tuning.search.domain import Domain
 from shapetune.tuning.search.features import Features
-from shapetune.tuning.search.process import Process
+from shapetune.tuning.search.process import GaussianProcess
 from shapetune.tuning.search.results import checked, most_telling, standings
 from shapetune.tuning.search.values import Config, Floats, Rows, row_keys
 
@@ -28,7 +28,7 @@ class _Advisor:
         merits = ((seconds.min() + 1e-30) / (seconds + 1e-30)) ** 2
         # A short tune that was itself well advised saw only good configs. The others are not taken to be as good.
         targets = (merits - min(merits.mean(), _ORDINARY)) / _ORDINARY
-        self.process = Process(features.aspects, features.weights, additive * features.weights, level=0)
+        self.process = GaussianProcess(features.aspects, features.weights, additive * features.weights, level=0)
         self.process.fit(features(rows), targets, _STEPS)
         # A tune that cannot predict its own entries will not predict ours. A tiny one cannot show that it can.
         skill = 1 - (self.process.left_out_errors**2).mean() / ((targets**2).mean() + 1e-9)

@@ -6,10 +6,10 @@ import numpy as np
 
 from shapetune.tuning.search.features import Features
 from shapetune.tuning.search.history import History
-from shapetune.tuning.search.process import Process
+from shapetune.tuning.search.process import GaussianProcess
 from shapetune.tuning.search.results import most_telling, standings
 from shapetune.tuning.search.scores import Improvement
-from shapetune.tuning.search.settings import Settings
+from shapetune.tuning.search.settings import SearchSettings
 from shapetune.tuning.search.values import Floats, Rows
 
 _MOST_FITTED = 160
@@ -20,9 +20,9 @@ _OPINION_JOINT = 0.1  # an opinion's prior weight in the kernel's joint part
 class Model:
     """Opinions enter twice: their weighted mean is what the process corrects, and each is one of its features."""
 
-    def __init__(self, features: Features, history: History, settings: Settings) -> None:
+    def __init__(self, features: Features, history: History, settings: SearchSettings) -> None:
         self._features, self._history, self._settings = features, history, settings
-        self._process = Process(
+        self._process = GaussianProcess(
             np.concatenate([features.aspects, len(features.weights) + np.arange(len(history.trust))]),
             np.concatenate([features.weights, _OPINION_JOINT * history.trust]),
             np.concatenate([settings.additive * features.weights, history.trust]),

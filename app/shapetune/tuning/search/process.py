@@ -12,7 +12,7 @@ _NOISE, _LEAST_NOISE = 0.02, 1e-3
 _FIRST_STEP = 0.25
 
 
-class Process:
+class GaussianProcess:
     def __init__(self, aspects: Indices, joint: Floats, additive: Floats, level: float = 1) -> None:
         """`joint` and `additive` are the prior weights. `level` is the variance of the targets' common offset."""
         self._aspects, self._count, self._level = aspects, len(joint), level

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from shapetune.tuning.search.process import Process
+from shapetune.tuning.search.process import GaussianProcess
 from shapetune.tuning.search.values import Floats
 
 # The log of the expected gain of a standard normal variable that leads by so much. Beyond the ends it goes on straight.
@@ -33,7 +33,7 @@ class Lottery:
         pass
 
 
-class Coverage:
+class SpaceFilling:
     """Before anything is measured. Any one earlier tune may be the right one, so each should get a config it likes."""
 
     def __init__(self, opinions: Floats, trust: Floats) -> None:
@@ -52,7 +52,9 @@ class Improvement:
     """The log of the expected improvement. What is taken is believed to turn out as predicted, which makes its
     surroundings less interesting."""
 
-    def __init__(self, process: Process, points: Floats, head_starts: Floats, bonuses: Floats, optimism: float) -> None:
+    def __init__(
+        self, process: GaussianProcess, points: Floats, head_starts: Floats, bonuses: Floats, optimism: float
+    ) -> None:
         self._process, self._points, self._bonuses, self._optimism = process, points, bonuses, optimism
         means, self._variances, self._known = process.predict(points)
         self._leads = means + head_starts

@@ -14,8 +14,8 @@ from shapetune.tuning.search.history import History, Tune
 from shapetune.tuning.search.model import Model
 from shapetune.tuning.search.pool import Pool
 from shapetune.tuning.search.results import checked
-from shapetune.tuning.search.scores import Coverage, Lottery, Scores
-from shapetune.tuning.search.settings import Settings
+from shapetune.tuning.search.scores import Lottery, Scores, SpaceFilling
+from shapetune.tuning.search.settings import SearchSettings
 from shapetune.tuning.search.space import Space
 from shapetune.tuning.search.stopping import has_settled
 from shapetune.tuning.search.values import Config, Floats, Rows
@@ -39,7 +39,7 @@ class Search:
         history: Iterable[Tune] = (),
         seed: int = 0,
         *,
-        settings: Settings = Settings(),  # noqa: B008
+        settings: SearchSettings = SearchSettings(),  # noqa: B008
     ) -> None:
         self._settings = settings
         self._rng = np.random.default_rng(seed)
@@ -141,7 +141,7 @@ class Search:
             self._model.fit(told, seconds)
             return self._model.scores(rows)
         if is_advised:
-            return Coverage(self._history.opinions(rows), self._history.trust)
+            return SpaceFilling(self._history.opinions(rows), self._history.trust)
         return Lottery(-4 * self._settings.roundness * self._features.unround(rows), self._rng)
 
     def _results(self) -> tuple[Rows, Floats]:

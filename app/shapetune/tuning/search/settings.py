@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Settings:
+class SearchSettings:
     # The model's doubt is widened this many times: fitted to few points, it is too sure of itself.
     optimism: float = 2.0
     # Taken off a config's log of expected improvement for each size that is not a power of two.

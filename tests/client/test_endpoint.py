@@ -15,7 +15,7 @@ import pytest
 
 import shapetune as st
 from shapetune import local
-from shapetune.client.address import proxy_for
+from shapetune.client.endpoint import proxy_for
 from tests.proxy_process import free_port
 from tests.service_process import TOKEN
 from tests.sets import kernel, make_set

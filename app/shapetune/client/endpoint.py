@@ -13,7 +13,7 @@ from shapetune.client import errors
 from shapetune.client.local_transport import LOOPBACK, LocalService, LocalTransport
 
 
-class Address:
+class Endpoint:
     def __init__(self, url: str | None, token: str | None) -> None:
         url = url or os.environ.get("SHAPETUNE_URL")
         self._token = token or os.environ.get("SHAPETUNE_TOKEN", "").strip() or None

@@ -21,7 +21,7 @@ from shapetune.client.functions.keys import key_text
 from shapetune.devices.cuda.errors import as_memory_error
 from shapetune.devices.protocol import Prepare
 from shapetune.triton.effects import effects_of
-from shapetune.tuning.plan import Plan
+from shapetune.tuning.plan import RacePlan
 from shapetune.verify.first_call import Finding
 from shapetune.verify.inputs import NEAR_ONE, Values
 from shapetune.verify.voting import Origin
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _ADVICE = "if that output is meant to differ by config, pass ignore=[its name] or compare="
 
 
-class ConfigField:
+class ConfigCandidates:
     """The configs that pruning left. A call's `kwargs` have its `grid` and `warmup` too."""
 
     def __init__(self, kernel: "Autotuner", key: tuple[Any, ...], configs: Sequence[Any]) -> None:
@@ -86,7 +86,7 @@ class ConfigField:
                 trials.add(partial(self._scaled, call, Values().seed), " (on scaled inputs)", zeros, private=True)
             timer = Timer(self._own_timer) if self._kernel.own_do_bench else timer_for(call)
             bench = LocalBench(candidates, trials, timer, deadline, rejected, self._hooked)
-            tuned = bench.race(self.name, Plan((), (tuple(self.tunables),)), None)
+            tuned = bench.race(self.name, RacePlan((), (tuple(self.tunables),)), None)
         if tuned.result.checked == "agreement" and self._writes_unseen(call):
             return replace(tuned, result=tuned.result.model_copy(update={"checked": "partial"}))
         return tuned

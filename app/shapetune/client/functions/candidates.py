@@ -25,7 +25,7 @@ from shapetune.verify.inputs import MOST_ARRAYS, NEAR_ONE, Pattern, Values, fini
 _ADVICE = "if those are not valid, give the set `inputs`"
 
 
-class FunctionField:
+class FunctionCandidates:
     is_shared = True
 
     def __init__(self, tunable_set: TunableSet, key: Any) -> None:
