@@ -11,6 +11,7 @@ from shapetune.spec import candidates
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem.shapes import bind_named, shape_of_key
+from shapetune.spec.space import valid_candidates
 from shapetune.tuning.key import parse_key
 from tests.sets import CPU, kernel, make_set, problem_of
 
@@ -106,3 +107,15 @@ def test_a_dimension_and_an_array_must_agree():
     assert bind_named(kernel_set, CPU, {"N": 5, "x": 5}).key == "N=5"
     with pytest.raises(SpecError, match="N is 6 here but 5"):
         bind_named(kernel_set, CPU, {"N": 5, "x": 6})
+
+
+@pytest.mark.parametrize(("side", "most", "is_all"), [(6, 100, True), (6, 5, False), (1000, 50, False)])
+def test_valid_candidates_are_listed_or_sampled_in_order(side, most, is_all):
+    params = {name: list(range(side)) for name in "AB"}
+    problem = problem_of(make_set(kernel("k", params=params, requires=["(A + B) % N == 0"])), x=[3])
+    (tunable,) = problem.kernel_set.spec.tunables
+    found, is_whole = valid_candidates(tunable, problem.scope, tunable.requires, most)
+    pairs = [tuple(candidate.params.values()) for candidate in found]
+    assert is_whole == is_all and len(pairs) == (12 if is_all else most)
+    assert pairs == sorted(set(pairs)) and all(sum(pair) % 3 == 0 for pair in pairs)
+    assert all(problem.kernel_set.candidates[candidate.name] == candidate for candidate in found)
