@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import shapetune as st
-from shapetune.client.calls import timers
+from shapetune.client.calls import bench
 from shapetune.client.calls.arguments import Arguments
 from shapetune.devices.cuda import driver
 from shapetune.devices.cuda import timer as cuda_timer
@@ -25,7 +25,7 @@ def busy(microseconds, stream=0):
 
 
 def new_timer():
-    return timers.timer_for(Arguments((cupy.empty(1),), {}))
+    return bench.timer_for(Arguments((cupy.empty(1),), {}))
 
 
 def microseconds(timer, call):

@@ -49,7 +49,7 @@ from shapetune.spec.packing import Operand, OptimizedArgs
 from shapetune.tuning.bounds import AutotuneBound
 from shapetune.tuning.key import anchor
 from shapetune.tuning.outcome import Status
-from shapetune.tuning.tunable import Tunable, TuneGroup
+from shapetune.tuning.plan import Tunable, TuneGroup
 
 __all__ = [
     "AsyncClient",

@@ -1,4 +1,4 @@
-"""The way to a service for calls that must not wait on one that is down."""
+"""A circuit breaker around the service, for calls that must not wait on one that is down."""
 
 import logging
 import threading

@@ -1,4 +1,4 @@
-"""Answers that outlast the process: the disk cache, and lock files."""
+"""The local cache: answers that outlast the process, on disk and in lock files."""
 
 import base64
 import hashlib

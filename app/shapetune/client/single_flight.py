@@ -1,4 +1,4 @@
-"""One search for each missing answer, however many threads miss it."""
+"""Single flight: work that many threads want at once, such as a tune, is done by one of them."""
 
 import logging
 import threading

@@ -10,7 +10,7 @@ from shapetune.spec.expression import Expression
 from shapetune.spec.model import Arg, Init, KernelSpec, LaunchSpec, Packing, Reference, SetSpec
 from shapetune.spec.packing import FACTOR_MACRO, ITEM_SUFFIX, WIDTH_SUFFIX
 from shapetune.spec.properties import PROPERTY_NAMES
-from shapetune.tuning.tunable import PRIORITIES
+from shapetune.tuning.plan import PRIORITIES
 
 CACHE_FIELD = "cache"
 _INIT_FIELDS = {"range": {"low", "high"}, "indices": {"high"}, "offsets": {"high"}, "generator": {"source", "entry"}}

@@ -88,7 +88,7 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         self._read: SignatureReader = reader_for((), {})
         self._chosen: dict[Hashable, tuple[Any, dict[str, Any]]] = {}
         self._unchecked: dict[Hashable, _Chosen] = {}
-        self._fields: dict[tuple[Any, ...], tuple[ConfigCandidates, Any]] = {}  # and the config last put in `cache`
+        self._by_key: dict[tuple[Any, ...], tuple[ConfigCandidates, Any]] = {}  # and the config last put in `cache`
         forking.watch(self)
 
     def start_afresh(self) -> None:
@@ -151,19 +151,19 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
             return self._choose_for(key, signature, call)
 
     def _choose_for(self, key: tuple[Any, ...], signature: Hashable, call: Arguments) -> tuple[Any, dict[str, Any]]:
-        is_new, (field, ours) = key not in self.cache, self._fields.get(key, (None, None))
+        is_new, (candidates, ours) = key not in self.cache, self._by_key.get(key, (None, None))
         if is_new:
             configs = self._pruned(call)
-            field = ConfigCandidates(self, key, configs) if len(configs) > 1 and _is_supported(call) else None
+            candidates = ConfigCandidates(self, key, configs) if len(configs) > 1 and _is_supported(call) else None
         else:
             configs = [self.cache[key]]
         if call.kwargs["warmup"]:  # it compiles and does not run, so it decides nothing
             return configs[0], configs[0].all_kwargs()
-        if field is None or not (is_new or self.cache[key] is ours):
+        if candidates is None or not (is_new or self.cache[key] is ours):
             config = configs[0] if len(configs) == 1 else self._tuned_by_triton(configs, call)
             chosen = self._chosen[signature] = config, config.all_kwargs()
         else:
-            chosen, is_final = self._tuned(field, key, signature, call)
+            chosen, is_final = self._tuned(candidates, key, signature, call)
             if not is_final:
                 return chosen
         self.cache[key] = chosen[0]
@@ -175,30 +175,30 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         return chosen
 
     def _tuned(
-        self, field: ConfigCandidates, key: tuple[Any, ...], signature: Hashable, call: Arguments
+        self, candidates: ConfigCandidates, key: tuple[Any, ...], signature: Hashable, call: Arguments
     ) -> tuple[tuple[Any, dict[str, Any]], bool]:
         """What to run, and whether it is the key's answer or only safe for now."""
         chooser = (self._tuner or _default_tuner()).chooser
         chooser.caches.add(self)
         generation = chooser.caches.generation
         try:
-            choice = chooser.choose(field, call)
+            choice = chooser.choose(candidates, call)
         except errors.TuneFailed as failed:
             raise (failed.__cause__ or failed) from None  # as Triton would: what the first config raised
         except MemoryError as error:
-            log.warning("%s is not tuned, for want of memory to keep its tensors in: %s", field.name, error)
+            log.warning("%s is not tuned, for want of memory to keep its tensors in: %s", candidates.name, error)
             choice = None
         if triton.knobs.runtime.interpret:
             chooser.wait()  # the interpreter cannot run in two threads at once
         if choice is None:
-            config = self._first_that_loads(list(field.tunables.values()), call)
+            config = self._first_that_loads(list(candidates.tunables.values()), call)
             return (config, config.all_kwargs()), False
         if choice.name is None:
-            raise choice.error or errors.TuneFailed(f"{field.name}: every config is wrong for this call")
-        if result := chooser.known(field, call):
+            raise choice.error or errors.TuneFailed(f"{candidates.name}: every config is wrong for this call")
+        if result := chooser.known(candidates, call):
             self.results[key] = result
-        config = field.tunables[choice.name]
-        self._fields[key], chosen = (field, config), (config, config.all_kwargs())
+        config = candidates.tunables[choice.name]
+        self._by_key[key], chosen = (candidates, config), (config, config.all_kwargs())
         if choice.is_settled:
             self._chosen[signature] = chosen
         elif later := choice.until_due(lambda: chosen, lambda: None):

@@ -12,9 +12,8 @@ import triton
 
 from shapetune.client import errors
 from shapetune.client.calls.arguments import Arguments, is_float, leaves
-from shapetune.client.calls.bench import LocalBench, Tuned
+from shapetune.client.calls.bench import LocalBench, Timer, Tuned, timer_for
 from shapetune.client.calls.buffers import Writes
-from shapetune.client.calls.timers import Timer, timer_for
 from shapetune.client.calls.trials import CallTrials, LocalCandidates
 from shapetune.client.functions.fingerprint import fingerprint
 from shapetune.client.functions.keys import key_text

@@ -25,7 +25,7 @@ class Rules:
     min_passes: int = 3
     final_passes: int = 5
     max_passes: int = 60
-    # After `final_passes`, a final may go on for this long, or for as long as its field took to screen.
+    # After `final_passes`, a final may go on for this long, or for as long as the first samples took.
     final_seconds: float = 0.2
     incumbent_margin: float = 0.02
 

@@ -9,7 +9,7 @@ from shapetune.tuning.outcome import Outcome, Status
 from shapetune.tuning.plan import RacePlan
 from shapetune.tuning.race import Bench, CandidateState, Race, outcome_of
 
-# In a field this small each loser gets a verdict too: its author wrote it by hand and wants to know.
+# In a entrants this small each loser gets a verdict too: its author wrote it by hand and wants to know.
 SMALL_FIELD = 8
 _SLOWEST_AUDITED = 0.1
 _AUDIT_SECONDS = 0.005
@@ -47,26 +47,26 @@ def tune(
     winner = None
     unreached = dict.fromkeys(plan.names, "an earlier round succeeded")
     for planned in plan.rounds or ((),):
-        field = open_round(planned)
-        names = field.entered if isinstance(field, Exploration) else field
+        entrants = open_round(planned)
+        names = entrants.entered if isinstance(entrants, Exploration) else entrants
         while True:
             waiting = [name for name in dict.fromkeys([*ahead, *names]) if name not in race.states]
-            shortcut = _screen(race, bench, waiting, limit, exempt=plan.baselines)
-            if isinstance(field, Exploration):
-                shortcut = shortcut or field.run(race, bench, limit)
+            under_limit = _screen(race, bench, waiting, limit, exempt=plan.baselines)
+            if isinstance(entrants, Exploration):
+                under_limit = under_limit or entrants.run(race, bench, limit)
             # A baseline ran first, when the device and its library were coldest, and no winner may lose to it.
             for name in plan.baselines:
                 race.reconsider(race.states[name])
-            if isinstance(field, Exploration):
-                winner = _final(race, ahead, field.finalists, incumbent)
+            if isinstance(entrants, Exploration):
+                winner = _race_finalists(race, ahead, entrants.finalists, incumbent)
             else:
                 winner = race.settle(race.running(), incumbent)
-            if not shortcut or not shortcut.rejection:
+            if not under_limit or not under_limit.rejection:
                 break
         unreached |= dict.fromkeys([*planned, *names], "the search did not reach it")
-        if shortcut:
-            unreached = dict.fromkeys(unreached, f"{shortcut.name} met the bound")
-        if shortcut or _succeeded(race, names):
+        if under_limit:
+            unreached = dict.fromkeys(unreached, f"{under_limit.name} met the bound")
+        if under_limit or _succeeded(race, names):
             break
 
     if winner and not winner.rejection:
@@ -98,7 +98,7 @@ def _screen(
     return None
 
 
-def _final(race: Race, ahead: Sequence[str], count: int, incumbent: str | None) -> CandidateState | None:
+def _race_finalists(race: Race, ahead: Sequence[str], count: int, incumbent: str | None) -> CandidateState | None:
     """Race the best that a search found, and the next best if those all fail."""
     while True:
         found = sorted((state for state in race.running() if state.name not in ahead), key=lambda state: state.seconds)

@@ -134,7 +134,7 @@ def _majority(groups: list[_Group], origins: Mapping[str, Origin]) -> _Group | N
 
 
 def _voters(origins: Mapping[str, Origin]) -> list[str]:
-    """A large field is polled: every distinct function first, then an even spread of the rest."""
+    """Of many candidates only some vote: every distinct function first, then an even spread of the rest."""
     names = list(origins)
     firsts = list({origins[name].family: name for name in reversed(names)}.values())[::-1]
     spread = names[:: math.ceil(len(names) / _MOST_VOTERS)]

@@ -9,7 +9,7 @@ import pytest
 
 from shapetune.tuning.search import Search, Space
 from shapetune.tuning.search.process import GaussianProcess
-from shapetune.tuning.search.results import most_telling
+from shapetune.tuning.search.values import most_telling
 
 SIZES = [1, 2, 4, 8, 16, 32, 64, 128]
 PARAMS = {"x": SIZES, "y": SIZES, "unroll": range(1, 9), "layout": ["rows", "columns", "tiles"], "idle": range(5)}

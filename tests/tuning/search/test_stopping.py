@@ -1,6 +1,6 @@
 import numpy as np
 
-from shapetune.tuning.search.stopping import has_settled
+from shapetune.tuning.search.search import has_settled
 
 
 def patience(last_gain, params=6, confirmed=0.0, drift=1.0):

@@ -1,4 +1,4 @@
-"""The race's bench for code that runs in this process, and one whole tune on it."""
+"""The race's bench for code that runs in this process, its timer, and one whole tune on it."""
 
 import os
 import socket
@@ -7,17 +7,37 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from shapetune.client import errors
 from shapetune.client.calls.arguments import Arguments
-from shapetune.client.calls.timers import Timer
 from shapetune.client.calls.trials import CallTrials, LocalCandidates
+from shapetune.devices.cpu.timer import CallStopwatch
+from shapetune.devices.cuda.timer import CudaTimer
+from shapetune.devices.protocol import Prepare
 from shapetune.protocol import messages
 from shapetune.tuning.outcome import Rejection, Sample, Status, why_all_failed
 from shapetune.tuning.plan import RacePlan
 from shapetune.tuning.tune import tune
 
 _RUNNERS_UP = 16
+
+
+@dataclass(frozen=True)
+class Timer:
+    seconds: Callable[[Prepare], float]  # for one run
+    disturbance: Callable[[], str | None] = lambda: None
+    buffer: Any = None  # which a GPU's timer empties the cache with
+
+
+def timer_for(call: Arguments) -> Timer:
+    """On a GPU it times on the current stream of the arguments' library."""
+    if not (gpu := call.gpu()):
+        return Timer(lambda prepare: CallStopwatch(prepare).sample().seconds)
+    library, ordinal = gpu
+    buffer = library.empty((CudaTimer.buffer_bytes(ordinal),), "uint8", ordinal)
+    timer = CudaTimer(ordinal, library.current_stream(ordinal), library.address(buffer))
+    return Timer(timer.time, timer.disturbance, buffer)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,8 @@ from typing import Any
 from shapetune.client import arrays
 from shapetune.client.calls import random_state
 from shapetune.client.calls.arguments import Arguments, is_float
-from shapetune.client.calls.bench import LocalBench, Tuned
+from shapetune.client.calls.bench import LocalBench, Tuned, timer_for
 from shapetune.client.calls.copies import Copy
-from shapetune.client.calls.timers import timer_for
 from shapetune.client.calls.trials import CallTrials, LocalCandidates, Unfit
 from shapetune.client.calls.values import CompareOptions, real_dtype
 from shapetune.client.functions.fingerprint import origin_of

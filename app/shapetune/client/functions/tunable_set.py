@@ -14,8 +14,7 @@ from shapetune.client.calls.buffers import Run, Writes
 from shapetune.client.calls.values import RESULT, Compare, valid_compare
 from shapetune.client.functions.fingerprint import fingerprint
 from shapetune.tuning.bounds import AutotuneBound
-from shapetune.tuning.plan import RacePlan, make_plan
-from shapetune.tuning.tunable import Tunable
+from shapetune.tuning.plan import RacePlan, Tunable, make_plan
 
 Function = Callable[..., Any]
 

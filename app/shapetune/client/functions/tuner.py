@@ -113,17 +113,19 @@ class Tuner:
         self, tunable_set: TunableSet, args: tuple[Any, ...], kwargs: dict[str, Any], remember: _Remember | None
     ) -> Any:
         """With nothing to `remember` it by, the usual function has raised, on this call's data."""
-        field = FunctionCandidates(tunable_set, tunable_set.key(*args, **kwargs))
+        candidates = FunctionCandidates(tunable_set, tunable_set.key(*args, **kwargs))
         call, declined = Arguments(args, kwargs, tunable_set.argument_names), dict[str, Exception]()
         while True:
             generation = self.chooser.caches.generation
-            choice = self.chooser.choose(field, call, declined, force=remember is None)
-            name = choice.name if choice else field.next_untuned(declined)
+            choice = self.chooser.choose(candidates, call, declined, force=remember is None)
+            name = choice.name if choice else candidates.next_untuned(declined)
             if name is None and tunable_set.reference is None:
-                raise next(iter(declined.values()), None) or (choice and choice.error) or errors.NotTuned(field.name)
+                raise (
+                    next(iter(declined.values()), None) or (choice and choice.error) or errors.NotTuned(candidates.name)
+                )
             function = tunable_set.tunables[name].function if name else tunable_set.reference
             assert function
-            with field.undoing(call, needed=bool(name) and not (choice and choice.has_run)) as undo:
+            with candidates.undoing(call, needed=bool(name) and not (choice and choice.has_run)) as undo:
                 try:
                     returned = function(*args, **kwargs)
                 except Exception as error:

@@ -12,6 +12,7 @@ from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import MAX_DIMENSION, Problem
 from shapetune.spec.properties import Properties
 from shapetune.spec.validation import fit_scalar
+from shapetune.tuning.key import read_value
 
 
 def bind(
@@ -53,13 +54,11 @@ def rebind(problem: Problem, texts: Mapping[str, str]) -> Problem:
     for name, text in texts.items():
         if name not in problem.dims and name not in scalars:
             raise SpecError("dims", unknown("dimension", name, [*problem.dims, *scalars]))
-        try:
-            number = int(text) if text.lstrip("-").isdecimal() else float(text)
-        except ValueError:
-            raise SpecError("dims", f"{name} must be a number, not {text[:40]!r}") from None
+        if isinstance(number := read_value(text), str):
+            raise SpecError("dims", f"{name} must be a number, not {text[:40]!r}")
         if name in scalars:
             values[name] = fit_scalar(f"dims.{name}", number, DTYPES[problem.dtype(scalars[name].dtype)])
-        elif isinstance(number, int) and 1 <= number <= MAX_DIMENSION:
+        elif type(number) is int and 1 <= number <= MAX_DIMENSION:
             values[name] = number
         else:
             raise SpecError("dims", f"{name} must be a whole number from 1 to 2**48, not {text[:40]}")

@@ -9,8 +9,7 @@ from shapetune.spec.expression import Expression, Scope
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.model import TunableSpec
 from shapetune.spec.properties import LANGUAGES, Kind
-from shapetune.tuning.plan import RacePlan, make_plan
-from shapetune.tuning.tunable import PRIORITIES, Tunable, TuneGroup
+from shapetune.tuning.plan import PRIORITIES, RacePlan, Tunable, TuneGroup, make_plan
 
 _MOST_EVALUATIONS = 20_000  # for one question about one shape
 

@@ -8,8 +8,7 @@ import numpy as np
 from shapetune.tuning.search.domain import Domain
 from shapetune.tuning.search.features import Features
 from shapetune.tuning.search.process import GaussianProcess
-from shapetune.tuning.search.results import checked, most_telling, standings
-from shapetune.tuning.search.values import Config, Floats, Rows, row_keys
+from shapetune.tuning.search.values import Config, Floats, Rows, checked, most_telling, row_keys, standings
 
 Tune = Sequence[tuple[Config, float | None]]
 

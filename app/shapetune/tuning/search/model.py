@@ -7,10 +7,9 @@ import numpy as np
 from shapetune.tuning.search.features import Features
 from shapetune.tuning.search.history import History
 from shapetune.tuning.search.process import GaussianProcess
-from shapetune.tuning.search.results import most_telling, standings
 from shapetune.tuning.search.scores import Improvement
 from shapetune.tuning.search.settings import SearchSettings
-from shapetune.tuning.search.values import Floats, Rows
+from shapetune.tuning.search.values import Floats, Rows, most_telling, standings
 
 _MOST_FITTED = 160
 _HALF_LIFE = 40  # evaluations

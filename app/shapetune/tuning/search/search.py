@@ -1,4 +1,4 @@
-"""Ask and tell."""
+"""The search: ask it for configs, and tell it their times."""
 
 import math
 from collections.abc import Iterable
@@ -13,17 +13,20 @@ from shapetune.tuning.search.features import Features
 from shapetune.tuning.search.history import History, Tune
 from shapetune.tuning.search.model import Model
 from shapetune.tuning.search.pool import Pool
-from shapetune.tuning.search.results import checked
 from shapetune.tuning.search.scores import Lottery, Scores, SpaceFilling
 from shapetune.tuning.search.settings import SearchSettings
 from shapetune.tuning.search.space import Space
-from shapetune.tuning.search.stopping import has_settled
-from shapetune.tuning.search.values import Config, Floats, Rows
+from shapetune.tuning.search.values import Config, Floats, Rows, checked
 
 _FEWEST_TO_FIT = 4
 _RANDOM_CANDIDATES = 2048
 _LEADERS = 2  # the fastest configs, whose neighbours are always candidates
 _MOST_WEIGHED = 32  # members of a batch, and pending configs, that the rest of it is chosen around
+_GAIN = 1.03  # less is within the noise of single samples
+# Evaluations without a gain, for six params: with no history, and with one that the measurements bear out.
+_PATIENCE, _ADVISED_PATIENCE = 84, 24
+_BORNE_OUT = 0.9
+_EARLY = 8
 
 
 class Search:
@@ -164,3 +167,15 @@ def _thread_pools() -> Any:
     except ImportError:
         raise ImportError("Search needs the `search` extra: pip install 'shapetune[search]'") from None
     return ThreadpoolController()
+
+
+def has_settled(seconds: Floats, params: int, confirmed: float) -> bool:
+    """Whether gains have dried up. `seconds` are in the order of telling, and `confirmed` is from 0 to 1.
+    `benchmarks/search_replay.py stop` measures what stopping here loses."""
+    best = seconds.min()
+    last_gain = int(np.argmax(seconds <= _GAIN * best))
+    patience = _PATIENCE
+    if confirmed >= _BORNE_OUT:
+        # A late gain is one that the history missed, and it may have missed more.
+        patience = min(patience, _ADVISED_PATIENCE + 2 * max(0, last_gain - _EARLY))
+    return bool(best < math.inf) and len(seconds) - last_gain >= patience * math.sqrt(max(params, 3) / 6)
