@@ -1,27 +1,39 @@
-"""A folder of cached files, bounded in size, that many processes may share."""
+"""Files that many processes share: one that appears whole or not at all, and a cache folder of bounded size."""
 
 import hashlib
 import json
 import os
-import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 _BLOCK = 4096
 
 
+@contextmanager
+def atomic_write(path: Path, mode: int = 0o600, replace: bool = True) -> Iterator[Path]:
+    """An empty draft to fill, which becomes `path` if the block ends well, so that no reader sees a part of it.
+
+    The umask applies to `mode`. Without `replace`, a file that is there by then stays: that is a `FileExistsError`.
+    """
+    draft = path.parent / f".shapetune-{os.urandom(8).hex()}"
+    draft.touch(mode, exist_ok=False)
+    try:
+        yield draft
+        if replace:
+            os.replace(draft, path)
+        else:
+            os.link(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def write_whole(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Readers see the old file or the new one, never a part."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-        try:
-            os.fchmod(draft.fileno(), mode)
-            draft.write(data)
-            draft.flush()
-            os.replace(draft.name, path)
-        except OSError:
-            os.unlink(draft.name)
-            raise
+    """An `atomic_write` of bytes, with exactly this `mode`."""
+    with atomic_write(path) as draft:
+        draft.write_bytes(data)
+        draft.chmod(mode)
 
 
 class CacheFolder:
@@ -71,7 +83,7 @@ class CacheFolder:
         data = b""
         with suppress(OSError), open(f"{self._path}/{name}", "rb") as file:
             data = file.read()
-            os.utime(file.fileno())
+            os.utime(file.name)
         return data
 
     def _write(self, name: str, data: bytes) -> None:

@@ -2,6 +2,7 @@
 
 Anyone can take a port that a service has left. So a service also listens on a Unix socket, where a client can ask the
 kernel whose process it has reached. The socket's name is abstract: it needs no file, so any data folder will do.
+Only Linux has such sockets, and only Linux runs a service, so elsewhere there is never a notice to follow.
 """
 
 import json
@@ -11,7 +12,9 @@ import struct
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from shapetune.disk import atomic_write
 
 DEFAULT_PORT = 8700
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
@@ -20,15 +23,22 @@ _STOPPED_SECONDS = 86400  # for how long a service that has stopped is taken to 
 
 
 def default_data_folder() -> Path:
-    if folder := os.environ.get("SHAPETUNE_DATA"):
-        return Path(folder).expanduser()
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "shapetune")
+    return _user_folder("DATA")
 
 
 def cache_folder() -> Path:
-    if folder := os.environ.get("SHAPETUNE_CACHE"):
+    return _user_folder("CACHE")
+
+
+def _user_folder(kind: Literal["DATA", "CACHE"]) -> Path:
+    if folder := os.environ.get(f"SHAPETUNE_{kind}"):
         return Path(folder).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shapetune")
+    if folder := os.environ.get(f"XDG_{kind}_HOME"):  # platformdirs ignores a relative one, and a store may be there
+        return Path(folder, "shapetune")
+    import platformdirs  # slow to import, for a health check
+
+    folders = platformdirs.PlatformDirs("shapetune", appauthor=False)
+    return folders.user_data_path if kind == "DATA" else folders.user_cache_path
 
 
 def token_file(data: Path) -> Path:
@@ -81,9 +91,8 @@ def announce(notice: Notice) -> None:
         with suppress(OSError):  # a service account may have no home
             data.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft = folder / f"{notice.socket}.draft"
-            draft.write_text(json.dumps(notice._asdict()))
-            draft.replace(folder / f"{notice.socket}.json")
+            with atomic_write(folder / f"{notice.socket}.json", mode=0o666) as draft:
+                draft.write_text(json.dumps(notice._asdict()))
             for path, other in _read_notices(folder):
                 if not (notice.stopped or other.is_live):
                     path.unlink(missing_ok=True)

@@ -29,6 +29,6 @@ def main() -> None:
         print(f"shapetune: {printable(str(failure))}", file=sys.stderr)
         sys.exit(failure.code)
     except BrokenPipeError:  # its reader, such as `head`, has seen enough
-        os._exit(128 + signal.SIGPIPE)
+        os._exit(141)  # as a shell reports SIGPIPE
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

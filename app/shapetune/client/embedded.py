@@ -15,6 +15,8 @@ from shapetune.devices.discovery import GPU_NAME
 @contextmanager
 def embedded_service(device: str | None) -> Iterator[tuple[str, str]]:
     """Its URL and token. Given a `device`, it has one worker, and for the device `none` it has none."""
+    if sys.platform != "linux":
+        raise errors.ShapetuneError("a service runs only on Linux; set SHAPETUNE_URL and SHAPETUNE_TOKEN to reach one")
     token, parent = secrets.token_urlsafe(32), os.getpid()
     # As an owner it runs only the jobs that this process asks for, so a host that cannot confine is no reason to
     # refuse, and there are no other users to cap its searches for.

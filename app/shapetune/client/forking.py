@@ -23,4 +23,5 @@ def _in_child() -> None:
         subject.start_afresh()
 
 
-os.register_at_fork(after_in_child=_in_child)
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(after_in_child=_in_child)

@@ -86,8 +86,8 @@ def _user() -> str:
     """For the service's record of changes."""
     try:
         user = getpass.getuser()
-    except (KeyError, OSError):
-        user = str(os.getuid())
+    except (KeyError, OSError, ImportError):  # the account has no name
+        user = str(os.getuid()) if hasattr(os, "getuid") else "unknown"
     return quote(f"{user}@{socket.gethostname()}", safe="@", errors="replace")
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import re
+import subprocess
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ _LIBRARIES = {
     "cpu": ("numpy", "scipy", "numba", "torch", "jax"),
     "cuda": ("numpy", "numba-cuda", "torch", "triton", "jax"),
 }
+_CPUINFO = Path("/proc/cpuinfo")
 _CUDA_13 = ("cupy-cuda13x", "nvidia-cublas", "nvidia-cudnn-cu13")
 _CUDA_12 = ("cupy-cuda12x", "nvidia-cublas-cu12", "nvidia-cudnn-cu12")
 # Features that compilers emit code for. The rest of a CPU's flags change with its kernel and microcode.
@@ -67,21 +69,38 @@ def _installed(names: Iterable[str]) -> dict[str, str]:
 
 @cache
 def cpu_hardware() -> Hardware:
-    first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    return _linux_cpu() if _CPUINFO.exists() else _other_cpu()
+
+
+def _linux_cpu() -> Hardware:
+    first = _CPUINFO.read_text().partition("\n\n")[0]
     info = {name.strip(): value.strip() for name, _, value in (row.partition(":") for row in first.splitlines())}
     name = info.get("model name", platform.machine())
     flags = sorted(filter(_INSTRUCTIONS.fullmatch, (info.get("flags") or info.get("Features", "")).split()))
-    cores = len(os.sched_getaffinity(0))
     caches = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
     properties = Properties(
         kind="cpu",
-        cores=cores,
+        cores=usable_cores(),
         memory_bytes=host_memory_bytes(),
         cache_bytes=max((int(size.read_text().strip("K\n")) * 1024 for size in caches), default=0),
         vector_bytes=64 if "avx512f" in flags else 32 if "avx" in flags else 16,
     )
     model = [info.get(field) for field in ("cpu family", "model", "CPU implementer", "CPU part")]
     return Hardware(_hardware_id("cpu", name, [model, flags]), name, properties, "cpu")
+
+
+def _other_cpu() -> Hardware:
+    """A client's, on macOS or Windows. Its id is never a worker's, whose binaries it could not load. Its sizes are
+    round numbers, since nothing is planned for it."""
+    name = platform.processor() or platform.machine()
+    if platform.system() == "Darwin":  # where that is only "arm" or "i386"
+        name = subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
+    properties = Properties("cpu", usable_cores(), memory_bytes=16 * 2**30, cache_bytes=8 * 2**20, vector_bytes=16)
+    return Hardware(_hardware_id("cpu", name, [platform.system(), platform.machine()]), name, properties, "cpu")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

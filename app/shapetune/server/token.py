@@ -2,10 +2,10 @@
 
 import os
 import secrets
-import tempfile
 from contextlib import suppress
 
 from shapetune import local
+from shapetune.disk import atomic_write
 from shapetune.server.settings import Settings
 
 
@@ -15,11 +15,10 @@ def service_token(settings: Settings) -> str:
         return token
     path = local.token_file(settings.data)
     if not path.exists():
-        # Linked into place whole, so that services starting together agree on one.
-        with tempfile.NamedTemporaryFile("w", dir=settings.data) as draft, suppress(FileExistsError):
-            print(secrets.token_urlsafe(32), file=draft, flush=True)
-            os.fsync(draft.fileno())
-            os.link(draft.name, path)
+        # It replaces none, so that services starting together agree on one.
+        with suppress(FileExistsError), atomic_write(path, replace=False) as draft, draft.open("w") as file:
+            print(secrets.token_urlsafe(32), file=file, flush=True)
+            os.fsync(file.fileno())
     if token := path.read_text().strip():
         return token
     raise ValueError(f"{path} is empty; delete it, and a new token is made")

@@ -1,6 +1,7 @@
 """What the SDK does with an array, as NumPy does it. The other libraries override what differs."""
 
 import ctypes
+import os
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from shapetune.client import errors
 from shapetune.devices.cpu import launcher
 from shapetune.devices.protocol import numpy_dtype
 
-_memcmp = ctypes.CDLL(None).memcmp
+_memcmp = ctypes.CDLL("msvcrt" if os.name == "nt" else None).memcmp
 _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 
