@@ -2,16 +2,36 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from shapetune.server.store import models
 from shapetune.server.store.database import insert
-from shapetune.server.store.models import IS_ACTIVE, JobRow, Row
+from shapetune.server.store.models import IS_ACTIVE, JobRow
 from shapetune.tuning.outcome import Outcome
 
 TUNE_SECONDS = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, float("inf"))
+
+
+@dataclass(frozen=True)
+class CounterValue:
+    device: str
+    name: str
+    label: str
+    value: float
+
+
+@dataclass(frozen=True)
+class QueueDepth:
+    """How many unfinished `jobs` a device has of one status and priority, and when the `oldest` was made."""
+
+    device: str
+    status: str
+    priority: int
+    jobs: int
+    oldest: float
 
 
 def count_job(
@@ -36,11 +56,12 @@ def count_job(
     connection.execute(connection.info["add_to_counter"], rows)
 
 
-def totals(connection: sa.Connection) -> Sequence[Row]:
-    return connection.execute(sa.select(models.CounterRow)).all()
+def totals(connection: sa.Connection) -> list[CounterValue]:
+    return [CounterValue(**row._asdict()) for row in connection.execute(sa.select(models.CounterRow))]
 
 
-def queue_depths(connection: sa.Connection) -> Sequence[Row]:
+def queue_depths(connection: sa.Connection) -> list[QueueDepth]:
     groups = (JobRow.device, JobRow.status, JobRow.priority)
     columns = (sa.func.count().label("jobs"), sa.func.min(JobRow.created_at).label("oldest"))
-    return connection.execute(sa.select(*groups, *columns).where(IS_ACTIVE).group_by(*groups)).all()
+    rows = connection.execute(sa.select(*groups, *columns).where(IS_ACTIVE).group_by(*groups))
+    return [QueueDepth(**row._asdict()) for row in rows]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -10,7 +11,7 @@ from shapetune.protocol import messages
 from shapetune.server.store import jobs, owners
 from shapetune.server.store.clock import NOW
 from shapetune.server.store.database import insert
-from shapetune.server.store.models import DeviceRow, JobRow, Row, SetVersionRow, WorkerRow
+from shapetune.server.store.models import DeviceRow, JobRow, SetVersionRow, WorkerRow
 from shapetune.server.store.revisions import outdate_answers
 from shapetune.spec.properties import Properties
 
@@ -18,7 +19,7 @@ _CLEARLY = 1.2
 HEARTBEAT_SECONDS = 2.0
 DEAD_AFTER_SECONDS = 10.0
 IS_ALIVE = WorkerRow.seen_at >= NOW - DEAD_AFTER_SECONDS
-_ALIVE = sa.select(WorkerRow).where(IS_ALIVE)
+_ALIVE = sa.select(WorkerRow.device, WorkerRow.confined, WorkerRow.refusal, WorkerRow.owner).where(IS_ALIVE)
 _IS_BUILT_IN = JobRow.version.in_(sa.select(SetVersionRow.version).where(SetVersionRow.builtin).correlate(None))
 HAS_A_WORKER = (  # of a job: some live worker may take it
     sa.exists()
@@ -29,6 +30,13 @@ HAS_A_WORKER = (  # of a job: some live worker may take it
     .correlate(JobRow)
 )
 _MEASURED = ("peak_bytes", "peak_ops", "launch_overhead")
+
+
+class _LiveWorker(NamedTuple):
+    device: str
+    confined: bool
+    refusal: str | None
+    owner: str | None
 
 
 def properties(connection: sa.Connection, device: str) -> Properties | None:
@@ -116,9 +124,10 @@ def confines_own_jobs(connection: sa.Connection) -> bool:
     return {worker.confined for worker in _live_workers(connection) if worker.owner} == {True}
 
 
-def _live_workers(connection: sa.Connection) -> list[Row]:
+def _live_workers(connection: sa.Connection) -> list[_LiveWorker]:
     """Those that work for this service."""
-    return [worker for worker in connection.execute(_ALIVE) if worker.owner in (None, owners.of(connection))]
+    workers = map(_LiveWorker._make, connection.execute(_ALIVE))
+    return [worker for worker in workers if worker.owner in (None, owners.of(connection))]
 
 
 def listing(connection: sa.Connection) -> list[messages.Device]:

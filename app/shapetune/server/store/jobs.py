@@ -1,4 +1,4 @@
-"""Jobs: making them, running them and ending them. `queue_entries.py` puts them in line."""
+"""Jobs: making them, running them and ending them. `queue_entries.py` puts them in the queue."""
 
 import hashlib
 import time
@@ -15,34 +15,26 @@ from shapetune.server.settings import MAX_SEARCH_SECONDS
 from shapetune.server.store import budgets, checks, measurements, owners, uploads
 from shapetune.server.store.database import insert_if_new
 from shapetune.server.store.listings import ASKED_BY
-from shapetune.server.store.models import IS_ACTIVE, JobRow, Row, SetVersionRow
+from shapetune.server.store.models import IS_ACTIVE, JobRow, SetVersionRow, SweepJobRow
 from shapetune.server.store.winners import Address, storable
 from shapetune.spec.problem import Problem
 
 LINE_ORDER = (JobRow.priority, JobRow.yielded_at, JobRow.created_at)
 _SLOT_DIGITS = 32
 _ID = sa.bindparam("job", type_=sa.Text)
-_READ = sa.select(JobRow, SetVersionRow.name, ASKED_BY).join(SetVersionRow).where(JobRow.id == _ID)
+_RECORDS = sa.select(JobRow, SetVersionRow.name, ASKED_BY).join(SetVersionRow)
+_READ = _RECORDS.where(JobRow.id == _ID)
 UPDATE_IF_ACTIVE = sa.update(JobRow).where(JobRow.id == _ID, IS_ACTIVE)
 UPDATE_IF_HELD = UPDATE_IF_ACTIVE.where(JobRow.worker == sa.bindparam("holder"))
 _END = UPDATE_IF_ACTIVE.returning(JobRow.has_data)
 _END_IF_HELD = UPDATE_IF_HELD.returning(JobRow.has_data)
-_START = UPDATE_IF_ACTIVE.values(status="running", attempts=JobRow.attempts + 1).returning(JobRow)
+_START = UPDATE_IF_ACTIVE.values(status="running", attempts=JobRow.attempts + 1)
 _START_FOR_ENTRY = _START.where(JobRow.queue_entry == sa.bindparam("presented"))
 _START_IF_QUEUED = _START.where(JobRow.status == "queued").values(queue_entry=None)
 _HOLDS_THE_SLOT = sa.and_(JobRow.slot == sa.bindparam("slot"), JobRow.ended_at.is_(None))
 _LATEST_AT_ANY_BUDGET = (
-    sa.select(
-        JobRow.id,
-        JobRow.status,
-        JobRow.conclusive,
-        JobRow.problem,
-        JobRow.budget,
-        JobRow.priority,
-        JobRow.provisional_sought,
-        JobRow.search,
-    )
-    .add_columns(JobRow.force, JobRow.slot, JobRow.cold)
+    sa.select(JobRow.id, JobRow.slot, JobRow.status, JobRow.conclusive)
+    .add_columns(JobRow.problem, JobRow.cold, JobRow.budget, JobRow.search)
     .where(JobRow.slot.between(sa.bindparam("first"), sa.bindparam("last")))
     .order_by(_HOLDS_THE_SLOT.desc(), JobRow.created_at.desc())
     .limit(50)
@@ -74,6 +66,65 @@ class Terms:
     max_seconds: float = MAX_SEARCH_SECONDS
 
 
+@dataclass(frozen=True)
+class JobRecord:
+    """A job as the store has it. `models.JobRow` explains the columns."""
+
+    id: str
+    slot: str
+    name: str  # of its set
+    version: str
+    device: str
+    key: str
+    problem: dict[str, Any]
+    cold: bool
+    has_data: bool
+
+    # How it was asked for.
+    force: bool
+    budget: dict[str, Any] | None
+    max_seconds: float
+    priority: int
+    token: str | None
+    asked_by: str | None
+    owners: str
+    created_at: float
+
+    # Where it stands.
+    status: messages.JobStatus
+    attempts: int
+    queue_entry: str | None
+    enqueued_at: float | None
+    yielded_at: float
+    worker: str | None
+    progress: dict[str, Any] | None
+    provisional_sought: bool
+    provisional: dict[str, Any] | None
+    search: dict[str, Any] | None
+    detail: str | None
+
+    # How it ended.
+    ended_at: float | None
+    winner: dict[str, Any] | None
+    timings: dict[str, Any] | None
+    cached: bool
+    conclusive: bool
+
+    @property
+    def address(self) -> Address:
+        return Address(self.version, self.device, self.key)
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in messages.ACTIVE
+
+    @property
+    def holder(self) -> str:
+        """The worker of a job that has been started."""
+        assert self.worker
+        return self.worker
+
+
 def slot_of(address: Address, problem: Problem, budget: messages.BudgetChoice = None) -> str:
     """Shapes share a job when they share the key and the same candidates serve them: then one answer is
     right for all. Another budget has a job of its own, so that nobody gets less, or waits for more, than they asked.
@@ -91,34 +142,31 @@ def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:_SLOT_DIGITS]
 
 
-def _at_any_budget(connection: sa.Connection, slot: str) -> Sequence[Row]:
-    """The slot's own unfinished job, and then the latest."""
+def _at_any_budget(connection: sa.Connection, slot: str) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+    """The slot's own unfinished job, and then the latest. Only a few columns, since every miss reads these."""
     first = slot[:_SLOT_DIGITS]
     return connection.execute(_LATEST_AT_ANY_BUDGET, {"slot": slot, "first": first, "last": first + "z"}).all()
 
 
-def existing(connection: sa.Connection, slot: str, problem: Problem, terms: Terms) -> Row | None:
+def existing(connection: sa.Connection, slot: str, problem: Problem, terms: Terms) -> Any:
     """A job that makes a new one needless: one under way, or one that failed for this very shape and would again."""
     rows = _at_any_budget(connection, slot)
     if rows and rows[0].slot == slot and rows[0].status in messages.ACTIVE:
-        return rows[0]
+        return row_of(connection, rows[0].id)
     latest = next((row for row in rows if row.problem == problem.values), None)
     if terms.force or not latest or not latest.conclusive:
         return None
-    return latest if latest.search is None or budgets.load(latest.budget) == terms.budget else None
+    would_fail_again = latest.search is None or budgets.load(latest.budget) == terms.budget
+    return row_of(connection, latest.id) if would_fail_again else None
 
 
-def interrupted(connection: sa.Connection, job: Row) -> str | None:
+def interrupted(connection: sa.Connection, job: JobRecord) -> str | None:
     """A search at this job's very shape that has not reached its end: one that is paused or under way with another
     budget, or else the last job to end, if that was cancelled."""
     rows = _at_any_budget(connection, job.slot)
     latest = next((row for row in rows if row.id != job.id and (row.search or row.status not in messages.ACTIVE)), None)
     is_unfinished = latest and latest.status in ("cancelled", *messages.ACTIVE) and latest.search
-    return latest.id if latest and is_unfinished and is_at_the_same_shape(latest, job) else None
-
-
-def is_at_the_same_shape(one: Row, other: Row) -> bool:
-    return bool(one.problem == other.problem and one.cold == other.cold)
+    return latest.id if latest and is_unfinished and (latest.problem, latest.cold) == (job.problem, job.cold) else None
 
 
 def new_row(slot: str, address: Address, problem: Problem, terms: Terms) -> dict[str, Any]:
@@ -157,19 +205,24 @@ def open_to(owner: str | None, versions: Collection[str] | None) -> sa.ColumnEle
     return sa.and_(is_its_own, sa.true() if versions is None else JobRow.version.in_(versions))
 
 
-def first_in_line(connection: sa.Connection, device: str, which: sa.ColumnElement[bool]) -> Row | None:
-    queued = sa.select(JobRow.id, JobRow.queue_entry).where(
-        IS_ACTIVE, JobRow.device == device, JobRow.status == "queued", which
-    )
-    return connection.execute(queued.order_by(*LINE_ORDER).limit(1)).first()
+def first_in_line(connection: sa.Connection, device: str, which: sa.ColumnElement[bool]) -> JobRecord | None:
+    queued = active(connection, JobRow.device == device, JobRow.status == "queued", which, limit=1)
+    return next(iter(queued), None)
 
 
-def start(connection: sa.Connection, job: str, queue_entry: str | None, worker: str) -> Row | None:
+def active(connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int) -> list[JobRecord]:
+    """The unfinished jobs that meet the conditions, the most urgent first."""
+    query = _RECORDS.where(IS_ACTIVE, *conditions).order_by(*LINE_ORDER).limit(limit)
+    return [JobRecord(**row._asdict()) for row in connection.execute(query)]
+
+
+def start(connection: sa.Connection, job: str, queue_entry: str | None, worker: str) -> JobRecord | None:
     """None if it has ended already, or has a later entry by now. With no `queue_entry`, any that it has is void."""
     statement, presented = (
         (_START_IF_QUEUED, {}) if queue_entry is None else (_START_FOR_ENTRY, {"presented": queue_entry})
     )
-    return connection.execute(statement, {"job": job, "worker": worker, **presented}).first()
+    has_started = connection.execute(statement, {"job": job, "worker": worker, **presented}).rowcount
+    return row_of(connection, job) if has_started else None
 
 
 def report(connection: sa.Connection, job: str, holder: str, **fields: Any) -> bool:
@@ -210,25 +263,32 @@ def ended_among(connection: sa.Connection, jobs: Collection[str]) -> list[str]:
     return list(connection.scalars(_ENDED, {"jobs": list(jobs)}))
 
 
-def row_of(connection: sa.Connection, job: str) -> Row | None:
-    return connection.execute(_READ, {"job": job}).first()
+def of_sweep(connection: sa.Connection, sweep: str, limit: int, offset: int) -> list[JobRecord]:
+    members = _RECORDS.join(SweepJobRow).where(SweepJobRow.sweep == sweep, SweepJobRow.position >= offset)
+    return [
+        JobRecord(**row._asdict()) for row in connection.execute(members.order_by(SweepJobRow.position).limit(limit))
+    ]
 
 
-def describe(connection: sa.Connection, row: Row) -> messages.Job:
-    is_active = row.status in messages.ACTIVE
-    candidates = [] if is_active else list(map(messages.CandidateResult.of, measurements.read(connection, row.id)))
+def row_of(connection: sa.Connection, job: str) -> Any:
+    row = connection.execute(_READ, {"job": job}).first()
+    return JobRecord(**row._asdict()) if row else None
+
+
+def describe(connection: sa.Connection, row: JobRecord) -> messages.Job:
+    candidates = [] if row.is_active else list(map(messages.CandidateResult.of, measurements.read(connection, row.id)))
     cache: messages.Cache = "cold" if row.cold else "warm"
-    rejections = checks.rejections_at(connection, Address(row.version, row.device, row.key))
-    is_offered = is_active and row.provisional and all(r.candidate != row.provisional["name"] for r in rejections)
-    fields = row._asdict() | {"provisional": row.provisional if is_offered else None, "rejections": rejections}
+    rejections = checks.rejections_at(connection, row.address)
+    is_offered = row.is_active and row.provisional and all(r.candidate != row.provisional["name"] for r in rejections)
+    fields = vars(row) | {"provisional": row.provisional if is_offered else None, "rejections": rejections}
     fields["detail"] = with_cap_notice(row, row.detail)
     return messages.Job(**fields, job=row.id, set=row.name, cache=cache, candidates=candidates)
 
 
-def with_cap_notice(row: Row, detail: str | None) -> str | None:
-    """A job that has ended with no search had no use for its budget."""
-    search = row.search and messages.Searched(**row.search)
-    applies = row.budget and (search or row.status in messages.ACTIVE)
+def with_cap_notice(row: JobRecord, detail: str | None) -> str | None:
+    """`detail`, and a notice if the job's budget was capped. One that ended with no search had no use for a budget."""
+    search = messages.Searched(**row.search) if row.search else None
+    applies = row.budget and (search or row.is_active)
     notice = budgets.cap_notice(budgets.load(row.budget), row.max_seconds, search) if applies else None
     return "; ".join(filter(None, (detail, notice))) or None
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from shapetune.protocol import messages
-from shapetune.server.store import budgets, owners
+from shapetune.server.store import budgets, jobs, owners
 from shapetune.server.store.database import insert
-from shapetune.server.store.jobs import Priority, with_cap_notice
+from shapetune.server.store.jobs import Priority
 from shapetune.server.store.models import IS_ACTIVE, JobRow, SetVersionRow, SweepJobRow, SweepRow
 
 T = TypeVar("T")
@@ -78,19 +78,10 @@ def read(connection: sa.Connection, sweep: str) -> messages.Sweep | None:
 
 
 def shapes(connection: sa.Connection, sweep: str, limit: int, offset: int) -> list[messages.Swept]:
-    columns = (
-        JobRow.id.label("job"),
-        JobRow.problem.label("shape"),
-        JobRow.key,
-        JobRow.status,
-        JobRow.cached,
-        JobRow.winner,
-        JobRow.detail,
-    )
-    page = sa.select(*columns, JobRow.budget, JobRow.max_seconds, JobRow.search).join(SweepJobRow)
-    page = page.where(SweepJobRow.sweep == sweep, SweepJobRow.position >= offset)
-    rows = connection.execute(page.order_by(SweepJobRow.position).limit(limit))
-    return [messages.Swept(**row._asdict() | {"detail": with_cap_notice(row, row.detail)}) for row in rows]
+    return [
+        messages.Swept(**vars(job) | {"detail": jobs.with_cap_notice(job, job.detail)}, job=job.id, shape=job.problem)
+        for job in jobs.of_sweep(connection, sweep, limit, offset)
+    ]
 
 
 def cancel(connection: sa.Connection, sweep: str) -> None:

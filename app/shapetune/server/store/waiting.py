@@ -5,19 +5,19 @@ import sqlalchemy as sa
 from shapetune.server.store import jobs
 from shapetune.server.store.devices import HAS_A_WORKER
 from shapetune.server.store.listings import ASKED_BY
-from shapetune.server.store.models import IS_ACTIVE, JobRow, Row, SetVersionRow, SweepJobRow
+from shapetune.server.store.models import IS_ACTIVE, JobRow, SetVersionRow, SweepJobRow
 
 _MOST_COUNTED = 1000
 
 
-def of_job(connection: sa.Connection, row: Row) -> str | None:
+def of_job(connection: sa.Connection, row: jobs.JobRecord) -> str | None:
     """For one that has not ended."""
     if not connection.scalar(sa.select(JobRow.id).where(JobRow.id == row.id, HAS_A_WORKER)):
         return _no_worker(row.device)
     if row.status != "queued":
         return None
     if row.detail:  # its worker has said why
-        return str(row.detail)
+        return row.detail
     if not (running := _running(connection, row.device)):
         return None
     is_ahead = sa.tuple_(*jobs.LINE_ORDER) < sa.tuple_(*(sa.literal(getattr(row, c.key)) for c in jobs.LINE_ORDER))

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from shapetune.protocol import messages
 from shapetune.server.store import budgets, jobs, measurements, winners
-from shapetune.server.store.models import Row
+from shapetune.server.store.jobs import JobRecord
 from shapetune.server.worker.data import redacted
 from shapetune.spec.problem import Problem
 from shapetune.tuning.outcome import Status
@@ -21,12 +21,14 @@ class Checkpoint:
     A job goes on from its own earlier attempt, or else from a search that was interrupted, or else from the `stored`
     search that it is to extend. A budget is for the whole search, so what that one spent counts too."""
 
-    def __init__(self, connection: sa.Connection, row: Row, problem: Problem, stored: winners.Stored | None) -> None:
-        self._job, self._worker, self._has_data = row.id, row.worker, row.has_data
+    def __init__(
+        self, connection: sa.Connection, row: JobRecord, problem: Problem, stored: winners.Stored | None
+    ) -> None:
+        self._job, self._worker, self._has_data = row.id, row.holder, row.has_data
         self._lock = threading.Lock()
         self.resumed = measurements.read(connection, row.id) if row.search else []
         self._written = {outcome.name for outcome in self.resumed}
-        self.spent: tuple[float, int] = _spent(row) if row.search else (0, 0)
+        self.spent: tuple[float, int] = _spent(row)
         if row.search or row.has_data:
             return
         may_search = len(problem.kernel_set.candidates) > SMALL_FIELD
@@ -58,12 +60,17 @@ class Checkpoint:
             self._written = written
 
 
-def _search_to_extend(connection: sa.Connection, row: Row, stored: winners.Stored) -> Row | None:
+def _search_to_extend(connection: sa.Connection, row: JobRecord, stored: winners.Stored) -> JobRecord | None:
     """Times at another shape of the key, or on a caller's arrays, do not compare. They only give a warm start."""
     earlier = jobs.row_of(connection, stored.job) if stored.search else None
-    is_alike = earlier and earlier.search and not earlier.has_data and jobs.is_at_the_same_shape(earlier, row)
+    is_alike = (
+        earlier
+        and earlier.search
+        and not earlier.has_data
+        and (earlier.problem, earlier.cold) == (row.problem, row.cold)
+    )
     return earlier if is_alike else None
 
 
-def _spent(row: Row) -> tuple[float, int]:
-    return row.search["seconds"], row.search["evaluated"]
+def _spent(row: JobRecord) -> tuple[float, int]:
+    return (row.search["seconds"], row.search["evaluated"]) if row.search else (0, 0)

@@ -16,8 +16,7 @@ from shapetune.locks import Cancelled
 from shapetune.server.logs import fields
 from shapetune.server.sandbox.channel import is_for_want_of_space
 from shapetune.server.store import jobs, sets
-from shapetune.server.store.jobs import Priority
-from shapetune.server.store.models import Row
+from shapetune.server.store.jobs import JobRecord, Priority
 from shapetune.server.store.neighbours import Neighbours
 from shapetune.server.store.outages import retry_outages
 from shapetune.server.store.queue_entries import QueueEntries
@@ -83,7 +82,7 @@ class JobExecutor:
         finally:
             self.current = None
 
-    def _make(self, row: Row) -> None:
+    def _make(self, row: JobRecord) -> None:
         if row.attempts > MAX_ATTEMPTS:
             detail = f"its worker died {MAX_ATTEMPTS} times while running it"
             return self._end(row, None, JobResult(failure="worker_died", detail=detail))
@@ -109,7 +108,7 @@ class JobExecutor:
             return None
         return self._end(row, problem, job_result)
 
-    def _end(self, row: Row, problem: Problem | None, job_result: JobResult) -> None:
+    def _end(self, row: JobRecord, problem: Problem | None, job_result: JobResult) -> None:
         if retry_outages(self._engine, partial(job_result.store, row=row, problem=problem)):
             ending = (
                 {"winner": job_result.winner.name}
@@ -122,14 +121,14 @@ class JobExecutor:
                 "failed" if job_result.failure else "done", extra=fields(job=row.id, **where, **ending, seconds=seconds)
             )
 
-    def _requeue(self, row: Row, **changes: Any) -> None:
+    def _requeue(self, row: JobRecord, **changes: Any) -> None:
         """Nothing happens if it was cancelled or taken over."""
         if retry_outages(
             self._engine, partial(self._entries.requeue, device=row.device, job=row.id, worker=self._name, **changes)
         ):
             log.info("handed back", extra=fields(job=row.id))
 
-    def _await_device(self, row: Row, reason: str) -> None:
+    def _await_device(self, row: JobRecord, reason: str) -> None:
         """The job goes back in the queue with the reason, where another worker may take it."""
         waited = time.monotonic() - self._waiting_since.setdefault(row.id, time.monotonic())
         if waited > _DEVICE_PATIENCE:
@@ -139,7 +138,7 @@ class JobExecutor:
         self._requeue(row, detail=f"waiting for the device: {reason}")
         return time.sleep(min(max(waited / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
-    def _awaits_space(self, row: Row) -> bool:
+    def _awaits_space(self, row: JobRecord) -> bool:
         """What failed for want of space is no candidate's fault and must not decide a winner, so the job is handed
         back. A kernel can raise anything, so that costs an attempt unless the disk is seen to be full."""
         is_full = shutil.disk_usage(tempfile.gettempdir()).free < _LEAST_FREE_BYTES

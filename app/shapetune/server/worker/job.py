@@ -13,7 +13,7 @@ from shapetune import locks
 from shapetune.protocol import messages
 from shapetune.server.store import binaries, budgets, jobs, winners
 from shapetune.server.store import history as store_history
-from shapetune.server.store.models import Row
+from shapetune.server.store.jobs import JobRecord
 from shapetune.server.store.neighbours import Neighbours
 from shapetune.server.store.outages import retry_outages
 from shapetune.server.worker import data
@@ -40,7 +40,7 @@ class TuneJob:
     """Runs in one thread, while another reports on it."""
 
     def __init__(
-        self, engine: sa.Engine, device_session: DeviceSession, neighbours: Neighbours, row: Row, problem: Problem
+        self, engine: sa.Engine, device_session: DeviceSession, neighbours: Neighbours, row: JobRecord, problem: Problem
     ) -> None:
         self.row = row
         self.cancel = threading.Event()
@@ -51,7 +51,7 @@ class TuneJob:
             neighbours,
             problem,
         )
-        self._address = winners.Address(row.version, row.device, row.key)
+        self._address = row.address
         self._budget = budgets.load(row.budget)
         self._states: dict[str, CandidateState] = {}
         self._search: tuple[Rounds, Checkpoint] | None = None
@@ -78,7 +78,7 @@ class TuneJob:
         best = leader and messages.CandidateResult.of(replace(leader.outcome(), status=Status.MEASURED))
         progress = messages.Progress(entered=entered, planned=max(entered, planned), best=best)
         with self._engine.begin() as connection:
-            return jobs.report(connection, self.row.id, self.row.worker, progress=progress.model_dump())
+            return jobs.report(connection, self.row.id, self.row.holder, progress=progress.model_dump())
 
     def run(self) -> JobResult:
         if self.row.has_data:

@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
 
 from shapetune.protocol import messages
 from shapetune.server.store import binaries, budgets, checks, counters, jobs, measurements, winners
-from shapetune.server.store.models import Row
+from shapetune.server.store.jobs import JobRecord
 from shapetune.server.worker.history import rejected
 from shapetune.spec.problem import Problem
 from shapetune.tuning.outcome import Outcome, Rejection, why_all_failed
 
 
-def improves(job: Row, stored: winners.Stored) -> bool:
+def improves(job: JobRecord, stored: winners.Stored) -> bool:
     """Does the job ask for more than the tune that is stored has done?"""
     return job.force or job.has_data or not stored.satisfies(budgets.capped(budgets.load(job.budget), job.max_seconds))
 
@@ -41,10 +41,10 @@ class JobResult:
     def winner(self) -> messages.Winner | None:
         return self.cached or next(iter(self.ranking), None)
 
-    def store(self, connection: sa.Connection, row: Row, problem: Problem | None) -> bool:
+    def store(self, connection: sa.Connection, row: JobRecord, problem: Problem | None) -> bool:
         """False if the job is no longer this worker's."""
         checks.lock(connection, row.version, row.key)
-        job_result = self.without(rejected(connection, winners.Address(row.version, row.device, row.key)))
+        job_result = self.without(rejected(connection, row.address))
         return job_result._store(connection, row, problem)
 
     def without(self, rejections: Mapping[str, Outcome]) -> "JobResult":
@@ -59,13 +59,13 @@ class JobResult:
             job_result.failure, job_result.detail = "candidates", why_all_failed(list(rejections.values()))
         return job_result
 
-    def _store(self, connection: sa.Connection, row: Row, problem: Problem | None) -> bool:
+    def _store(self, connection: sa.Connection, row: JobRecord, problem: Problem | None) -> bool:
         parts = {"winner": self.winner, "timings": self.timings, "search": self.search}
         ending: dict[str, Any] = {name: part.model_dump() for name, part in parts.items() if part}
         ending |= {"search": None} if self.outcomes and not self.search else {}  # it was raced whole in the end
         detail = f"the winner is not stored, since {self.disturbance}" if self.disturbance else self.detail
         ending |= {"cached": self.cached is not None, "detail": detail, "conclusive": self.conclusive}
-        if not jobs.end(connection, row.id, "failed" if self.failure else "done", row.worker, **ending):
+        if not jobs.end(connection, row.id, "failed" if self.failure else "done", row.holder, **ending):
             return False
         if problem and self.outcomes:
             self._store_the_tune(connection, row, problem)
@@ -73,8 +73,8 @@ class JobResult:
         counters.count_job(connection, row.device, self.failure or "done", seconds, self.outcomes)
         return True
 
-    def _store_the_tune(self, connection: sa.Connection, row: Row, problem: Problem) -> None:
-        address = winners.Address(row.version, row.device, row.key)
+    def _store_the_tune(self, connection: sa.Connection, row: JobRecord, problem: Problem) -> None:
+        address = row.address
         if self.search or row.search:
             measurements.clear(connection, row.id)  # what its checkpoint wrote
         measurements.add(connection, row.id, self.outcomes)
@@ -82,7 +82,7 @@ class JobResult:
         if row.force:
             winners.forgive(connection, address, [outcome.name for outcome in self.outcomes if outcome.samples])
         winners.record_faults(connection, address, problem, self.new_crashes)
-        checks.reject_on_data(connection, problem.kernel_set.name, address, self.wrong_on_data, row)
+        checks.reject_on_data(connection, problem.kernel_set.name, address, self.wrong_on_data, cast(Any, row))
         failed = {outcome.name for outcome in self.outcomes if outcome.status.failed}
         if self.disturbance:
             winners.merge(connection, address, row.id, problem, [], failed, False, None)
