@@ -57,7 +57,7 @@ def _reader_factory(form: tuple[tuple[int | str, str], ...], has_first: bool) ->
 
 
 _EXPRESSIONS = {
-    "numpy": "{0}.shape, {0}.strides, {0}.dtype, {0}.device",
+    "numpy": "{0}.shape, {0}.strides, {0}.dtype",
     "cupy": "{0}.shape, {0}.strides, {0}.dtype, {0}.device.id",
     "torch": "{0}.shape, {0}.stride(), {0}.dtype, {0}.device",
     "float": "{0} if {0} in (0, 1) else None",
