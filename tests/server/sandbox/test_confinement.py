@@ -15,6 +15,7 @@ import pytest
 
 import shapetune as st
 from shapetune.devices.cpu import cc
+from shapetune.server.sandbox.calls import RemoteCall
 from shapetune.server.sandbox.children import ForkServer
 from shapetune.server.sandbox.confinement import Policy, _around
 from shapetune.server.sandbox.secret_files import secret_files
@@ -198,7 +199,7 @@ def test_nvrtc_cannot_read_a_secret(service, tmp_path):
     honest = Unit("cuda", "#include <cuda_fp16.h>\n__global__ void f() {}", (Entry("f", ()),))
     nosy = replace(honest, source=f'#include "{tmp_path}/secret.h"')
     with closing(ForkServer(Compiler, "cuda")) as fork_server:
-        folders = fork_server.spawn(None).call("toolchain", "cuda", timeout=60)["folders"]
+        folders = fork_server.spawn(None).call(RemoteCall.to(Compiler.toolchain, "cuda"), timeout=60).folders
         for policy in (Policy((tmp_path,), tuple(map(Path, folders))), None):
             cache = BinaryCache(tmp_path / "binaries", repr(policy), 2**20)
             with closing(CompilePool(fork_server, policy, cache, 80, timeout=60)) as pool:
@@ -222,11 +223,11 @@ def test_the_gpu_policy_allows_what_the_driver_is_known_to_need_and_no_trespass(
     passed = set()
     with closing(ForkServer(Runner, "cpu")) as fork_server:
         child = fork_server.spawn(Policy((service.data,), gpu=True))
-        child.call("open", cc.compile_units([support])[0], None, timeout=60)
+        child.call(RemoteCall.to(Runner.open, cc.compile_units([support])[0], None), timeout=60)
         for name, line in (driver | trespasses(service.data)).items():
             with suppress(Rejection):
                 module = Binary.of("python", f"{PRELUDE}{line}\nf = print".encode(), ["f"])
-                child.call("load", Program(name, module, Call(())), timeout=60)
+                child.call(RemoteCall.to(Runner.load, Program(name, module, Call(()))), timeout=60)
                 passed.add(name)
         assert child.alive
     assert passed == driver.keys()

@@ -8,6 +8,7 @@ import pytest
 
 from shapetune.devices.cpu import cc
 from shapetune.server.sandbox import cupy_caches
+from shapetune.server.sandbox.calls import RemoteCall
 from shapetune.server.sandbox.children import ForkServer
 from shapetune.server.sandbox.confinement import Policy
 from shapetune.server.worker.runner import Program, Runner
@@ -23,9 +24,10 @@ def runners(kind, tmp_path):
 
     def run(version, code):
         child = fork_server.spawn(Policy((tmp_path,), gpu=True))
-        child.call("open", support, None, timeout=60)
+        child.call(RemoteCall.to(Runner.open, support, None), timeout=60)
         child.use_cupy_cache(version)
-        child.call("load", Program("", Binary.of("python", (PRELUDE + code).encode(), ["f"]), Call(())), timeout=60)
+        program = Program("", Binary.of("python", (PRELUDE + code).encode(), ["f"]), Call(()))
+        child.call(RemoteCall.to(Runner.load, program), timeout=60)
         child.end()
 
     with closing(ForkServer(Runner, kind)) as fork_server:

@@ -5,7 +5,8 @@ import pickle
 
 import pytest
 
-from shapetune.server.sandbox import replies
+from shapetune.server.sandbox.calls import MalformedReply
+from shapetune.server.worker.compile_pool import compile_call
 from shapetune.spec.recipe import Entry, Unit
 from tests.sets import by_name, kernel, make_set, python, run, statuses
 
@@ -75,9 +76,9 @@ def test_what_a_candidate_says_is_cut_to_size_and_fit_to_store(client):
 def test_a_compilers_reply_is_checked(damage):
     def read(value):
         units = [Unit("c", "", (Entry("f", ()),))]
-        return replies.read(json.dumps({"serial": 1, "value": value}).encode(), 1, "compile", (units, 0))
+        return vars(compile_call(units, 0).read_reply(json.dumps({"serial": 1, "value": value}).encode(), 1))
 
     sound = {"code": "abcd", "symbols": [["f"]], "resources": []}
     assert read(sound) == sound
-    with pytest.raises(replies.Malformed):
+    with pytest.raises(MalformedReply):
         read(sound | damage)

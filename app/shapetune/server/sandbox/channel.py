@@ -23,11 +23,11 @@ class TooLong(Exception):
 
 def send(connection: socket.socket, payload: bytes, on_wait: Callable[[], None] = lambda: None) -> None:
     """`on_wait` is as for `receive`."""
-    rest = memoryview(_LENGTH.pack(len(payload)) + payload)
-    while rest:
+    unsent = memoryview(_LENGTH.pack(len(payload)) + payload)
+    while unsent:
         with suppress(TimeoutError):
-            rest = rest[connection.send(rest) :]
-        if rest:
+            unsent = unsent[connection.send(unsent) :]
+        if unsent:
             on_wait()
 
 
@@ -56,20 +56,20 @@ def receive(connection: socket.socket, most: float = math.inf, on_wait: Callable
 
 
 def serve(connection: socket.socket, handler: Any) -> None:
-    """The child's side: call `handler`'s methods until the worker hangs up."""
+    """The child's side: call `handler`'s methods until the worker hangs up. `calls.py` reads the replies."""
     while True:
         try:
-            serial, method, args = pickle.loads(receive(connection))
+            serial, method, args, kwargs = pickle.loads(receive(connection))
         except (EOFError, ConnectionError):
             return
         try:
-            reply = {"value": getattr(handler, method)(*args)}
+            reply = {"value": method(handler, *args, **kwargs)}
         except BaseException as error:  # a Python kernel may well call sys.exit
             status = error.status if isinstance(error, Rejection) else Status.RUNTIME_ERROR
             detail = _explain(error)[:DETAIL_CHARACTERS]
             reply = {"status": status, "detail": detail, "fatal": not handler.survives(error)}
             reply["no_space"] = is_for_want_of_space(error)
-        send(connection, json.dumps({"serial": serial, **reply}).encode())
+        send(connection, json.dumps({"serial": serial, **reply}, default=vars).encode())
 
 
 def is_for_want_of_space(error: BaseException) -> bool:

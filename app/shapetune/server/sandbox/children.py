@@ -10,15 +10,17 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from shapetune.locks import Cancelled
-from shapetune.server.sandbox import channel, cupy_caches, replies
+from shapetune.server.sandbox import channel, cupy_caches
+from shapetune.server.sandbox.calls import MalformedReply, RemoteCall, RemoteError, storable
 from shapetune.server.sandbox.confinement import Policy
 from shapetune.server.sandbox.fork_server import MESSAGE_BYTES
 from shapetune.server.sandbox.limiter import MEMORY_BYTES, remove_folder
 from shapetune.tuning.outcome import Rejection, Status
 
+R = TypeVar("R")
 _PASSED_ON = (
     *("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CC", "CXX", "OMP_NUM_THREADS"),
     *("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"),
@@ -121,6 +123,8 @@ class ForkServer:
 
 
 class Child:
+    """A child process, which serves one call at a time."""
+
     def __init__(self, fork_server: ForkServer, pid: int, connection: socket.socket) -> None:
         self.alive = True
         self._fork_server = fork_server
@@ -141,7 +145,7 @@ class Child:
         self._memory_limit = limit
         self._fork_server.tell("limit_memory", self._pid, limit)
 
-    def call(self, method: str, *args: object, timeout: float, cancel: threading.Event | None = None) -> Any:
+    def call(self, call: RemoteCall[R], timeout: float, cancel: threading.Event | None = None) -> R:
         """Raises `Rejection` if the method did, and `Fatal` if the child is gone with it."""
         self._serial += 1
         waited, watched_at = 0.0, time.monotonic()
@@ -159,17 +163,17 @@ class Child:
             self._paused = False
             self._fork_server.tell("signal", self._pid, signal.SIGCONT)
         try:
-            channel.send(self._connection, pickle.dumps((self._serial, method, args)), watch)
-            payload = channel.receive(self._connection, replies.most_bytes(method), watch)
-            reply = replies.read(payload, self._serial, method, args)
-            if isinstance(reply, replies.Complaint):
+            channel.send(self._connection, pickle.dumps((self._serial, call.method, call.args, call.kwargs)), watch)
+            payload = channel.receive(self._connection, call.most_reply_bytes, watch)
+            reply = call.read_reply(payload, self._serial)
+            if isinstance(reply, RemoteError):
                 self._fork_server.space_errors += reply.no_space
                 raise (Fatal if reply.fatal else Rejection)(reply.status, reply.detail)
             return reply
         except (Fatal, Cancelled):
             self.end()
             raise
-        except (replies.Malformed, channel.TooLong):
+        except (MalformedReply, channel.TooLong):
             self.end()
             raise Fatal(Status.RUNTIME_ERROR, "its process sent the worker a malformed reply") from None
         except (EOFError, OSError):
@@ -192,7 +196,7 @@ class Child:
         code, violation, log = self._fork_server.end(self._pid)
         self._connection.close()
         cause = f"it exited with code {code}" if code >= 0 else f"it crashed: {_signal_name(-code)}"
-        detail = replies.storable(f"{violation or cause}\n{log}".strip())
+        detail = storable(f"{violation or cause}\n{log}".strip())
         return Fatal(Status.RUNTIME_ERROR, detail, killed_by=-code if code < 0 and not violation else None)
 
 

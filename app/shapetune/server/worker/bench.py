@@ -96,9 +96,7 @@ class WorkerBench:
             program = session.sendable(name, self.programs.get(candidate, self._problem)) if first else None
             timeout = session.timeout(candidate, self._problem, first, most)
             self.programs.keep_compilers_out()
-            seconds, stopped = session.timed_call("sample", name, program, self._problem.cold, stop_at, timeout=timeout)
-            session.sampled.add(name)
-            return Sample(float(seconds), bool(stopped))
+            return session.sample(name, program, stop_at, timeout)
 
         # The compilers leave the core's caches cold, which can double the time of a run of a millisecond.
         was_cold, self._is_cold = self._is_cold, False
@@ -171,7 +169,7 @@ class WorkerBench:
         if (number := session.trial(check.case)) is not None:
             program = session.sendable(candidate.name, self.programs.get(candidate, problem))
             timeout = session.check_timeout(candidate, problem) + check.seconds
-            session.timed_call("check", number, program, check.placement, check.runs, check.seconds, timeout=timeout)
+            session.check(number, program, check, timeout)
 
     def _is_same_code(self, candidate: Candidate, check: Check) -> bool:
         if not candidate.kernel.defines or candidate.kernel.language == "python":

@@ -14,13 +14,21 @@ from queue import Empty, SimpleQueue
 from shapetune import locks
 from shapetune.devices.cpu import unity
 from shapetune.locks import Cancelled
+from shapetune.server.sandbox.calls import RemoteCall
 from shapetune.server.sandbox.children import Child, Fatal, ForkServer
 from shapetune.server.sandbox.confinement import Policy
 from shapetune.server.worker.binary_cache import BinaryCache, CompileFailure
-from shapetune.spec.recipe import Binary, Resources, Unit
+from shapetune.server.worker.compiler import CompiledBatch, Compiler
+from shapetune.spec.recipe import Binary, Unit
 from shapetune.tuning.outcome import Rejection, Status
 
 _MAX_BATCH = 16
+_MAX_REPLY_BYTES = 2**28
+
+
+def compile_call(units: list[Unit], compute_capability: int) -> RemoteCall[CompiledBatch]:
+    call = RemoteCall.to(Compiler.compile, units=units, compute_capability=compute_capability)
+    return replace(call.checked_by(lambda batch: batch.is_valid_for(units)), most_reply_bytes=_MAX_REPLY_BYTES)
 
 
 class CompilePool:
@@ -123,7 +131,7 @@ class CompilePool:
         timeout = self._timeout if len(batch) == 1 else self._timeout / 3
         try:
             with locks.compiling(self._closing):
-                reply = child.call("compile", batch, self._compute_capability, timeout=timeout, cancel=self._closing)
+                reply = child.call(compile_call(batch, self._compute_capability), timeout, self._closing)
         except Rejection as rejection:
             if len(batch) > 1:
                 return None
@@ -139,6 +147,5 @@ class CompilePool:
         finally:
             if child.alive:
                 self._idle.put(child)
-        resources = (Resources(**used) for used in reply["resources"])
-        library = Binary.of(batch[0].language, base64.b64decode(reply["code"]), (), resources)
-        return [replace(library, symbols=tuple(map(str, symbols))) for symbols in reply["symbols"]]
+        library = Binary.of(batch[0].language, base64.b64decode(reply.code), (), reply.resources)
+        return [replace(library, symbols=tuple(symbols)) for symbols in reply.symbols]

@@ -8,10 +8,11 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from shapetune import locks
-from shapetune.devices.identity import Hardware, device_id, host_memory_bytes
+from shapetune.devices.identity import device_id, host_memory_bytes
+from shapetune.server.sandbox.calls import RemoteCall
 from shapetune.server.sandbox.children import Child, ForkServer
 from shapetune.server.sandbox.confinement import Policy
 from shapetune.server.worker.binary_cache import BinaryCache
@@ -23,6 +24,7 @@ from shapetune.spec.properties import Kind, Properties
 from shapetune.spec.recipe import Binary, Unit
 from shapetune.tuning.outcome import Rejection
 
+R = TypeVar("R")
 PATIENCE = 120.0  # for our own code, which only a broken machine makes slow
 _TIDYING_SECONDS = 5.0  # a set's code can stall its runner, and another is soon made
 _MAX_REUSED_BINARIES = 5000
@@ -84,7 +86,7 @@ class DeviceSession:
         if runner is None and self._spare:
             spare, self._spare = self._spare, None
             runner = None if spare.exception() else spare.result()
-        if runner is None or not self._responds(runner, "reset"):
+        if runner is None or not self._responds(runner, Runner.reset):
             try:
                 runner = self._new_runner()
             except Rejection as rejection:
@@ -95,7 +97,7 @@ class DeviceSession:
         return runner
 
     def give_back(self, runner: RunnerHandle, reusable: bool) -> None:
-        if reusable and len(runner.loaded) < _MAX_REUSED_BINARIES and self._responds(runner, "reset"):
+        if reusable and len(runner.loaded) < _MAX_REUSED_BINARIES and self._responds(runner, Runner.reset):
             self._kept = runner
         else:
             self.later(runner.child.end)
@@ -108,7 +110,7 @@ class DeviceSession:
 
     def rest(self) -> None:
         """Chores for when no job is waiting. Making a CUDA context beside a race would disturb it."""
-        if self._kept and not self._responds(self._kept, "release"):
+        if self._kept and not self._responds(self._kept, Runner.release):
             self._kept = None
         if self._kept:
             self._kept.child.pause()
@@ -119,8 +121,8 @@ class DeviceSession:
         runner = self.take_runner("")
         quiet = locks.timing_on_the_cpu() if self.kind == "cpu" else nullcontext()
         with Turn(self.hardware.serial).taken(threading.Event()), quiet:
-            peaks = runner.child.call("peaks", timeout=PATIENCE)
-        runner.child.call("release", timeout=PATIENCE)
+            peaks: dict[str, Any] = runner.child.call(RemoteCall.to(Runner.peaks), timeout=PATIENCE)
+        runner.child.call(RemoteCall.to(Runner.release), timeout=PATIENCE)
         self._spare = self._background.submit(RunnerHandle, runner.child)  # it has run only our own code
         return replace(self.hardware.properties, **peaks)
 
@@ -130,20 +132,19 @@ class DeviceSession:
         self._runners.close()
 
     def _set_up(self, data: Path, secrets: Sequence[Path], cache_bytes: int) -> None:
-        host, own = (self._ask(self._compilers, "toolchain", kind) for kind in ("cpu", self.kind))
-        if not own["versions"].keys() & {"c", "cuda"}:
+        host, own = (self._ask(self._compilers, RemoteCall.to(Compiler.toolchain, kind)) for kind in ("cpu", self.kind))
+        if not own.versions.keys() & {"c", "cuda"}:
             raise Unusable("no C compiler was found: install one as cc, or name it in CC")
-        described = self._ask(self._runners, "describe", self._ordinal)
-        facts = described["hardware"]
-        self.hardware = Hardware(**facts | {"properties": Properties(**facts["properties"])})
-        self.toolchain: Mapping[str, str] = own["versions"] | described["versions"]
+        described = self._ask(self._runners, RemoteCall.to(Runner.describe, self._ordinal))
+        self.hardware = described.hardware
+        self.toolchain: Mapping[str, str] = own.versions | described.versions
         self.device_id = device_id(self.hardware, self.toolchain)
         # A GPU's worker compiles references written in C for its host, so that is part of the cache's key.
-        host_id = self._ask(self._runners, "describe", None)["hardware"]["id"]
-        target = repr((self.hardware.id, host_id, own["versions"], host["versions"]))
+        host_id = self._ask(self._runners, RemoteCall.to(Runner.describe, None)).hardware.id
+        target = repr((self.hardware.id, host_id, own.versions, host.versions))
         self._cache = BinaryCache(data / "binaries", target, cache_bytes)
 
-        folders = tuple(map(Path, [*host["folders"], *own["folders"]]))
+        folders = tuple(map(Path, [*host.folders, *own.folders]))
         self._policy: Policy | None = Policy((data, *secrets), folders, gpu=self.kind == "cuda")
         try:
             self._test_confinement(data)
@@ -159,7 +160,7 @@ class DeviceSession:
         """Older kernels and some sandboxes drop protections in silence, so try them."""
         runner = self._first_runner()
         with tempfile.NamedTemporaryFile(dir=data) as canary:
-            escapes = runner.child.call("escapes", canary.name, timeout=PATIENCE)
+            escapes = runner.child.call(RemoteCall.to(Runner.escapes, canary=canary.name), timeout=PATIENCE)
         if escapes:
             runner.child.end()
             raise RuntimeError(f"a confined process could still {' and '.join(escapes)}")
@@ -178,7 +179,7 @@ class DeviceSession:
         child = self._runners.spawn(self._policy)
         child.memory_limit = 2**62
         try:
-            child.call("open", self._support, self._ordinal, timeout=PATIENCE)
+            child.call(RemoteCall.to(Runner.open, support=self._support, ordinal=self._ordinal), timeout=PATIENCE)
         except Rejection:
             child.end()
             raise
@@ -187,19 +188,19 @@ class DeviceSession:
     def _stand_by(self) -> None:
         self._spare = self._spare or self._background.submit(self._new_runner)
 
-    def _responds(self, runner: RunnerHandle, method: str) -> bool:
+    def _responds(self, runner: RunnerHandle, method: Callable[[Runner], None]) -> bool:
         try:
-            runner.child.call(method, timeout=_TIDYING_SECONDS)
+            runner.child.call(RemoteCall.to(method), timeout=_TIDYING_SECONDS)
         except Rejection:
             runner.child.end()
         return runner.child.alive
 
-    def _ask(self, fork_server: ForkServer, method: str, argument: object) -> Any:
+    def _ask(self, fork_server: ForkServer, call: RemoteCall[R]) -> R:
         """Ask an unconfined child, which runs only our own code."""
         try:
             child = fork_server.spawn(None)
             try:
-                return child.call(method, argument, timeout=PATIENCE)
+                return child.call(call, timeout=PATIENCE)
             finally:
                 child.end()
         except (Rejection, RuntimeError, OSError) as error:

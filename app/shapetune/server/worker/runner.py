@@ -46,7 +46,15 @@ class TrialOrder:
     data: Mapping[str, numpy.ndarray]
 
 
+@dataclass(frozen=True)
+class DeviceDescription:
+    hardware: identity.Hardware
+    versions: dict[str, str]  # of its driver and libraries
+
+
 class Runner:
+    """The handler in a runner child. The worker calls its public methods with a `RemoteCall`."""
+
     _device: KernelDevice
 
     def __init__(self) -> None:
@@ -74,9 +82,9 @@ class Runner:
         # Beside a host array lies the heap. Beside a GPU's lie only other arrays, and trials watch those.
         return not isinstance(error, (Tampered, Overrun) if self._device.xp is numpy else Tampered)
 
-    def describe(self, ordinal: int | None) -> dict[str, Any]:
+    def describe(self, ordinal: int | None) -> DeviceDescription:
         hardware = identity.hardware_at(ordinal)
-        return {"hardware": dataclasses.asdict(hardware), "versions": identity.runtime_versions(hardware)}
+        return DeviceDescription(hardware, identity.runtime_versions(hardware))
 
     def open(self, support: Binary, ordinal: int | None) -> None:
         if ordinal is None:
@@ -142,7 +150,8 @@ class Runner:
             trial.check(self._bind(program, regions, trial.layout), runs, seconds)
 
     def sample(self, owner: str, program: Program | None, cold: bool, cutoff: float | None) -> tuple[float, bool]:
-        """`program` comes with a candidate's first sample, after which what it wrote is inspected."""
+        """The seconds of one run, and whether it was stopped at the cutoff. `program` comes with a candidate's first
+        sample, after which what it wrote is inspected."""
         trial = self._trials[TIMED]
         workspace = trial.buffers
         if program:

@@ -5,20 +5,21 @@ import threading
 import time
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from shapetune.locks import Cancelled
+from shapetune.server.sandbox.calls import RemoteCall
 from shapetune.server.sandbox.children import Fatal
 from shapetune.server.worker.device_session import DeviceSession, DeviceUnavailable, RunnerHandle
 from shapetune.server.worker.programs import Programs
-from shapetune.server.worker.runner import TIMED, Program, TrialOrder
+from shapetune.server.worker.runner import TIMED, Program, Runner, TrialOrder
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.problem import Problem
 from shapetune.spec.recipe import Binary
-from shapetune.tuning.outcome import Rejection, Status
-from shapetune.verify.cases import Case, Cases
+from shapetune.tuning.outcome import Rejection, Sample, Status
+from shapetune.verify.cases import Case, Cases, Check
 
 T = TypeVar("T")
 _SLOWEST_BYTES_PER_SECOND = 100e6  # our own copying and comparing must not count against a timeout
@@ -30,6 +31,7 @@ _MEMORY_PAUSES = (0.05, 0.5)
 _OWN_SHARE = 0.75  # of a GPU's memory. With less to be had, another program is holding it.
 _RUNNER_BYTES = 2 * 2**30
 _CACHED_TRIAL_BYTES = 2**27
+_LEAST_SAMPLE, _MOST_SAMPLE = 1e-12, 1e7  # in seconds; no ratio or sum of such times overflows
 
 
 class ReferenceFailed(Exception):
@@ -142,7 +144,8 @@ class RunnerSession:
             reference = self.sendable("", self._programs.get(problem.reference, problem))
             data = self._data if identity == self._cases.timed.identity else {}
             order = TrialOrder(number, problem.layout, reference, case.values, ordinary, data)
-            copes = self.timed_call("make_trial", order, self._make_room(nbytes), timeout=self._trial_timeout(case))
+            call = RemoteCall.to(Runner.make_trial, order=order, drop=self._make_room(nbytes))
+            copes = self._timed_call(call, self._trial_timeout(case))
         except Rejection as rejection:
             copes = self._reference_failed(case, rejection)
         if not copes:
@@ -157,12 +160,12 @@ class RunnerSession:
         binary = program.binary
         if binary.language == "python" and owner not in self._imported:
             try:
-                self.call("load", Program(owner, binary, program.call), timeout=self._spec.compile_timeout)
+                self._call(RemoteCall.to(Runner.load, Program(owner, binary, program.call)), self._spec.compile_timeout)
             except Rejection as rejection:
                 raise Rejection(Status.COMPILE_ERROR, rejection.detail) from None
             self._imported.add(owner)
         elif binary.digest not in self._runner.loaded:
-            self.call("load", program, timeout=self._spec.compile_timeout)
+            self._call(RemoteCall.to(Runner.load, program), self._spec.compile_timeout)
         self._runner.loaded.add(binary.digest)
         return Program(owner, Binary(binary.language, binary.digest, binary.symbols, b""), program.call)
 
@@ -183,21 +186,42 @@ class RunnerSession:
         """Why this job's timings should not be kept, if they should not."""
         if self._device_session.kind == "cuda" and self._runner and self._runner.child.alive:
             with suppress(Rejection, StartAgain):
-                words: str | None = self._call_once("disturbance", timeout=self._spec.compile_timeout)
-                return words
+                call = RemoteCall.to(Runner.disturbance).checked_by(lambda why: why is None or why.isprintable())
+                return self._call_once(call, self._spec.compile_timeout)
         return None
 
-    def timed_call(self, method: str, *args: object, timeout: float) -> Any:
-        with self._on_the_clock():
-            return self.call(method, *args, timeout=timeout)
+    def sample(self, name: str, program: Program | None, cutoff: float | None, timeout: float) -> Sample:
+        """Time one run. `program` is needed only for a candidate that is not among those `sampled`."""
 
-    def call(self, method: str, *args: object, timeout: float) -> Any:
+        def is_possible(reply: tuple[float, bool]) -> bool:
+            seconds, stopped = reply
+            return _LEAST_SAMPLE <= seconds <= _MOST_SAMPLE and (cutoff is not None or not stopped)
+
+        call = RemoteCall.to(Runner.sample, owner=name, program=program, cold=self._problem.cold, cutoff=cutoff)
+        sample = Sample(*self._timed_call(call.checked_by(is_possible), timeout))
+        self.sampled.add(name)
+        return sample
+
+    def check(self, trial: int, program: Program, check: Check, timeout: float) -> None:
+        """Raises `Rejection` unless the program is right in the trial of that number."""
+        call = RemoteCall.to(
+            Runner.check, trial, program, placement=check.placement, runs=check.runs, seconds=check.seconds
+        )
+        self._timed_call(call, timeout)
+
+    def _timed_call(self, call: RemoteCall[T], timeout: float) -> T:
+        with self._on_the_clock():
+            return self._call(call, timeout)
+
+    def _call(self, call: RemoteCall[T], timeout: float) -> T:
         """Memory that is short now may be there in a moment, and is no fault of the code that asked for it."""
         for pause in (*_MEMORY_PAUSES, None):
             try:
-                return self._call_once(method, *args, timeout=timeout)
+                return self._call_once(call, timeout)
             except Rejection as rejection:
-                if isinstance(rejection, Fatal) or not self._call_once("ran_out_of_memory", timeout=timeout):
+                if isinstance(rejection, Fatal) or not self._call_once(
+                    RemoteCall.to(Runner.ran_out_of_memory), timeout
+                ):
                     raise
                 detail = rejection.detail
             if pause and self._cancel.wait(pause):
@@ -207,10 +231,10 @@ class RunnerSession:
             raise DeviceUnavailable(f"other programs hold the GPU's memory ({detail})")
         raise _OutOfMemory(Status.RUNTIME_ERROR, detail)
 
-    def _call_once(self, method: str, *args: object, timeout: float) -> Any:
+    def _call_once(self, call: RemoteCall[T], timeout: float) -> T:
         assert self._runner
         try:
-            return self._runner.child.call(method, *args, timeout=timeout, cancel=self._cancel)
+            return self._runner.child.call(call, timeout, self._cancel)
         except Fatal as fatal:
             # No fault raises SIGKILL. An operator or the OOM killer sent it, unless it keeps happening.
             if self._killed_retries and fatal.killed_by == signal.SIGKILL:
@@ -222,7 +246,7 @@ class RunnerSession:
         if self._device_session.kind == "cpu":
             return self._problem.device.memory_bytes
         try:
-            return int(self._call_once("free_memory", timeout=self._spec.compile_timeout))
+            return self._call_once(RemoteCall.to(Runner.free_memory), self._spec.compile_timeout)
         except Rejection as rejection:
             raise DeviceUnavailable(rejection.detail) from None
 
