@@ -35,7 +35,7 @@ def long_run(device_session, problem, picked, seconds):
                 level = median(times.values())
                 for name, time in times.items():
                     relative[name].append(time / level)
-        device_session.rest()
+        device_session.do_idle_chores()
         return relative
 
     def losses(sessions):

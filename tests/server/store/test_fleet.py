@@ -8,8 +8,9 @@ import sqlalchemy as sa
 from alembic import command, config
 
 import shapetune as st
-from shapetune.server.store import database, queue
-from shapetune.server.store.models import JobRow
+from shapetune.server.store import database, jobs, queue
+from shapetune.server.store.models import JobRow, WorkerRow
+from shapetune.server.store.urls import read_url
 from shapetune.spec.kernel_set import KernelSet
 from tests.service_process import eventually
 from tests.sets import bowl, kernel, make_set, python, racing, run, sleeper, start_job
@@ -172,3 +173,45 @@ def test_a_store_of_schema_0001_opens_whole_and_its_jobs_run(start_service, data
     assert client.winner("s", "N=1") == st.Winner(**winner)
     assert client.job("ended").candidates[0].samples == 1
     assert [client.job(name, wait=60).status for name in ("waiting", "abandoned")] == ["done", "done"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_worker_holds_at_most_three_connections(start_service, database_url):
+    start_service(f"--database={database_url}", command="worker", folder="host", PGAPPNAME="worker")
+    api = start_service(f"--database={database_url}", devices=None, folder="api")
+    eventually(lambda: workers_of(api) == 1, 90)
+    its_connections = sa.text(
+        "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'worker' AND datname = current_database()"
+    )
+    engine, counts = sa.create_engine(read_url(database_url), poolclass=sa.NullPool), set()
+
+    def has_ended():
+        with engine.connect() as connection:
+            counts.add(connection.scalar(its_connections))
+        return api.client.job(job).status == "done"
+
+    job = start_job(api, make_set(bowl((200, 200))), budget={"seconds": 2, "stop_early": False})
+    eventually(has_ended, 60)
+    assert 0 < max(counts) <= 3
+
+
+@pytest.mark.slow
+def test_a_job_whose_worker_died_before_starting_it_is_queued_again_while_others_are_busy(fleet, database_url):
+    api, _ = fleet({})
+    racing(api, start_job(api, make_set(bowl((200, 200))), budget={"seconds": 60, "stop_early": False}))
+    job = start_job(api, make_set(kernel("k")))
+    engine = database.open_database(database_url)
+    table = "workflow_status" if engine.dialect.name == "sqlite" else "dbos.workflow_status"
+    with engine.begin() as connection:
+        record = jobs.row_of(connection, job)
+        take = f"UPDATE {table} SET status = 'PENDING', executor_id = 'dead' WHERE workflow_uuid = :entry"
+        assert connection.execute(sa.text(take), {"entry": record.queue_entry}).rowcount
+        connection.execute(sa.insert(WorkerRow).values(id="dead", device=record.device, confined=True, seen_at=0))
+
+    def has_another_entry():
+        with engine.connect() as connection:
+            return jobs.row_of(connection, job).queue_entry != record.queue_entry
+
+    eventually(has_another_entry, 30)
+    eventually(lambda: not queue.Producer(engine).taken_by(["dead"]))

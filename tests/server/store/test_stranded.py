@@ -114,7 +114,7 @@ def test_a_sweeps_job_takes_turns_with_other_sweeps_and_not_with_its_own(connect
     assert queue_entries.is_awaited(connection, OLD, first, sa.true())
     assert not queue_entries.is_awaited(connection, OLD, first, jobs.open_to("a" * 32, None))
     assert queue_entries.QueueEntries(connection.engine).end_turn(connection, OLD, first, "worker")
-    assert jobs.first_in_line(connection, OLD, sa.true()).id == second
+    assert jobs.next_queued(connection, OLD, sa.true()).id == second
 
 
 def test_a_device_has_the_memory_of_its_smallest_live_worker(connection):

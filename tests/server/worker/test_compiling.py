@@ -112,7 +112,7 @@ def test_the_binary_cache_is_bounded_and_survives_damage(tmp_path):
 def test_the_binary_cache_keeps_sets_apart_and_forgets_a_full_disk(tmp_path):
     cache, unit = BinaryCache(tmp_path, "toolchain", 2**20), Unit("c", "", ())
     cache.for_set("one").put(unit, CompileFailure("error: expected ';'"))
-    cache.for_set("two").put(unit, CompileFailure("cc1: error writing to .library", is_accident=True))
+    cache.for_set("two").put(unit, CompileFailure("cc1: error writing to .library", is_transient=True))
     assert cache.for_set("one").get(unit) == CompileFailure("error: expected ';'")
     assert cache.for_set("two").get(unit) is None
 

@@ -19,27 +19,34 @@ MIGRATIONS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[4] / "m
 _MIGRATION_LOCK = 0x5AA9E
 # A server that vanishes is noticed in seconds, not when TCP gives up.
 _POSTGRESQL_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
+_POOL, _WORKER_POOL = {"pool_size": 3, "max_overflow": 12}, {"pool_size": 2, "max_overflow": 0}
 
 
 class DatabaseError(Exception):
     pass
 
 
-def open_database(url: str, flush_commits: bool = True) -> sa.Engine:
+def open_database(url: str, for_worker: bool = False) -> sa.Engine:
     """An engine on a fully migrated database.
 
-    Without `flush_commits`, SQLite may forget the last commits in a power cut, though not in a crash. That
-    suits a worker, whose jobs would simply run again.
+    `for_worker`, SQLite may forget the last commits in a power cut, though not in a crash: the jobs would simply
+    run again. PostgreSQL gets two connections at most, so that the heartbeat never waits for the job's. The worker's
+    third listens for notifications.
     """
     try:
         address = read_url(url)
     except ValueError as error:
         raise DatabaseError(f"cannot open the database: {error}") from None
     try:
-        engine = _sqlite(address, flush_commits) if address.get_backend_name() == "sqlite" else _postgresql(address)
+        if address.get_backend_name() == "sqlite":
+            engine = _sqlite(address, flush_commits=not for_worker)
+        else:
+            engine = _postgresql(address, **(_WORKER_POOL if for_worker else _POOL))
         with _exclusive(engine):
             migrate(engine)
             queue.migrate(engine)
+        if engine.dialect.name == "postgresql" and not for_worker:
+            engine.dispose()  # a process that only supervises workers may never need a connection again
     except (sa.exc.SQLAlchemyError, OSError) as error:
         raise DatabaseError(f"cannot open the database: {getattr(error, 'orig', error)}") from None
     return engine
@@ -96,9 +103,9 @@ def _journal_mode(address: sa.URL) -> str:
     return "DELETE" if sqlite_support.is_on_a_network(Path(str(address.database))) else "WAL"
 
 
-def _postgresql(address: sa.URL) -> sa.Engine:
+def _postgresql(address: sa.URL, **pool: int) -> sa.Engine:
     options = {name: value for name, value in _POSTGRESQL_OPTIONS.items() if name not in address.query}
-    engine = sa.create_engine(address, connect_args=options, pool_pre_ping=True, pool_size=3, max_overflow=12)
+    engine = sa.create_engine(address, connect_args=options, pool_pre_ping=True, **pool)
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:

@@ -109,10 +109,8 @@ def mark_dead(connection: sa.Connection, worker: str) -> None:
     connection.execute(sa.update(WorkerRow).where(WorkerRow.id == worker).values(seen_at=0))
 
 
-def dead_workers(connection: sa.Connection, of_the_queue: bool) -> list[str]:
-    """Those that picked their jobs from the store and, with `of_the_queue`, those that the queue handed theirs."""
-    picks = WorkerRow.owner.is_not(None) | WorkerRow.refusal.is_not(None)
-    return list(connection.scalars(sa.select(WorkerRow.id).where(~IS_ALIVE, sa.true() if of_the_queue else picks)))
+def dead_workers(connection: sa.Connection) -> list[str]:
+    return list(connection.scalars(sa.select(WorkerRow.id).where(~IS_ALIVE)))
 
 
 def forget_workers(connection: sa.Connection, workers: list[str]) -> None:

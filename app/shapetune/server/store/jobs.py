@@ -19,7 +19,7 @@ from shapetune.server.store.models import IS_ACTIVE, JobRow, SetVersionRow, Swee
 from shapetune.server.store.winners import Address, storable
 from shapetune.spec.problem import Problem
 
-LINE_ORDER = (JobRow.priority, JobRow.yielded_at, JobRow.created_at)
+QUEUE_ORDER = (JobRow.priority, JobRow.yielded_at, JobRow.created_at)
 _SLOT_DIGITS = 32
 _ID = sa.bindparam("job", type_=sa.Text)
 _RECORDS = sa.select(JobRow, SetVersionRow.name, ASKED_BY).join(SetVersionRow)
@@ -205,14 +205,14 @@ def open_to(owner: str | None, versions: Collection[str] | None) -> sa.ColumnEle
     return sa.and_(is_its_own, sa.true() if versions is None else JobRow.version.in_(versions))
 
 
-def first_in_line(connection: sa.Connection, device: str, which: sa.ColumnElement[bool]) -> JobRecord | None:
+def next_queued(connection: sa.Connection, device: str, which: sa.ColumnElement[bool]) -> JobRecord | None:
     queued = active(connection, JobRow.device == device, JobRow.status == "queued", which, limit=1)
     return next(iter(queued), None)
 
 
 def active(connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int) -> list[JobRecord]:
     """The unfinished jobs that meet the conditions, the most urgent first."""
-    query = _RECORDS.where(IS_ACTIVE, *conditions).order_by(*LINE_ORDER).limit(limit)
+    query = _RECORDS.where(IS_ACTIVE, *conditions).order_by(*QUEUE_ORDER).limit(limit)
     return [JobRecord(**row._asdict()) for row in connection.execute(query)]
 
 

@@ -23,7 +23,7 @@ def note(error: BaseException) -> None:
     log.warning("the database is not answering", extra=fields(error=str(getattr(error, "orig", error))))
 
 
-def retry_outages(engine: sa.Engine, work: Callable[[sa.Connection], T]) -> T:
+def retry_transaction(engine: sa.Engine, work: Callable[[sa.Connection], T]) -> T:
     """Do `work` in a transaction, however long the database is away: an accepted job must end."""
     while True:
         try:

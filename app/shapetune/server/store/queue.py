@@ -1,6 +1,6 @@
 """The job queue: DBOS, in the same database, with one queue for each device id."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import Context
 from datetime import UTC, datetime
 
@@ -11,7 +11,8 @@ _APPLICATION = "shapetune"
 _WORKFLOW = "tune"
 # DBOS's default is a hash of the source, which would strand queued jobs at every upgrade.
 _VERSION = "1"
-_POLL_SECONDS = 0.25
+# A notification wakes a worker sooner. On PostgreSQL it reaches them all; on SQLite, only those of one data folder.
+_POLL_SECONDS = {"postgresql": 1.0, "sqlite": 0.25}
 
 
 def migrate(engine: sa.Engine) -> None:
@@ -19,7 +20,10 @@ def migrate(engine: sa.Engine) -> None:
 
 
 class Producer:
+    """The queue as any process may use it, without running jobs."""
+
     def __init__(self, engine: sa.Engine) -> None:
+        self._poll_seconds = _POLL_SECONDS[engine.dialect.name]
         self._client = DBOSClient(
             system_database_engine=engine, serializer=DBOSPortableJSONSerializer(), application_name=_APPLICATION
         )
@@ -40,11 +44,17 @@ class Producer:
             job,
         )
 
-    def cancel(self, queue_entry: str) -> None:
-        self._client.cancel_workflow(queue_entry)
+    def cancel(self, queue_entries: Sequence[str]) -> None:
+        if queue_entries:
+            self._client.cancel_workflows(list(queue_entries))
+
+    def taken_by(self, workers: list[str]) -> list[str]:
+        """The entries that these workers have taken from the queue, and not finished with."""
+        taken = self._client.list_workflows(executor_id=workers, status="PENDING", load_input=False, load_output=False)
+        return [workflow.workflow_id for workflow in taken]
 
     def declare(self, device: str) -> None:
-        self._client.register_queue(device, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
+        self._client.register_queue(device, worker_concurrency=1, polling_interval_sec=self._poll_seconds)
 
     def forget_spent(self, before: float) -> None:
         """Delete the queue's own records of the queue entries that were used up by then."""
@@ -60,7 +70,7 @@ class Consumer:
     def __init__(self, engine: sa.Engine, worker: str, device: str, run: Callable[[str, str], None]) -> None:
         """`run` is given a job and its queue entry. The device's queue must have been declared."""
         self._device = device
-        DBOS(
+        dbos = DBOS(
             config={
                 "name": _APPLICATION,
                 "system_database_url": engine.url.render_as_string(hide_password=False),
@@ -69,6 +79,8 @@ class Consumer:
                 "application_version": _VERSION,
                 "serializer": DBOSPortableJSONSerializer(),
                 "run_migrations": False,
+                # Its listener holds a connection, for messages between workflows, which we never send.
+                "use_listen_notify": False,
                 "log_level": "WARNING",
             }
         )
@@ -79,12 +91,10 @@ class Consumer:
             # Outside DBOS's context, where it allows no enqueueing. The store keeps a job's state, not DBOS.
             Context().run(run, job, DBOS.workflow_id or "")
 
+        # So do its background jobs, for delays, timeouts and schedules, which we never set. No option turns them off.
+        dbos._background_jobs_stop_event.set()
         DBOS.listen_queues([device])
         DBOS.launch()
 
     def wake(self) -> None:
         DBOS.wake_queue(self._device)
-
-    def take_over(self, workers: list[str]) -> None:
-        """Put the jobs that these dead workers held back in their queues."""
-        DBOS.recover_workflows(workers)

@@ -20,7 +20,7 @@ def of_job(connection: sa.Connection, row: jobs.JobRecord) -> str | None:
         return row.detail
     if not (running := _running(connection, row.device)):
         return None
-    is_ahead = sa.tuple_(*jobs.LINE_ORDER) < sa.tuple_(*(sa.literal(getattr(row, c.key)) for c in jobs.LINE_ORDER))
+    is_ahead = sa.tuple_(*jobs.QUEUE_ORDER) < sa.tuple_(*(sa.literal(getattr(row, c.key)) for c in jobs.QUEUE_ORDER))
     ahead = sa.select(JobRow.id).where(IS_ACTIVE, JobRow.device == row.device, JobRow.status == "queued", is_ahead)
     count = connection.scalars(sa.select(sa.func.count()).select_from(ahead.limit(_MOST_COUNTED).subquery())).one()
     return running + f" and {'at least ' * (count == _MOST_COUNTED)}{count:,} more" * bool(count)

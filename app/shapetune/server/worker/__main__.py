@@ -14,13 +14,14 @@ from shapetune.server import logs
 from shapetune.server.sandbox.secret_files import secret_files
 from shapetune.server.settings import Settings
 from shapetune.server.worker.device_session import DeviceSession, Unusable
-from shapetune.server.worker.supervisor import PULSE_HEALTHY
+from shapetune.server.worker.supervisor import HEALTHY
 
 
-def _pulse(is_healthy: Callable[[], bool]) -> None:
+def _report_health(is_healthy: Callable[[], bool]) -> None:
+    """Tell the supervisor, each second, whether the heartbeat is reaching the store."""
     with suppress(OSError):
         while True:
-            os.write(sys.stdout.fileno(), PULSE_HEALTHY if is_healthy() else b"-")
+            os.write(sys.stdout.fileno(), HEALTHY if is_healthy() else b"-")
             time.sleep(1)
 
 
@@ -42,10 +43,10 @@ def main() -> int:
         print(json.dumps({"unusable": str(error)}), flush=True)
         return 1
     with closing(device_session):
-        engine = open_database(settings.database_url, flush_commits=False)
+        engine = open_database(settings.database_url, for_worker=True)
         with closing(Worker(order["name"], settings, engine, device_session)) as worker:
             print(json.dumps({"device": device_session.device_id}), flush=True)
-            threading.Thread(target=_pulse, args=(lambda: worker.is_healthy,), daemon=True).start()
+            threading.Thread(target=_report_health, args=(lambda: worker.is_healthy,), daemon=True).start()
             worker.serve(stop=sys.stdin.fileno())
     return 0
 
@@ -56,4 +57,4 @@ if __name__ == "__main__":
     except BaseException:
         logging.getLogger("shapetune.server.worker").exception("the worker stopped")
         code = 1
-    os._exit(code)  # a job that was handed back still holds one of DBOS's threads
+    os._exit(code)  # a job that was requeued still holds one of DBOS's threads

@@ -18,7 +18,7 @@ _MEMORY_BYTES = 32 * 2**20
 class CompileFailure:
     log: str
     timeout: float | None = None  # the seconds that the compiler was given, if it ran out of them
-    is_accident: bool = False  # it is the machine's doing, and says nothing about the code
+    is_transient: bool = False  # it is the machine's doing, and says nothing about the code
 
 
 class BinaryCache:
@@ -49,7 +49,7 @@ class BinaryCache:
         return Binary(unit.language, digest, tuple(record["symbols"]), code, resources)
 
     def put(self, unit: Unit, result: Binary | CompileFailure) -> None:
-        if isinstance(result, CompileFailure) and result.is_accident:
+        if isinstance(result, CompileFailure) and result.is_transient:
             return
         if isinstance(result, Binary) and result.digest not in self._code:
             self._folder.put_code(result.digest, result.code)

@@ -107,7 +107,7 @@ class CompilePool:
     def _build(self, batch: list[Unit]) -> None:
         try:
             results = self._compile(batch)
-            if results and isinstance(results[0], CompileFailure) and results[0].is_accident:
+            if results and isinstance(results[0], CompileFailure) and results[0].is_transient:
                 results = self._compile(batch)
             if results is None:
                 for unit in batch:
@@ -142,8 +142,8 @@ class CompilePool:
             if rejection.status is Status.COMPILE_ERROR:
                 return [CompileFailure(rejection.detail)]
             # A child that lives to tell of another error met it on the machine. No crash raises these signals.
-            is_accident = not isinstance(rejection, Fatal) or rejection.killed_by in (signal.SIGKILL, signal.SIGTERM)
-            return [CompileFailure(f"the compiler failed: {rejection.detail}", is_accident=is_accident)]
+            is_transient = not isinstance(rejection, Fatal) or rejection.killed_by in (signal.SIGKILL, signal.SIGTERM)
+            return [CompileFailure(f"the compiler failed: {rejection.detail}", is_transient=is_transient)]
         finally:
             if child.alive:
                 self._idle.put(child)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from shapetune.devices.protocol import numpy_dtype
 from shapetune.server.store import uploads
-from shapetune.server.store.outages import retry_outages
+from shapetune.server.store.outages import retry_transaction
 from shapetune.spec.recipe import Layout
 from shapetune.tuning.outcome import Outcome, Status
 
@@ -18,7 +18,7 @@ _VALUE = re.compile(r"(?<!\w)(\d[\w.]*([+-]\d[\w.]*)*|True|False)")
 
 def fetch(engine: sa.Engine, job: str, layout: Layout) -> dict[str, np.ndarray] | None:
     """None if they have been deleted, as they are when the job is cancelled."""
-    names = retry_outages(engine, partial(uploads.arrays, job=job))
+    names = retry_transaction(engine, partial(uploads.arrays, job=job))
     if names is None:
         return None
     by_name = {array.name: array for array in layout.arrays}
@@ -28,7 +28,7 @@ def fetch(engine: sa.Engine, job: str, layout: Layout) -> dict[str, np.ndarray] 
         room = arrays[name].reshape(-1).view(np.uint8).data
         while room:
             if not rest:
-                rest = memoryview(retry_outages(engine, partial(uploads.chunk, job=job, position=position)) or b"")
+                rest = memoryview(retry_transaction(engine, partial(uploads.chunk, job=job, position=position)) or b"")
                 position += 1
             if not (size := min(len(room), len(rest))):
                 return None

@@ -108,7 +108,7 @@ class DeviceSession:
         """Do it off the path of the reply."""
         self._background.submit(chore)
 
-    def rest(self) -> None:
+    def do_idle_chores(self) -> None:
         """Chores for when no job is waiting. Making a CUDA context beside a race would disturb it."""
         if self._kept and not self._responds(self._kept, Runner.release):
             self._kept = None

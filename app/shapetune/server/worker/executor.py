@@ -18,7 +18,7 @@ from shapetune.server.sandbox.channel import is_for_want_of_space
 from shapetune.server.store import jobs, sets
 from shapetune.server.store.jobs import JobRecord, Priority
 from shapetune.server.store.neighbours import Neighbours
-from shapetune.server.store.outages import retry_outages
+from shapetune.server.store.outages import retry_transaction
 from shapetune.server.store.queue_entries import QueueEntries
 from shapetune.server.worker.device_session import DeviceSession, DeviceUnavailable
 from shapetune.server.worker.job import TuneJob
@@ -54,18 +54,18 @@ class JobExecutor:
         self._neighbours = Neighbours()
         self._waiting_since = LRUCache[str, float](1000)
 
-    def make(self, job: str, queue_entry: str | None) -> None:
-        row = retry_outages(self._engine, partial(jobs.start, job=job, queue_entry=queue_entry, worker=self._name))
+    def execute(self, job: str, queue_entry: str | None) -> None:
+        row = retry_transaction(self._engine, partial(jobs.start, job=job, queue_entry=queue_entry, worker=self._name))
         if row is None:
             return
         try:
-            self._make(row)
+            self._execute(row)
         except Cancelled:
             assert self.current
             with suppress(sa.exc.SQLAlchemyError):
                 self.current.report()  # the last of its measurements
             if self.current.has_had_its_turn:
-                retry_outages(
+                retry_transaction(
                     self._engine, partial(self._entries.end_turn, device=row.device, job=job, worker=self._name)
                 )
             else:
@@ -82,11 +82,11 @@ class JobExecutor:
         finally:
             self.current = None
 
-    def _make(self, row: JobRecord) -> None:
+    def _execute(self, row: JobRecord) -> None:
         if row.attempts > MAX_ATTEMPTS:
             detail = f"its worker died {MAX_ATTEMPTS} times while running it"
             return self._end(row, None, JobResult(failure="worker_died", detail=detail))
-        kernel_set = retry_outages(self._engine, partial(self._versions.get, version=row.version))
+        kernel_set = retry_transaction(self._engine, partial(self._versions.get, version=row.version))
         assert kernel_set
         problem = Problem(kernel_set, self._device(), row.problem, row.cold)
         log.debug("started", extra=fields(job=row.id, attempt=row.attempts))
@@ -109,7 +109,7 @@ class JobExecutor:
         return self._end(row, problem, job_result)
 
     def _end(self, row: JobRecord, problem: Problem | None, job_result: JobResult) -> None:
-        if retry_outages(self._engine, partial(job_result.store, row=row, problem=problem)):
+        if retry_transaction(self._engine, partial(job_result.store, row=row, problem=problem)):
             ending = (
                 {"winner": job_result.winner.name}
                 if job_result.winner
@@ -123,7 +123,7 @@ class JobExecutor:
 
     def _requeue(self, row: JobRecord, **changes: Any) -> None:
         """Nothing happens if it was cancelled or taken over."""
-        if retry_outages(
+        if retry_transaction(
             self._engine, partial(self._entries.requeue, device=row.device, job=row.id, worker=self._name, **changes)
         ):
             log.info("handed back", extra=fields(job=row.id))

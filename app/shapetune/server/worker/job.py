@@ -15,7 +15,7 @@ from shapetune.server.store import binaries, budgets, jobs, winners
 from shapetune.server.store import history as store_history
 from shapetune.server.store.jobs import JobRecord
 from shapetune.server.store.neighbours import Neighbours
-from shapetune.server.store.outages import retry_outages
+from shapetune.server.store.outages import retry_transaction
 from shapetune.server.worker import data
 from shapetune.server.worker.bench import WorkerBench
 from shapetune.server.worker.checkpoint import Checkpoint
@@ -101,7 +101,7 @@ class TuneJob:
     def check_provisional(self) -> messages.Provisional | None:
         """Check what won at the nearest keys at this shape, as a winner is checked, and race nothing."""
         problem = self._problem
-        provisionals = retry_outages(
+        provisionals = retry_transaction(
             self._engine, partial(self._neighbours.provisionals, address=self._address, problem=problem)
         )
         coverage = Coverage(problem)
@@ -116,7 +116,7 @@ class TuneJob:
                     bench.check(provisional_answer.name, thorough=True)
                     entries = RankingBuilder(problem, coverage, bench)
                     build = entries.build(provisional_answer.name, is_an_answer=True)
-                    retry_outages(self._engine, partial(binaries.keep, code_by_digest=entries.binaries))
+                    retry_transaction(self._engine, partial(binaries.keep, code_by_digest=entries.binaries))
                     return provisional_answer.model_copy(update={"checked": True, "build": build})
         return None
 
@@ -128,7 +128,8 @@ class TuneJob:
         if self._data and self._has_a_new_rival(job_result.winner):
             return False
         return (
-            job_result.without(retry_outages(self._engine, partial(rejected, address=self._address))).winner is not None
+            job_result.without(retry_transaction(self._engine, partial(rejected, address=self._address))).winner
+            is not None
         )
 
     def _is_overtaken(self, job_result: JobResult) -> bool:
@@ -137,7 +138,7 @@ class TuneJob:
 
     def _has_a_new_rival(self, winner: messages.Winner) -> bool:
         """One that this job would replace, and has not raced."""
-        stored = retry_outages(self._engine, partial(winners.read, address=self._address))
+        stored = retry_transaction(self._engine, partial(winners.read, address=self._address))
         served = winners.answer(stored.ranking, self._problem) if stored and improves(self.row, stored) else None
         return bool(served and served.name not in (winner.name, self._incumbent and self._incumbent.name))
 
@@ -149,7 +150,7 @@ class TuneJob:
             stored = winners.read(connection, self._address)
             return stored, history, Checkpoint(connection, row, problem, stored)
 
-        stored, history, checkpoint = retry_outages(self._engine, look_back)
+        stored, history, checkpoint = retry_transaction(self._engine, look_back)
         self._incumbent = incumbent = winners.answer(stored.ranking, problem) if stored else None
         if stored and incumbent and not improves(row, stored):
             return JobResult(cached=incumbent)  # a job for another shape of the key, or another budget, got there first
@@ -157,7 +158,7 @@ class TuneJob:
         earlier = partial(
             store_history.earlier_tunes, neighbours=self._neighbours, address=self._address, problem=problem
         )
-        lessons = partial(retry_outages, self._engine, earlier)
+        lessons = partial(retry_transaction, self._engine, earlier)
         rounds = Rounds(problem, self._budget, history.known_failures, checkpoint.resumed, lessons, self.cancel)
         rounds.budget.seconds = min(rounds.budget.seconds, row.max_seconds)
         rounds.budget.spent_seconds, rounds.budget.spent_evaluations = checkpoint.spent

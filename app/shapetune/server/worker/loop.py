@@ -4,6 +4,7 @@ import logging
 import select
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -11,35 +12,68 @@ import sqlalchemy as sa
 
 from shapetune import locks
 from shapetune.kernels import builtin_sets
-from shapetune.server.logs import fields
 from shapetune.server.settings import Settings
 from shapetune.server.store import devices, jobs, notifier, outages, owners
-from shapetune.server.store.queue import Consumer
+from shapetune.server.store.queue import Consumer, Producer
 from shapetune.server.store.queue_entries import QueueEntries, is_awaited, is_outranked
-from shapetune.server.worker.adoption import Adoption
 from shapetune.server.worker.device_session import DeviceSession
 from shapetune.server.worker.executor import JobExecutor
 from shapetune.server.worker.heartbeat import Heartbeat
 from shapetune.server.worker.job import TuneJob
-from shapetune.server.worker.picker import Picker
+from shapetune.server.worker.recovery import Recovery
 from shapetune.tuning.outcome import Rejection
 
 _TICK_SECONDS = 0.25
 _LONG_IDLE_SECONDS = 3.0
 _QUIET_SECONDS = 120.0
 # A wake is lost while DBOS is still closing the last job, so it is repeated at these intervals.
-_WAKES = (0.007, 0.007, 0.015, 0.03)
+_WAKES = (0.007, 0.007, 0.015, 0.03, 0.06, 0.12, 0.25, 0.25)
+_FILTERED_POLL_SECONDS = 0.5
 log = logging.getLogger(__name__)
 
 
+class FilteredConsumer:
+    """Stands in for the queue's `Consumer` in a worker that may run only the jobs that match `which`. The queue would
+    hand it any, so it reads the next from the store."""
+
+    def __init__(
+        self, engine: sa.Engine, queue: Producer, device: str, which: sa.ColumnElement[bool], run: Callable[[str], None]
+    ) -> None:
+        self._engine, self._queue, self._device, self._which, self._run = engine, queue, device, which, run
+        self._woken = threading.Event()
+        threading.Thread(target=self._serve, name="consumer", daemon=True).start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def _serve(self) -> None:
+        while True:
+            self._woken.clear()
+            try:
+                if self._run_the_next():
+                    continue
+            except sa.exc.SQLAlchemyError as error:
+                outages.note(error)
+            except Exception:
+                log.exception("the worker failed")
+            self._woken.wait(_FILTERED_POLL_SECONDS)
+
+    def _run_the_next(self) -> bool:
+        with self._engine.connect() as connection:
+            job = jobs.next_queued(connection, self._device, self._which)
+        if job:
+            self._run(job.id)
+            if job.queue_entry:
+                self._queue.cancel([job.queue_entry])  # there may never be another worker to use it up
+        return job is not None
+
+
 class Worker:
+    """Jobs run in the consumer's thread, and `serve` sends heartbeats and progress from the main one."""
+
     def __init__(self, name: str, settings: Settings, engine: sa.Engine, device_session: DeviceSession) -> None:
-        self._name, self._engine, self._device_session, self._device = (
-            name,
-            engine,
-            device_session,
-            device_session.device_id,
-        )
+        self._name, self._engine = name, engine
+        self._device_session, self._device = device_session, device_session.device_id
         refusal = None
         if device_session.why_unconfined and not settings.unconfined:
             refusal = (
@@ -53,14 +87,14 @@ class Worker:
         self._which = jobs.open_to(settings.owner, [each.version for each in builtin_sets()] if refusal else None)
         self._register()
         self._busy = threading.Lock()
-        self._stopping = self._is_rested = self._has_checked_peaks = False
+        self._stopping = self._has_done_chores = self._has_checked_peaks = False
         self._changed_at = self._reported_at = time.monotonic()  # when a job last began or ended
         self._heartbeat = heartbeat = Heartbeat(engine, name, device_session, refusal)
         self._executor = JobExecutor(name, engine, self._entries, device_session, lambda: heartbeat.properties)
-        self._adoption = Adoption(engine, device_session, self._which, refusal)
-        self._queue: Consumer | Picker
+        self._recovery = Recovery(engine, self._entries, device_session, self._which, refusal)
+        self._queue: Consumer | FilteredConsumer
         if settings.owner or refusal:
-            self._queue = Picker(engine, self._entries.queue, self._device, self._which, self._run)
+            self._queue = FilteredConsumer(engine, self._entries.queue, self._device, self._which, self._run)
         else:
             self._entries.queue.declare(self._device)  # before the launch, which then serves it at once
             self._queue = Consumer(engine, name, self._device, self._run_for_the_queue)
@@ -70,7 +104,7 @@ class Worker:
 
     @property
     def is_healthy(self) -> bool:
-        return self._heartbeat.is_heard
+        return self._heartbeat.is_recent
 
     def serve(self, stop: int) -> None:
         """Until the descriptor `stop` is readable."""
@@ -126,14 +160,14 @@ class Worker:
         )
         if (
             idle_seconds > _TICK_SECONDS
-            and (doubts_peaks or not self._is_rested)
+            and (doubts_peaks or not self._has_done_chores)
             and self._busy.acquire(blocking=False)
         ):
             try:
                 if doubts_peaks:
                     self._check_peaks()
-                self._is_rested = True
-                self._device_session.rest()
+                self._has_done_chores = True
+                self._device_session.do_idle_chores()
             finally:
                 self._busy.release()
 
@@ -150,43 +184,41 @@ class Worker:
 
     def _must_give_way(self, job: TuneJob) -> bool:
         with self._engine.connect() as connection:
-            line = (connection, self._device, job.row.id, self._which)
-            if is_outranked(*line):
+            queue = (connection, self._device, job.row.id, self._which)
+            if is_outranked(*queue):
                 return True
-            job.has_had_its_turn |= job.turn.is_over(partial(is_awaited, *line))
+            job.has_had_its_turn |= job.turn.is_over(partial(is_awaited, *queue))
         return job.has_had_its_turn
 
     def _recover_jobs(self) -> None:
         """Find the jobs that nobody else will: those of dead workers and of toolchains that are gone, and those with
         no queue entry or a lost one."""
-        queue, may_judge = self._queue if isinstance(self._queue, Consumer) else None, self._heartbeat.may_judge
-        moved = may_judge and self._adoption.adopt(self._heartbeat.properties)
-        if may_judge and self._adoption.refuse():
-            self._notifier.notify(notifier.API)
         is_idle = not self._busy.locked() and time.monotonic() - self._changed_at > _LONG_IDLE_SECONDS
-        with self._engine.begin() as connection:
-            reclaimed = may_judge and self._entries.reclaim(connection, self._device, self._name if is_idle else "")
-            issued = queue and self._entries.enqueue_front(connection, self._device, is_idle)[0]
-        if may_judge:
-            self._heartbeat.remove_dead_workers(queue.take_over if queue else None)
-        if reclaimed:
-            log.warning("took back a dead worker's jobs", extra=fields(device=self._device))
-        if moved or reclaimed or issued:
+        has_news = False
+        if self._heartbeat.can_tell_who_is_dead:
+            has_news |= self._recovery.move_stranded(self._heartbeat.properties)
+            has_news |= self._recovery.reclaim(self._name if is_idle else None)
+            if self._recovery.fail_refused():
+                self._notifier.notify(notifier.API)
+        if isinstance(self._queue, Consumer):
+            with self._engine.begin() as connection:
+                has_news |= self._entries.enqueue_front(connection, self._device, is_idle)[0]
+        if has_news:
             self._notifier.notify(self._device)
 
     def _run(self, job: str, queue_entry: str | None = None) -> None:
         with self._busy:
             if not self._stopping:
                 self._changed_at = time.monotonic()
-                self._executor.make(job, queue_entry)
+                self._executor.execute(job, queue_entry)
                 self._notifier.notify(notifier.API)
-                self._changed_at, self._is_rested = time.monotonic(), False
+                self._changed_at, self._has_done_chores = time.monotonic(), False
         if self._stopping:
             threading.Event().wait()  # returning would ask for another job
 
     def _run_for_the_queue(self, job: str, queue_entry: str) -> None:
         self._run(job, queue_entry)
-        issued, any_waiting = outages.retry_outages(
+        issued, any_waiting = outages.retry_transaction(
             self._engine, partial(self._entries.enqueue_front, device=self._device)
         )
         if issued:

@@ -21,7 +21,7 @@ _RESTART_SECONDS = 0.5
 _STOP_SECONDS = 12
 _FROZEN_SECONDS = 30
 _UNHEALTHY_SECONDS = 5
-PULSE_HEALTHY = b"+"
+HEALTHY = b"+"  # as a worker reports it on its standard output
 log = logging.getLogger(__name__)
 
 
@@ -130,9 +130,9 @@ class Supervisor:
         while silent_seconds < _FROZEN_SECONDS:
             if not select.select([process.stdout], [], [], 1)[0]:
                 silent_seconds += 1
-            elif pulses := os.read(process.stdout.fileno(), 4096):
+            elif reports := os.read(process.stdout.fileno(), 4096):
                 silent_seconds = 0
-                if pulses.endswith(PULSE_HEALTHY):
+                if reports.endswith(HEALTHY):
                     self._healthy_at[label] = time.monotonic()
             else:
                 break
