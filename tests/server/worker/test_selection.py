@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 import shapetune as st
 from shapetune.server.settings import Settings
-from shapetune.server.worker import selection
+from shapetune.server.worker import supervisor
 
 MODELS = ["cuda-a-1", "cuda-b-2", "cuda-b-2", "cuda-a-1"]
 # Every process believes in four GPUs, though no worker can open one.
@@ -38,10 +38,10 @@ identity.hardware_at = lambda ordinal: SimpleNamespace(id={MODELS}[ordinal])
     ],
 )
 def test_the_setting_names_devices(monkeypatch, devices, served, embedded, absent):
-    monkeypatch.setattr(selection, "hardware_ids", MODELS.copy)
+    monkeypatch.setattr(supervisor, "hardware_ids", MODELS.copy)
     devices = Settings(devices=devices).devices
-    assert selection.select_devices(devices, 4) == (served, absent)
-    assert selection.select_devices(devices, 4, one_of_each=True) == (embedded, absent)
+    assert supervisor.select_devices(devices, 4) == (served, absent)
+    assert supervisor.select_devices(devices, 4, one_of_each=True) == (embedded, absent)
 
 
 @pytest.mark.parametrize("devices", ["gpu", "cuda:", "cuda:-1", "cpu,", "all,cpu"])

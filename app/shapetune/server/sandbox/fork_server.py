@@ -67,7 +67,7 @@ class _ForkServer:
                     self._seccomp_listeners[descriptor]()
                 elif events & select.POLLHUP:
                     self._forget_seccomp_listener(descriptor)
-            if has_request and not self._obey():
+            if has_request and not self._handle_request():
                 return
 
     def spawn(self, connection: int, policy: Policy | None) -> int:
@@ -81,7 +81,7 @@ class _ForkServer:
             with ours:
                 with theirs:
                     if (pid := os.fork()) == 0:
-                        self._live(connection, theirs, home, sandbox)
+                        self._run_child(connection, theirs, home, sandbox)
                 listeners = socket.recv_fds(ours, 1, 1)[1]
         finally:
             os.close(connection)
@@ -117,7 +117,7 @@ class _ForkServer:
             self.end(pid)
         remove_folder(self._root)
 
-    def _obey(self) -> bool:
+    def _handle_request(self) -> bool:
         message, descriptors, _, _ = socket.recv_fds(self._worker, MESSAGE_BYTES, 1)
         if not message:
             return False
@@ -135,11 +135,11 @@ class _ForkServer:
         if self._seccomp_listeners.pop(descriptor, None):
             self._waiting.unregister(descriptor)
 
-    def _live(self, connection: int, fork_server: socket.socket, home: Path, sandbox: Sandbox | None) -> NoReturn:
+    def _run_child(self, connection: int, fork_server: socket.socket, home: Path, sandbox: Sandbox | None) -> NoReturn:
         try:
             os.setpgid(0, 0)
             self._libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-            listener = sandbox.filters.load_questions() if sandbox else None
+            listener = sandbox.filters.load_notifications() if sandbox else None
             socket.send_fds(fork_server, [b"."], [] if listener is None else [listener])
             os.dup2(os.open(home / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
             os.dup2(connection, 3)

@@ -1,4 +1,4 @@
-"""The fork server's hold on one child and on all that it starts, which is one process group."""
+"""The limits on one child and on all that it starts, which is one process group."""
 
 import fcntl
 import os
@@ -31,29 +31,29 @@ class ResourceLimiter:
         self.seccomp_listener = seccomp_listener
         self.memory_limit = MEMORY_BYTES
         self._pid, self._home = pid, home
-        self._lifeline = _lifeline(pid)
+        self._kill_pipe = _kill_pipe(pid)
         self._violation: str | None = None
         self._has_forked = seccomp_listener is None
-        self._room = {"process": 0, "thread": 0}  # how many more may start before they are counted again
+        self._allowance = {"process": 0, "thread": 0}  # how many more may start before they are counted again
         self._ticks_at_last_look: list[tuple[int, int]] = []
         self._next_look = 0.0
 
     def may_start(self, task: Task) -> bool:
         self._has_forked |= task == "process"
-        if self._room[task] <= 0:
+        if self._allowance[task] <= 0:
             self._count()
-        self._room[task] -= 1
-        self._hold_to_the_room()
+        self._allowance[task] -= 1
+        self._enforce_counts()
         return not self._violation
 
     def inspect(self) -> None:
         processes = self._count()
-        self._hold_to_the_room()
+        self._enforce_counts()
         if any(process.pid == self._pid and process.ended for process in processes):
             self.signal(signal.SIGKILL)  # or what it started would keep its connection open
         elif not self._violation:
-            self._hold_to_the_memory(processes)
-            self._hold_to_the_disk(processes)
+            self._enforce_memory(processes)
+            self._enforce_disk(processes)
 
     def signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
@@ -67,7 +67,7 @@ class ResourceLimiter:
         with suppress(ChildProcessError):
             while True:
                 os.waitpid(-self._pid, 0)
-        for descriptor in self._lifeline:
+        for descriptor in self._kill_pipe:
             os.close(descriptor)
         if self.seccomp_listener:
             self.seccomp_listener.close()
@@ -82,7 +82,7 @@ class ResourceLimiter:
         found = filter(None, map(usage.process, usage.members(self._pid) if self._has_forked else [self._pid]))
         processes = [process for process in found if not self._reaped(process)]
         threads = sum(process.threads for process in processes)
-        self._room = {"process": MAX_PROCESSES - len(processes), "thread": MAX_THREADS - threads}
+        self._allowance = {"process": MAX_PROCESSES - len(processes), "thread": MAX_THREADS - threads}
         return processes
 
     def _reaped(self, process: usage.Process) -> bool:
@@ -91,13 +91,13 @@ class ResourceLimiter:
             return process.ended and process.pid != self._pid and os.waitpid(process.pid, os.WNOHANG)[0] > 0
         return False
 
-    def _hold_to_the_room(self) -> None:
-        if self._room["process"] < 0:
+    def _enforce_counts(self) -> None:
+        if self._allowance["process"] < 0:
             self._kill(f"it had over {MAX_PROCESSES} processes")
-        elif self._room["thread"] < 0:
+        elif self._allowance["thread"] < 0:
             self._kill(f"it had over {MAX_THREADS} threads")
 
-    def _hold_to_the_memory(self, processes: list[usage.Process]) -> None:
+    def _enforce_memory(self, processes: list[usage.Process]) -> None:
         total = sum(process.resident_bytes for process in processes)
         if total > self.memory_limit and len(processes) > 1:
             time.sleep(_SETTLING_SECONDS)  # between vfork and exec, a process shows all its parent's memory
@@ -105,7 +105,7 @@ class ResourceLimiter:
         if total > self.memory_limit:
             self._kill(f"it used over {self.memory_limit / 2**30:.1f} GiB of memory")
 
-    def _hold_to_the_disk(self, processes: list[usage.Process]) -> None:
+    def _enforce_disk(self, processes: list[usage.Process]) -> None:
         ticks, started = [(process.pid, process.cpu_ticks) for process in processes], time.monotonic()
         if started < self._next_look or (ticks == self._ticks_at_last_look and not self._has_forked):
             return
@@ -131,7 +131,7 @@ def remove_folder(folder: Path | str) -> None:
                 subprocess.run([*command, "--", folder], stderr=subprocess.DEVNULL)
 
 
-def _lifeline(group: int) -> tuple[int, int]:
+def _kill_pipe(group: int) -> tuple[int, int]:
     """A pipe that has the kernel kill `group` when either end closes, as both do however this process dies."""
     ends = os.pipe()
     for end in ends:

@@ -1,6 +1,7 @@
-"""Where a child's processes wait for leave to start a process or a thread.
+"""The seccomp listener, which allows or refuses each new process or thread of a child before it starts.
 
-RLIMIT_NPROC would not do: it counts all of a user's processes, and does not bind root.
+RLIMIT_NPROC would not do: it counts all of a user's processes, and does not bind root. Nor would the count that is
+made every 50 ms: thousands of threads can start in that time, and use up the host's process ids.
 """
 
 import errno
@@ -16,7 +17,7 @@ from shapetune.server.sandbox.syscalls import CLONE_THREAD, Filters
 
 Task = Literal["process", "thread"]
 # From linux/seccomp.h.
-_QUESTION, _ANSWER = struct.Struct("QI4xi12xQQ32x"), struct.Struct("QqiI")
+_NOTIFICATION, _RESPONSE = struct.Struct("QI4xi12xQQ32x"), struct.Struct("QqiI")
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE = _SAME_CORE = 1
 _HANDLER_FLAGS, _SA_RESTART = struct.Struct("L"), 0x10000000
@@ -33,10 +34,10 @@ class SeccompListener:
     def answer(self, may_start: Callable[[Task], bool]) -> None:
         """Deal with the call that is waiting."""
         try:
-            question = fcntl.ioctl(self.descriptor, _RECEIVE, bytes(_QUESTION.size))
+            notification = fcntl.ioctl(self.descriptor, _RECEIVE, bytes(_NOTIFICATION.size))
         except OSError:  # it was interrupted
             return
-        number, caller, call, first, second = _QUESTION.unpack(question)
+        number, caller, call, first, second = _NOTIFICATION.unpack(notification)
         if call == self._pin:  # a filter cannot tell the group's own threads from the worker's
             allowed = usage.group_of(first & 0x7FFFFFFF) == self._group
         elif call == self._handle:
@@ -46,7 +47,7 @@ class SeccompListener:
             allowed = may_start("thread" if call == self._clone and first & CLONE_THREAD else "process")
         error, flags = (0, _CONTINUE) if allowed else (-errno.EPERM, 0)
         with suppress(OSError):
-            fcntl.ioctl(self.descriptor, _SEND, _ANSWER.pack(number, 0, error, flags))
+            fcntl.ioctl(self.descriptor, _SEND, _RESPONSE.pack(number, 0, error, flags))
 
     def close(self) -> None:
         os.close(self.descriptor)

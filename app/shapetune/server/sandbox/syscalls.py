@@ -59,22 +59,22 @@ class Filters:
             errno.ENOENT: [("connect",)] if gpu else [],
         }
         self._denials = self._compile({seccomp.ERRNO(code): rules for code, rules in errors.items()})
-        questions = [("clone",), ("fork",), ("vfork",), ("sched_setaffinity", seccomp.Arg(0, seccomp.NE, 0))]
-        questions += [("rt_sigaction", self._bits(0, _INT, signal.SIGCHLD), seccomp.Arg(1, seccomp.NE, 0))]
-        self._questions: bytes | None
+        notified = [("clone",), ("fork",), ("vfork",), ("sched_setaffinity", seccomp.Arg(0, seccomp.NE, 0))]
+        notified += [("rt_sigaction", self._bits(0, _INT, signal.SIGCHLD), seccomp.Arg(1, seccomp.NE, 0))]
+        self._notifications: bytes | None
         try:
-            self._questions = self._compile({seccomp.NOTIFY: questions})
+            self._notifications = self._compile({seccomp.NOTIFY: notified})
         except OSError:  # libseccomp before 2.5
-            self._questions = None
+            self._notifications = None
 
     def number(self, name: str) -> int:
         """Negative if this machine has no such call."""
         return int(self._seccomp.resolve_syscall(self._seccomp.Arch.NATIVE, name))
 
-    def load_questions(self) -> int | None:
+    def load_notifications(self) -> int | None:
         """The descriptor that they arrive on. A process can have only one, and some hosts have taken it."""
         try:
-            return self._load(self._questions, _NEW_LISTENER) if self._questions else None
+            return self._load(self._notifications, _NEW_LISTENER) if self._notifications else None
         except OSError:
             return None
 

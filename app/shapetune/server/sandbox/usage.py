@@ -1,4 +1,8 @@
-"""What a process group holds, as /proc and its folder tell it."""
+"""What a process group holds, as /proc and its folder tell it.
+
+This does not use psutil, which can be misled by the process that it looks at: it takes the number of threads from the
+first match in /proc/PID/status, where the process's own choice of name comes first.
+"""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""The database's clock, in seconds since 1970. Hosts judge each other by it, since their own may differ."""
+"""The database's clock, in seconds since 1970. Heartbeats use it, since hosts' own clocks may differ."""
 
 from typing import Any
 

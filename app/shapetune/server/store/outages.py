@@ -1,4 +1,4 @@
-"""Telling a database that is locked, full or restarting from a mistake, and outlasting it."""
+"""Telling a database that is locked, full or restarting from a mistake, and retrying until it is back."""
 
 import logging
 import time

@@ -82,9 +82,9 @@ def empty_the_log(engine: sa.Engine) -> bool:
         return True
     with engine.connect() as connection:
         # Waiting for a long reader, such as an export, would keep every writer out meanwhile.
-        patience = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
+        timeout = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
         connection.exec_driver_sql("PRAGMA busy_timeout=100")
         try:
             return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
         finally:
-            connection.exec_driver_sql(f"PRAGMA busy_timeout={patience}")
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={timeout}")

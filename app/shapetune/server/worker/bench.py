@@ -19,12 +19,14 @@ from shapetune.tuning.tune import SMALL_FIELD
 from shapetune.verify.cases import Cases, Check
 from shapetune.verify.guards import Placement
 
-_SUSPECT_SECONDS = 0.3
-_FEELS_THE_COLD = 0.02
+_CRASHED_ELSEWHERE_TIMEOUT = 0.3
+_CACHE_SENSITIVE_SECONDS = 0.02
 
 
 class WorkerBench:
-    """`crashed_elsewhere` have hung or crashed on record. Once there is a cutoff to keep, they get little more time.
+    """Times and checks one job's candidates.
+
+    `crashed_elsewhere` have hung or crashed on record. Once there is a cutoff to keep, they get little more time.
     `data` has a user's own inputs, to time and check on."""
 
     def __init__(
@@ -37,15 +39,13 @@ class WorkerBench:
         retry: bool = False,
         data: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        self._device_session, self._problem, self._coverage, self._crashed_elsewhere = (
-            device_session,
-            problem,
-            coverage,
-            crashed_elsewhere,
-        )
+        self._device_session, self._problem = device_session, problem
+        self._coverage, self._crashed_elsewhere = coverage, crashed_elsewhere
         self._candidates = problem.kernel_set.candidates
         planned = problem.plan.names
-        self._is_crowded = len(planned) > SMALL_FIELD or any(self._candidates.planned[n].is_family for n in planned)
+        self._has_many_candidates = len(planned) > SMALL_FIELD or any(
+            self._candidates.planned[n].is_family for n in planned
+        )
         self.programs = Programs(device_session, problem, cancel, retry)
         self._cases = Cases(problem, coverage)
         self._session = RunnerSession(device_session, self.programs, self._cases, cancel, crashed_elsewhere, data or {})
@@ -88,20 +88,22 @@ class WorkerBench:
 
     def sample(self, name: str, cutoff: float | None) -> Sample:
         candidate, session = self._candidates[name], self._session
-        most = max(_SUSPECT_SECONDS, 4 * cutoff) if cutoff and name in self._crashed_elsewhere else None
-        stop_at = cutoff if self._is_crowded else None
+        most = max(_CRASHED_ELSEWHERE_TIMEOUT, 4 * cutoff) if cutoff and name in self._crashed_elsewhere else None
+        stop_at = cutoff if self._has_many_candidates else None
 
         def attempt() -> Sample:
             first = name not in session.sampled
-            program = session.sendable(name, self.programs.get(candidate, self._problem)) if first else None
+            program = session.load(name, self.programs.get(candidate, self._problem)) if first else None
             timeout = session.timeout(candidate, self._problem, first, most)
             self.programs.keep_compilers_out()
             return session.sample(name, program, stop_at, timeout)
 
         # The compilers leave the core's caches cold, which can double the time of a run of a millisecond.
         was_cold, self._is_cold = self._is_cold, False
-        sample = session.blaming(name, attempt)
-        return session.blaming(name, attempt) if was_cold and sample.seconds < _FEELS_THE_COLD else sample
+        sample = session.run_candidate(name, attempt)
+        return (
+            session.run_candidate(name, attempt) if was_cold and sample.seconds < _CACHE_SENSITIVE_SECONDS else sample
+        )
 
     def check(self, name: str, thorough: bool) -> None:
         """The timed case is checked again after further samples, for what goes wrong only after some runs."""
@@ -134,12 +136,14 @@ class WorkerBench:
             if small and (may_shrink := self._passes_small(candidate, small)):
                 continue
             try:
-                self._session.blaming(
+                self._session.run_candidate(
                     candidate.name, partial(self._run, candidate, check.in_full() if small else check)
                 )
             except Rejection as rejection:
-                at_a_hole = check.placement is not Placement.GUARDED and rejection.status is Status.RUNTIME_ERROR
-                status = Status.WRONG_RESULT if at_a_hole else rejection.status
+                is_at_a_guard_page = (
+                    check.placement is not Placement.GUARDED and rejection.status is Status.RUNTIME_ERROR
+                )
+                status = Status.WRONG_RESULT if is_at_a_guard_page else rejection.status
                 rejection = Rejection(status, self._cases.explain(check, rejection.detail))
                 if candidate.name in self.new_crashes:
                     self.new_crashes[candidate.name] = rejection
@@ -156,7 +160,7 @@ class WorkerBench:
             return True
 
         try:
-            return self._session.blaming(candidate.name, attempt)
+            return self._session.run_candidate(candidate.name, attempt)
         except Rejection:
             self.new_crashes.pop(candidate.name, None)
             return False
@@ -167,7 +171,7 @@ class WorkerBench:
         if not check.case.required and not self._is_same_code(candidate, check):
             return
         if (number := session.trial(check.case)) is not None:
-            program = session.sendable(candidate.name, self.programs.get(candidate, problem))
+            program = session.load(candidate.name, self.programs.get(candidate, problem))
             timeout = session.check_timeout(candidate, problem) + check.seconds
             session.check(number, program, check, timeout)
 

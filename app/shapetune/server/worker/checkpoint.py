@@ -16,7 +16,9 @@ from shapetune.tuning.tune import SMALL_FIELD
 
 
 class Checkpoint:
-    """`resumed` is what is known at this shape, and `spent` the seconds and evaluations that count against the budget.
+    """A search's measurements in the store.
+
+    `resumed` is what is known at this shape, and `spent` the seconds and evaluations that count against the budget.
 
     A job goes on from its own earlier attempt, or else from a search that was interrupted, or else from the `stored`
     search that it is to extend. A budget is for the whole search, so what that one spent counts too."""

@@ -32,7 +32,7 @@ def compile_call(units: list[Unit], compute_capability: int) -> RemoteCall[Compi
 
 
 class CompilePool:
-    """Lives for one job. With `retry`, errors on record are not taken for granted."""
+    """One job's compilers. With `retry`, errors on record are not taken for granted."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class CompilePool:
                 families[replace(unit, macros=(), entries=()) if unity.can_share(unit) else unit].append(unit)
         for family in families.values():
             count = min(len(family), self._cores * math.ceil(len(family) / (self._cores * _MAX_BATCH)))
-            # Dealt out like cards, since neighbours in a grid cost about the same.
+            # Interleaved, since neighbours in a grid cost about the same.
             for start in range(count):
                 self._threads.submit(self._build, family[start::count])
 
@@ -141,7 +141,7 @@ class CompilePool:
                 ]
             if rejection.status is Status.COMPILE_ERROR:
                 return [CompileFailure(rejection.detail)]
-            # A child that lives to tell of another error met it on the machine. No crash raises these signals.
+            # Any other error that a child survives is the machine's. No crash raises these signals.
             is_transient = not isinstance(rejection, Fatal) or rejection.killed_by in (signal.SIGKILL, signal.SIGTERM)
             return [CompileFailure(f"the compiler failed: {rejection.detail}", is_transient=is_transient)]
         finally:

@@ -1,10 +1,12 @@
 """A device made ready for tunes: identified, its confinement tested, and a clean runner standing by."""
 
+import fcntl
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
@@ -19,14 +21,15 @@ from shapetune.server.worker.binary_cache import BinaryCache
 from shapetune.server.worker.compile_pool import CompilePool
 from shapetune.server.worker.compiler import Compiler
 from shapetune.server.worker.runner import Runner
-from shapetune.server.worker.turns import Turn
 from shapetune.spec.properties import Kind, Properties
 from shapetune.spec.recipe import Binary, Unit
 from shapetune.tuning.outcome import Rejection
 
+_SHORTEST_TURN = 2.0  # before a more urgent job
+_TURN = 10.0  # before one of the same priority. Going on again costs a few candidates' time.
 R = TypeVar("R")
-PATIENCE = 120.0  # for our own code, which only a broken machine makes slow
-_TIDYING_SECONDS = 5.0  # a set's code can stall its runner, and another is soon made
+_OWN_CODE_TIMEOUT = 120.0  # for our own code, which only a broken machine makes slow
+_RESET_TIMEOUT = 5.0  # a set's code can stall its runner, and another is soon made
 _MAX_REUSED_BINARIES = 5000
 
 
@@ -40,13 +43,52 @@ class DeviceUnavailable(Exception):
 
 @dataclass
 class RunnerHandle:
+    """A runner child, and the digests of the binaries that it has `loaded`."""
+
     child: Child
     version: str | None = None  # of the one set whose code it has run
     loaded: set[str] = field(default_factory=set)
 
 
+class Turn:
+    """One job's hold on a physical device. A long search gives it up for others who wait."""
+
+    def __init__(self, serial: str) -> None:
+        self._serial, self._waiters = serial, f"{serial}.wanted"
+        self._began = self._renewed = time.monotonic()
+
+    @contextmanager
+    def taken(self, cancel: threading.Event) -> Iterator[None]:
+        """Workers of other services and toolchains share the device but not a queue, so they wait under a lock."""
+        with ExitStack() as holding:
+            while True:
+                with locks.attempt(self._waiters, fcntl.LOCK_SH) as is_seen_waiting:
+                    if is_seen_waiting:
+                        holding.enter_context(locks.holding_device(self._serial, cancel))
+                        break
+                if cancel.wait(0.002):
+                    raise locks.Cancelled
+            self._began = self._renewed = time.monotonic()
+            yield
+
+    @property
+    def may_be_cut_short(self) -> bool:
+        return time.monotonic() - self._began > _SHORTEST_TURN
+
+    def is_over(self, is_awaited: Callable[[], bool]) -> bool:
+        """If nobody waits when its time is up, it gets another."""
+        if time.monotonic() - self._renewed < _TURN:
+            return False
+        self._renewed = time.monotonic()
+        with locks.attempt(self._waiters) as nobody_waits:
+            pass
+        return not nobody_waits or is_awaited()
+
+
 class DeviceSession:
-    """`ordinal` is a GPU's number, or None for the CPU. Children cannot read `data` or `secrets`."""
+    """A worker's device, with the fork servers that make its compilers and runners.
+
+    `ordinal` is a GPU's number, or None for the CPU. Children cannot read `data` or `secrets`."""
 
     def __init__(self, ordinal: int | None, data: Path, secrets: Sequence[Path] = (), cache_bytes: int = 2**31) -> None:
         self.kind: Kind = "cpu" if ordinal is None else "cuda"
@@ -102,7 +144,7 @@ class DeviceSession:
         else:
             self.later(runner.child.end)
             if self.kind == "cpu":
-                self._stand_by()
+                self._prepare_spare()
 
     def later(self, chore: Callable[[], object]) -> None:
         """Do it off the path of the reply."""
@@ -114,15 +156,15 @@ class DeviceSession:
             self._kept = None
         if self._kept:
             self._kept.child.pause()
-        self._stand_by()
+        self._prepare_spare()
         self._cache.prune()
 
     def measure_peaks(self) -> Properties:
         runner = self.take_runner("")
         quiet = locks.timing_on_the_cpu() if self.kind == "cpu" else nullcontext()
         with Turn(self.hardware.serial).taken(threading.Event()), quiet:
-            peaks: dict[str, Any] = runner.child.call(RemoteCall.to(Runner.peaks), timeout=PATIENCE)
-        runner.child.call(RemoteCall.to(Runner.release), timeout=PATIENCE)
+            peaks: dict[str, Any] = runner.child.call(RemoteCall.to(Runner.peaks), timeout=_OWN_CODE_TIMEOUT)
+        runner.child.call(RemoteCall.to(Runner.release), timeout=_OWN_CODE_TIMEOUT)
         self._spare = self._background.submit(RunnerHandle, runner.child)  # it has run only our own code
         return replace(self.hardware.properties, **peaks)
 
@@ -132,15 +174,18 @@ class DeviceSession:
         self._runners.close()
 
     def _set_up(self, data: Path, secrets: Sequence[Path], cache_bytes: int) -> None:
-        host, own = (self._ask(self._compilers, RemoteCall.to(Compiler.toolchain, kind)) for kind in ("cpu", self.kind))
+        host, own = (
+            self._call_unconfined(self._compilers, RemoteCall.to(Compiler.toolchain, kind))
+            for kind in ("cpu", self.kind)
+        )
         if not own.versions.keys() & {"c", "cuda"}:
             raise Unusable("no C compiler was found: install one as cc, or name it in CC")
-        described = self._ask(self._runners, RemoteCall.to(Runner.describe, self._ordinal))
+        described = self._call_unconfined(self._runners, RemoteCall.to(Runner.describe, self._ordinal))
         self.hardware = described.hardware
         self.toolchain: Mapping[str, str] = own.versions | described.versions
         self.device_id = device_id(self.hardware, self.toolchain)
         # A GPU's worker compiles references written in C for its host, so that is part of the cache's key.
-        host_id = self._ask(self._runners, RemoteCall.to(Runner.describe, None)).hardware.id
+        host_id = self._call_unconfined(self._runners, RemoteCall.to(Runner.describe, None)).hardware.id
         target = repr((self.hardware.id, host_id, own.versions, host.versions))
         self._cache = BinaryCache(data / "binaries", target, cache_bytes)
 
@@ -160,7 +205,7 @@ class DeviceSession:
         """Older kernels and some sandboxes drop protections in silence, so try them."""
         runner = self._first_runner()
         with tempfile.NamedTemporaryFile(dir=data) as canary:
-            escapes = runner.child.call(RemoteCall.to(Runner.escapes, canary=canary.name), timeout=PATIENCE)
+            escapes = runner.child.call(RemoteCall.to(Runner.escapes, canary=canary.name), timeout=_OWN_CODE_TIMEOUT)
         if escapes:
             runner.child.end()
             raise RuntimeError(f"a confined process could still {' and '.join(escapes)}")
@@ -171,7 +216,7 @@ class DeviceSession:
         name, language = ("cpu/support.c", "c") if self.kind == "cpu" else ("cuda/support.cu", "cuda")
         source = resources.files("shapetune.devices").joinpath(name).read_text()
         flags = ("-ffp-contract=fast",) if self.kind == "cpu" else ()
-        with closing(self.compile_pool(PATIENCE, retry=True)) as pool:
+        with closing(self.compile_pool(_OWN_CODE_TIMEOUT, retry=True)) as pool:
             self._support: Binary = pool.get(Unit(language, source, (), flags=flags), threading.Event())
         return self._new_runner()
 
@@ -179,28 +224,30 @@ class DeviceSession:
         child = self._runners.spawn(self._policy)
         child.memory_limit = 2**62
         try:
-            child.call(RemoteCall.to(Runner.open, support=self._support, ordinal=self._ordinal), timeout=PATIENCE)
+            child.call(
+                RemoteCall.to(Runner.open, support=self._support, ordinal=self._ordinal), timeout=_OWN_CODE_TIMEOUT
+            )
         except Rejection:
             child.end()
             raise
         return RunnerHandle(child)
 
-    def _stand_by(self) -> None:
+    def _prepare_spare(self) -> None:
         self._spare = self._spare or self._background.submit(self._new_runner)
 
     def _responds(self, runner: RunnerHandle, method: Callable[[Runner], None]) -> bool:
         try:
-            runner.child.call(RemoteCall.to(method), timeout=_TIDYING_SECONDS)
+            runner.child.call(RemoteCall.to(method), timeout=_RESET_TIMEOUT)
         except Rejection:
             runner.child.end()
         return runner.child.alive
 
-    def _ask(self, fork_server: ForkServer, call: RemoteCall[R]) -> R:
-        """Ask an unconfined child, which runs only our own code."""
+    def _call_unconfined(self, fork_server: ForkServer, call: RemoteCall[R]) -> R:
+        """In a child of its own, which runs only our own code."""
         try:
             child = fork_server.spawn(None)
             try:
-                return child.call(call, timeout=PATIENCE)
+                return child.call(call, timeout=_OWN_CODE_TIMEOUT)
             finally:
                 child.end()
         except (Rejection, RuntimeError, OSError) as error:

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +15,7 @@ from shapetune.server.sandbox.children import ForkServer
 from shapetune.server.worker.binary_cache import BinaryCache
 from shapetune.server.worker.compile_pool import CompilePool
 from shapetune.server.worker.compiler import Compiler
-from shapetune.spec.candidates import MAX_LISTED, Candidate, combinations, count
+from shapetune.spec.candidates import MAX_LISTED, Candidate, count
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.model import TunableSpec
@@ -25,6 +24,7 @@ from shapetune.spec.problem.resolve import resolve
 from shapetune.spec.problem.shapes import plausible_shapes
 from shapetune.spec.properties import Properties
 from shapetune.spec.recipe import Resources
+from shapetune.spec.space import valid_candidates
 from shapetune.tuning.outcome import Rejection
 
 MAX_COMPILED = 1000
@@ -50,7 +50,9 @@ class Report:
 
 
 class DryRun:
-    """`given` has arrays, dimensions, dtype variables and scalars by name. What it leaves open rules no candidate
+    """The candidates to compile, and their reports.
+
+    `given` has arrays, dimensions, dtype variables and scalars by name. What it leaves open rules no candidate
     out: a dimension takes a size that the set allows, and a dtype variable the first float type that the candidate
     does. Past `MAX_COMPILED` candidates, `chosen` is a sample."""
 
@@ -69,8 +71,8 @@ class DryRun:
         self.dims = self._problems[0].dims
         self.total = sum(map(count, tunables))
 
-        valid = [self._valid(tunable) for tunable in tunables]
-        self.is_sample = sum(map(len, valid)) > MAX_COMPILED or any(count(t) > MAX_LISTED for t in tunables)
+        valid, are_whole = zip(*map(self._valid, tunables), strict=True)
+        self.is_sample = sum(map(len, valid)) > MAX_COMPILED or not all(are_whole)
         kept: set[Candidate] = set()
         for left, pairs in zip(range(len(valid), 0, -1), sorted(valid, key=len), strict=True):
             share = min(len(pairs), (MAX_COMPILED - len(kept)) // left)  # what small tunables leave, large ones get
@@ -93,24 +95,19 @@ class DryRun:
                     continue  # its report says so
             yield from (_report(candidate, problem, pool) for candidate, problem in self.chosen)
 
-    def _valid(self, tunable: TunableSpec) -> list[tuple[Candidate, Problem]]:
-        is_listed = count(tunable) <= MAX_LISTED
-        candidates = (Candidate.of(tunable, params) for params in (combinations if is_listed else _draws)(tunable))
-        pairs = ((candidate, problem) for candidate in candidates if (problem := self._problem_for(candidate)))
-        return list(dict(pairs if is_listed else islice(pairs, MAX_COMPILED)).items())
-
-    def _problem_for(self, candidate: Candidate) -> Problem | None:
-        conditions = [condition for condition in candidate.kernel.requires if not condition.names & self._open]
+    def _valid(self, tunable: TunableSpec) -> tuple[list[tuple[Candidate, Problem]], bool]:
+        """Its candidates, each with the first shape that it is valid at, and whether that is all of them."""
+        conditions = [condition for condition in tunable.requires if not condition.names & self._open]
+        most = MAX_LISTED if count(tunable) <= MAX_LISTED else MAX_COMPILED
+        found: dict[Candidate, Problem] = {}
+        is_whole = True
         for problem in self._problems:
-            scope = {**problem.scope, **candidate.params}
-            if all(condition.value(scope) for condition in conditions):
-                return problem
-        return None
-
-
-def _draws(tunable: TunableSpec) -> Iterator[dict[str, Any]]:
-    rng = random.Random(0)
-    return ({name: rng.choice(values) for name, values in tunable.params.items()} for _ in range(50 * MAX_COMPILED))
+            candidates, is_all = valid_candidates(tunable, problem.scope, conditions, most)
+            found = dict.fromkeys(candidates, problem) | found
+            is_whole &= is_all
+        places = {(name, str(v)): place for name, values in tunable.params.items() for place, v in enumerate(values)}
+        in_order = sorted(found, key=lambda each: [places[name, str(each.params[name])] for name in tunable.params])
+        return [(candidate, found[candidate]) for candidate in in_order], is_whole
 
 
 def _report(candidate: Candidate, problem: Problem, pool: CompilePool) -> Report:

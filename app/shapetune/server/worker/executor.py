@@ -1,4 +1,4 @@
-"""One attempt at a job: taking it, running it, and ending it or handing it back."""
+"""One attempt at a job: taking it, running it, and ending it or queueing it again."""
 
 import logging
 import shutil
@@ -30,13 +30,13 @@ MAX_ATTEMPTS = 3
 _LEAST_FREE_BYTES = 16 * 2**20
 _FULL_DISK_PAUSE = 1.0
 _IMPOSSIBLE_SHARE = 1.25
-_DEVICE_PATIENCE = 500.0  # less than a client waits by default, so that it hears why
+_DEVICE_TIMEOUT = 500.0  # less than a client waits by default, so that it hears why
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
 log = logging.getLogger(__name__)
 
 
 class JobExecutor:
-    """`device` gives the device's properties as they are now."""
+    """Runs a worker's jobs, one at a time. `device` gives the device's properties as they are now."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class JobExecutor:
         self.current: TuneJob | None = None
         self._name, self._engine, self._entries, self._device_session = name, engine, entries, device_session
         self._device = device
-        self.has_outrun_the_peaks = False
+        self.has_exceeded_peaks = False
         self._versions = sets.Versions()
         self._neighbours = Neighbours()
         self._waiting_since = LRUCache[str, float](1000)
@@ -100,25 +100,23 @@ class JobExecutor:
                 provisional=provisional and provisional.model_dump(),
             )
         space_errors = self._device_session.space_errors
-        job_result = job.run()
-        if job_result.disturbance and row.id not in self._waiting_since:  # it may pass, so there is one more try
-            raise DeviceUnavailable(job_result.disturbance)
-        self.has_outrun_the_peaks |= any((entry.roofline or 0) > _IMPOSSIBLE_SHARE for entry in job_result.ranking)
+        result = job.run()
+        if result.disturbance and row.id not in self._waiting_since:  # it may pass, so there is one more try
+            raise DeviceUnavailable(result.disturbance)
+        self.has_exceeded_peaks |= any((entry.roofline or 0) > _IMPOSSIBLE_SHARE for entry in result.ranking)
         if self._device_session.space_errors > space_errors and self._awaits_space(row):
             return None
-        return self._end(row, problem, job_result)
+        return self._end(row, problem, result)
 
-    def _end(self, row: JobRecord, problem: Problem | None, job_result: JobResult) -> None:
-        if retry_transaction(self._engine, partial(job_result.store, row=row, problem=problem)):
+    def _end(self, row: JobRecord, problem: Problem | None, result: JobResult) -> None:
+        if retry_transaction(self._engine, partial(result.store, row=row, problem=problem)):
             ending = (
-                {"winner": job_result.winner.name}
-                if job_result.winner
-                else {"kind": job_result.failure, "detail": job_result.detail}
+                {"winner": result.winner.name} if result.winner else {"kind": result.failure, "detail": result.detail}
             )
             where = {"set": problem and problem.kernel_set.name, "key": row.key, "device": row.device}
-            seconds = job_result.timings and round(job_result.timings.total, 3)
+            seconds = result.timings and round(result.timings.total, 3)
             log.info(
-                "failed" if job_result.failure else "done", extra=fields(job=row.id, **where, **ending, seconds=seconds)
+                "failed" if result.failure else "done", extra=fields(job=row.id, **where, **ending, seconds=seconds)
             )
 
     def _requeue(self, row: JobRecord, **changes: Any) -> None:
@@ -131,7 +129,7 @@ class JobExecutor:
     def _await_device(self, row: JobRecord, reason: str) -> None:
         """The job goes back in the queue with the reason, where another worker may take it."""
         waited = time.monotonic() - self._waiting_since.setdefault(row.id, time.monotonic())
-        if waited > _DEVICE_PATIENCE:
+        if waited > _DEVICE_TIMEOUT:
             detail = f"the device was not available for {waited:.0f} s: {reason}"
             return self._end(row, None, JobResult(failure="device", detail=detail))
         log.warning("the device is not available", extra=fields(job=row.id, reason=reason))
@@ -139,8 +137,8 @@ class JobExecutor:
         return time.sleep(min(max(waited / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
     def _awaits_space(self, row: JobRecord) -> bool:
-        """What failed for want of space is no candidate's fault and must not decide a winner, so the job is handed
-        back. A kernel can raise anything, so that costs an attempt unless the disk is seen to be full."""
+        """What failed for want of space is no candidate's fault and must not decide a winner, so the job is queued
+        again. A kernel can raise anything, so that costs an attempt unless the disk is seen to be full."""
         is_full = shutil.disk_usage(tempfile.gettempdir()).free < _LEAST_FREE_BYTES
         if not is_full and row.attempts >= MAX_ATTEMPTS:
             return False

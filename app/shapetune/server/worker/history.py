@@ -18,13 +18,13 @@ _NEIGHBOURS = 2
 
 @dataclass(frozen=True)
 class KeyHistory:
-    favourites: Sequence[str]  # what won at the nearest keys
+    nearby_winners: Sequence[str]  # what won at the nearest keys
     crashed_elsewhere: frozenset[str]  # these hung or crashed at some other shape
     known_failures: Mapping[str, Outcome]  # these would hang or crash here, or were wrong on a caller's data
 
     def rearrange(self, plan: RacePlan, reorder: bool) -> RacePlan:
         """A good first candidate lets the hopeless be stopped early. With bounds the order is the user's."""
-        places = {name: index - len(self.favourites) for index, name in enumerate(self.favourites)}
+        places = {name: index - len(self.nearby_winners) for index, name in enumerate(self.nearby_winners)}
         places |= dict.fromkeys(self.crashed_elsewhere, 1)
 
         def arrange(names: Sequence[str]) -> tuple[str, ...]:
@@ -38,7 +38,7 @@ def recall(
     connection: sa.Connection, neighbours: Neighbours, address: winners.Address, problem: Problem, force: bool
 ) -> KeyHistory:
     nearest = neighbours.nearest(connection, address.version, address.device, problem, _NEIGHBOURS)
-    favourites = dict.fromkeys(entry.name for _, stored in nearest for entry in stored.ranking)
+    nearby_winners = dict.fromkeys(entry.name for _, stored in nearest for entry in stored.ranking)
     faults = winners.faults(connection, address)
     known_failures = {
         fault.candidate: Outcome(
@@ -48,7 +48,7 @@ def recall(
         if not force and _would_recur(fault, address, problem)
     }
     known_failures |= rejected(connection, address)
-    return KeyHistory(list(favourites), frozenset(fault.candidate for fault in faults), known_failures)
+    return KeyHistory(list(nearby_winners), frozenset(fault.candidate for fault in faults), known_failures)
 
 
 def rejected(connection: sa.Connection, address: winners.Address) -> dict[str, Outcome]:

@@ -19,13 +19,11 @@ from shapetune.server.store.outages import retry_transaction
 from shapetune.server.worker import data
 from shapetune.server.worker.bench import WorkerBench
 from shapetune.server.worker.checkpoint import Checkpoint
-from shapetune.server.worker.device_session import DeviceSession
+from shapetune.server.worker.device_session import DeviceSession, Turn
 from shapetune.server.worker.history import KeyHistory, recall, rejected
-from shapetune.server.worker.ranking import RankingBuilder
-from shapetune.server.worker.result import JobResult, improves
+from shapetune.server.worker.result import JobResult, RankingBuilder, improves
 from shapetune.server.worker.rounds import Rounds
 from shapetune.server.worker.runner_session import ReferenceFailed
-from shapetune.server.worker.turns import Turn
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
 from shapetune.spec.problem.coverage import Coverage
@@ -37,7 +35,7 @@ _MOST_PROVISIONALS = 3
 
 
 class TuneJob:
-    """Runs in one thread, while another reports on it."""
+    """One attempt at a job. It runs in one thread, while another reports on it."""
 
     def __init__(
         self, engine: sa.Engine, device_session: DeviceSession, neighbours: Neighbours, row: JobRecord, problem: Problem
@@ -45,12 +43,8 @@ class TuneJob:
         self.row = row
         self.cancel = threading.Event()
         self.turn, self.has_had_its_turn = Turn(device_session.hardware.serial), False
-        self._engine, self._device_session, self._neighbours, self._problem = (
-            engine,
-            device_session,
-            neighbours,
-            problem,
-        )
+        self._engine, self._device_session = engine, device_session
+        self._neighbours, self._problem = neighbours, problem
         self._address = row.address
         self._budget = budgets.load(row.budget)
         self._states: dict[str, CandidateState] = {}
@@ -87,11 +81,11 @@ class TuneJob:
                 return JobResult(failure="worker", detail="its arrays are no longer in the store")
         with self.turn.taken(self.cancel):
             try:
-                while not self._still_holds(job_result := self._run()):
+                while not self._is_still_valid(result := self._run()):
                     self._states, self._search = {}, None
-                if self._is_overtaken(job_result):
+                if self._is_superseded(result):
                     raise locks.Cancelled  # it is queued again, and goes on with that winner as the one to beat
-                return job_result
+                return result
             except ReferenceFailed as error:
                 detail = data.without_values(str(error)) if self._data else str(error)
                 return JobResult(failure="reference", detail=detail, conclusive=error.conclusive)
@@ -110,33 +104,32 @@ class TuneJob:
             closing(WorkerBench(self._device_session, problem, coverage, self.cancel)) as bench,
             suppress(ReferenceFailed, SpecError),  # the tune will say so
         ):
-            for provisional_answer in provisionals[:_MOST_PROVISIONALS]:
+            for provisional in provisionals[:_MOST_PROVISIONALS]:
                 with suppress(Rejection):
-                    bench.prepare([provisional_answer.name])
-                    bench.check(provisional_answer.name, thorough=True)
-                    entries = RankingBuilder(problem, coverage, bench)
-                    build = entries.build(provisional_answer.name, is_an_answer=True)
-                    retry_transaction(self._engine, partial(binaries.keep, code_by_digest=entries.binaries))
-                    return provisional_answer.model_copy(update={"checked": True, "build": build})
+                    bench.prepare([provisional.name])
+                    bench.check(provisional.name, thorough=True)
+                    builder = RankingBuilder(problem, coverage, bench)
+                    build = builder.build(provisional.name, is_an_answer=True)
+                    retry_transaction(self._engine, partial(binaries.keep, code_by_digest=builder.binaries))
+                    return provisional.model_copy(update={"checked": True, "build": build})
         return None
 
-    def _still_holds(self, job_result: JobResult) -> bool:
+    def _is_still_valid(self, result: JobResult) -> bool:
         """Not if clients have rejected meanwhile all that it would serve. Nor, for a job with data, if the key has
         gained a winner that this job did not race as the one to beat."""
-        if job_result.winner is None:
+        if result.winner is None:
             return True
-        if self._data and self._has_a_new_rival(job_result.winner):
+        if self._data and self._has_unraced_winner(result.winner):
             return False
         return (
-            job_result.without(retry_transaction(self._engine, partial(rejected, address=self._address))).winner
-            is not None
+            result.without(retry_transaction(self._engine, partial(rejected, address=self._address))).winner is not None
         )
 
-    def _is_overtaken(self, job_result: JobResult) -> bool:
+    def _is_superseded(self, result: JobResult) -> bool:
         """Has a search with a smaller budget, on an identical device, stored another winner meanwhile?"""
-        return bool(job_result.search and job_result.ranking and self._has_a_new_rival(job_result.ranking[0]))
+        return bool(result.search and result.ranking and self._has_unraced_winner(result.ranking[0]))
 
-    def _has_a_new_rival(self, winner: messages.Winner) -> bool:
+    def _has_unraced_winner(self, winner: messages.Winner) -> bool:
         """One that this job would replace, and has not raced."""
         stored = retry_transaction(self._engine, partial(winners.read, address=self._address))
         served = winners.answer(stored.ranking, self._problem) if stored and improves(self.row, stored) else None
@@ -145,12 +138,12 @@ class TuneJob:
     def _run(self) -> JobResult:
         row, problem = self.row, self._problem
 
-        def look_back(connection: sa.Connection) -> tuple[winners.Stored | None, KeyHistory, Checkpoint]:
+        def read_history(connection: sa.Connection) -> tuple[winners.Stored | None, KeyHistory, Checkpoint]:
             history = recall(connection, self._neighbours, self._address, problem, row.force)
             stored = winners.read(connection, self._address)
             return stored, history, Checkpoint(connection, row, problem, stored)
 
-        stored, history, checkpoint = retry_transaction(self._engine, look_back)
+        stored, history, checkpoint = retry_transaction(self._engine, read_history)
         self._incumbent = incumbent = winners.answer(stored.ranking, problem) if stored else None
         if stored and incumbent and not improves(row, stored):
             return JobResult(cached=incumbent)  # a job for another shape of the key, or another budget, got there first
@@ -158,8 +151,8 @@ class TuneJob:
         earlier = partial(
             store_history.earlier_tunes, neighbours=self._neighbours, address=self._address, problem=problem
         )
-        lessons = partial(retry_transaction, self._engine, earlier)
-        rounds = Rounds(problem, self._budget, history.known_failures, checkpoint.resumed, lessons, self.cancel)
+        fetch_earlier = partial(retry_transaction, self._engine, earlier)
+        rounds = Rounds(problem, self._budget, history.known_failures, checkpoint.resumed, fetch_earlier, self.cancel)
         rounds.budget.seconds = min(rounds.budget.seconds, row.max_seconds)
         rounds.budget.spent_seconds, rounds.budget.spent_evaluations = checkpoint.spent
         self._search = rounds, checkpoint
@@ -190,12 +183,12 @@ class TuneJob:
                 states=self._states,
             )
             disturbance = bench.disturbance()
-            entries = RankingBuilder(problem, coverage, bench)
+            builder = RankingBuilder(problem, coverage, bench)
             baselines = (result.outcomes[name].seconds for name in problem.plan.baselines if name in result.outcomes)
             ranked = [result.outcomes[name] for name in result.ranking]
-            ranking = entries.ranking(ranked, min(filter(None, baselines), default=None))
+            ranking = builder.ranking(ranked, min(filter(None, baselines), default=None))
 
-        outcomes = self._account(result, history, checkpoint)
+        outcomes = self._all_outcomes(result, history, checkpoint)
         total = time.perf_counter() - self._started
         return JobResult(
             ranking,
@@ -204,7 +197,7 @@ class TuneJob:
             # If nothing is right on them, the fault may again lie in the arrays.
             wrong_on_data=list(bench.wrong_when_timed) if self._data and ranking else [],
             disturbance=disturbance if ranking else None,
-            binaries=entries.binaries,
+            binaries=builder.binaries,
             failure=None if ranking else "candidates",
             detail=None if ranking else why_all_failed(outcomes),
             conclusive=not ranking,
@@ -214,7 +207,7 @@ class TuneJob:
             search=rounds.summary,
         )
 
-    def _account(self, result: TuneResult, history: KeyHistory, checkpoint: Checkpoint) -> list[Outcome]:
+    def _all_outcomes(self, result: TuneResult, history: KeyHistory, checkpoint: Checkpoint) -> list[Outcome]:
         """Every listed candidate, and of the others those that were tried."""
         problem, planned = self._problem, self._problem.kernel_set.candidates.planned
         skipped = {name: Outcome(name, Status.SKIPPED, detail=why) for name, why in problem.skipped.items()}

@@ -156,7 +156,7 @@ class Worker:
                 job.cancel.set()
         idle_seconds = now - self._changed_at
         doubts_peaks = not self._has_checked_peaks and (
-            self._executor.has_outrun_the_peaks or idle_seconds > _QUIET_SECONDS
+            self._executor.has_exceeded_peaks or idle_seconds > _QUIET_SECONDS
         )
         if (
             idle_seconds > _TICK_SECONDS
@@ -194,16 +194,16 @@ class Worker:
         """Find the jobs that nobody else will: those of dead workers and of toolchains that are gone, and those with
         no queue entry or a lost one."""
         is_idle = not self._busy.locked() and time.monotonic() - self._changed_at > _LONG_IDLE_SECONDS
-        has_news = False
+        has_changed = False
         if self._heartbeat.can_tell_who_is_dead:
-            has_news |= self._recovery.move_stranded(self._heartbeat.properties)
-            has_news |= self._recovery.reclaim(self._name if is_idle else None)
+            has_changed |= self._recovery.move_stranded(self._heartbeat.properties)
+            has_changed |= self._recovery.reclaim(self._name if is_idle else None)
             if self._recovery.fail_refused():
                 self._notifier.notify(notifier.API)
         if isinstance(self._queue, Consumer):
             with self._engine.begin() as connection:
-                has_news |= self._entries.enqueue_front(connection, self._device, is_idle)[0]
-        if has_news:
+                has_changed |= self._entries.enqueue_front(connection, self._device, is_idle)[0]
+        if has_changed:
             self._notifier.notify(self._device)
 
     def _run(self, job: str, queue_entry: str | None = None) -> None:

@@ -19,7 +19,9 @@ from shapetune.tuning.outcome import Rejection, Status
 
 
 class Programs:
-    """`timed` is the job's own shape. With `retry`, compile errors on record are not taken for granted."""
+    """One job's programs.
+
+    `timed` is the job's own shape. With `retry`, compile errors on record are not taken for granted."""
 
     def __init__(self, device_session: DeviceSession, timed: Problem, cancel: threading.Event, retry: bool) -> None:
         self.seconds = 0.0  # spent waiting for compilers

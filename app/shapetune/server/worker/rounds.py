@@ -22,7 +22,9 @@ _BATCH_PER_CORE, _SMALLEST_BATCH, _LARGEST_BATCH = 2, 4, 32
 
 
 class Rounds:
-    """`resumed` was measured before an interruption. `earlier` fetches the tunes to learn from."""
+    """Opens a tune's rounds.
+
+    `resumed` was measured before an interruption. `earlier` fetches the tunes to learn from."""
 
     seed: ClassVar[int | None] = None  # of every search in this process, which otherwise draws its own
 
@@ -40,7 +42,7 @@ class Rounds:
         self.budget = SearchBudget(*budgets.limits_of(budget_choice))
         self.current: Exploration | None = None
         self._searches: list[tuple[Exploration, set[str], tuple[int, bool]]] = []
-        self._lessons = 0
+        self._earlier_tunes = 0
 
     @property
     def summary(self) -> messages.Searched | None:
@@ -55,16 +57,18 @@ class Rounds:
             candidates=max(candidates, evaluated),
             exact=exact,
             seconds=round(self.budget.spent_seconds, 3),
-            earlier_tunes=self._lessons,
+            earlier_tunes=self._earlier_tunes,
             stopped="exhausted" if stopped and exact and evaluated >= candidates else stopped,
         )
 
     def open(self, planned: Sequence[str]) -> Sequence[str] | Exploration:
-        field = RoundCandidates(self._problem, planned, self._cancel)
-        names = field.names(self._most_raced_whole())
+        candidates = RoundCandidates(self._problem, planned, self._cancel)
+        names = candidates.names(self._most_raced_whole())
         if names is not None:
             return [name for name in names if name not in self._known_failures]
-        sampler = self._whole_of(field) if self._budget_choice == "exhaustive" else self._search_of(field)
+        sampler = (
+            self._list_sampler(candidates) if self._budget_choice == "exhaustive" else self._search_sampler(candidates)
+        )
         recalled = set(sampler.recall([*self._known_failures.values(), *self._resumed]))
         timed = sorted((o.seconds, o.name) for o in self._resumed if o.seconds and o.name in recalled)
         cores = len(os.sched_getaffinity(0))
@@ -90,17 +94,17 @@ class Rounds:
             else min(RACED_WHOLE, self._budget_choice.evaluations or RACED_WHOLE)
         )
 
-    def _whole_of(self, field: RoundCandidates) -> ListSampler:
-        names = field.names(messages.MAX_EVALUATIONS)
+    def _list_sampler(self, candidates: RoundCandidates) -> ListSampler:
+        names = candidates.names(messages.MAX_EVALUATIONS)
         if names is None:
             raise SpecError(
                 "budget", f"an exhaustive round may have {messages.MAX_EVALUATIONS} candidates, and this has more"
             )
         return ListSampler(names)
 
-    def _search_of(self, field: RoundCandidates) -> SearchSampler:
+    def _search_sampler(self, candidates: RoundCandidates) -> SearchSampler:
         earlier = self._earlier()
-        self._lessons = len(earlier)
+        self._earlier_tunes = len(earlier)
         # Under a bound the plan's order is the author's advice on who will meet it.
-        opening = field.listed[:SMALL_FIELD] if self._problem.bounds else []
-        return SearchSampler(field, earlier, opening, seed=secrets.randbits(32) if self.seed is None else self.seed)
+        first = candidates.listed[:SMALL_FIELD] if self._problem.bounds else []
+        return SearchSampler(candidates, earlier, first, seed=secrets.randbits(32) if self.seed is None else self.seed)

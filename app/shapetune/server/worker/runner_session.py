@@ -24,7 +24,7 @@ from shapetune.verify.cases import Case, Cases, Check
 T = TypeVar("T")
 _SLOWEST_BYTES_PER_SECOND = 100e6  # our own copying and comparing must not count against a timeout
 _GPU_LIBRARY_SECONDS = 20.0  # a Python kernel's first call on a GPU may compile, or load cuBLAS
-_REFERENCE_PATIENCE = 5  # a reference may be plain and slow, and runs more than once for a trial
+_REFERENCE_TIMEOUT_FACTOR = 5  # a reference may be plain and slow, and runs more than once for a trial
 _OPTIONAL_SECONDS = 2.0  # a reference may hang on a scalar that it was not written for
 _KILLED_RETRIES = 2
 _MEMORY_PAUSES = (0.05, 0.5)
@@ -51,7 +51,9 @@ class _OutOfMemory(Rejection):
 
 
 class RunnerSession:
-    """`crashed_elsewhere` have hung or crashed on record. `data` has a user's own inputs for the timed case."""
+    """A job's calls to its runner.
+
+    `crashed_elsewhere` have hung or crashed on record. `data` has a user's own inputs for the timed case."""
 
     def __init__(
         self,
@@ -72,10 +74,10 @@ class RunnerSession:
         self._runner: RunnerHandle | None = None
         self._numbers: dict[Hashable, int] = {}  # of every trial that this runner has made
         self._held: dict[Hashable, int] = {}  # the bytes of those that it still has, besides the first two
-        self._pointless: set[Hashable] = set()  # cases that the reference does not cope with
-        self._visitors: set[str] = set()  # whose code has run in this runner
+        self._unusable: set[Hashable] = set()  # cases that the reference does not cope with
+        self._has_run: set[str] = set()  # whose code has run in this runner
         self._imported: set[str] = set()
-        self._spotless = True
+        self._has_no_failure = True
         self._killed_retries = _KILLED_RETRIES
         self._room = 0
         self._reference_seconds = 0.0
@@ -84,7 +86,7 @@ class RunnerSession:
         if self._runner:
             # Python can leave anything behind in an interpreter, and a CPU runner is cheap to replace.
             interpreted = any(tunable.language == "python" for tunable in self._spec.tunables)
-            reusable = self._device_session.kind == "cuda" or (self._spotless and not interpreted)
+            reusable = self._device_session.kind == "cuda" or (self._has_no_failure and not interpreted)
             self._device_session.give_back(self._runner, reusable and not self._data)
 
     def start(self) -> None:
@@ -96,7 +98,7 @@ class RunnerSession:
         extra = 4 * layout.tune_bytes + (4 * _RUNNER_BYTES if self._device_session.kind == "cuda" else 0)
         self._runner.child.memory_limit = _RUNNER_BYTES + extra
         self._numbers, self._held = {}, {}
-        self._visitors, self.sampled, self._imported, self._spotless = set(), set(), set(), True
+        self._has_run, self.sampled, self._imported, self._has_no_failure = set(), set(), set(), True
         budget = min(self._problem.memory_budget, self._free_memory())
         if budget < layout.tune_bytes:
             raise DeviceUnavailable(f"the tune needs {_mib(layout.tune_bytes)}, and the GPU has {_mib(budget)} free")
@@ -106,15 +108,16 @@ class RunnerSession:
             self.trial(case)
         self._reference_seconds, self._held = self.busy - started, {}
 
-    def blaming(self, name: str, attempt: Callable[[], T]) -> T:
-        """A crash may be the doing of an earlier candidate, so it counts only when it happens alone."""
+    def run_candidate(self, name: str, attempt: Callable[[], T]) -> T:
+        """Make the `attempt`, which runs that candidate's code. A crash may be the doing of an earlier candidate, so it
+        counts only when it happens again in a fresh runner."""
         while True:
             if self._cancel.is_set():
                 raise Cancelled
             try:
                 self.start()
-                alone = self._visitors <= {name}
-                self._visitors.add(name)
+                alone = self._has_run <= {name}
+                self._has_run.add(name)
                 return attempt()
             except Fatal as fatal:
                 if fatal.status is Status.WRONG_RESULT:
@@ -125,7 +128,7 @@ class RunnerSession:
             except StartAgain:
                 continue
             except Rejection:
-                self._spotless = False
+                self._has_no_failure = False
                 raise
 
     def trial(self, case: Case) -> int | None:
@@ -136,12 +139,12 @@ class RunnerSession:
         ordinary = self._numbers.get(case.ordinary.identity) if case.ordinary else None
         if case.ordinary and ordinary is None:
             ordinary = self.trial(case.ordinary)
-        if identity in self._pointless or (case.ordinary and ordinary is None):
+        if identity in self._unusable or (case.ordinary and ordinary is None):
             return None
         problem, number = case.problem, self._numbers.get(identity, TIMED + len(self._numbers))
         nbytes = problem.layout.nbytes + problem.layout.trial_bytes
         try:
-            reference = self.sendable("", self._programs.get(problem.reference, problem))
+            reference = self.load("", self._programs.get(problem.reference, problem))
             data = self._data if identity == self._cases.timed.identity else {}
             order = TrialOrder(number, problem.layout, reference, case.values, ordinary, data)
             call = RemoteCall.to(Runner.make_trial, order=order, drop=self._make_room(nbytes))
@@ -149,13 +152,13 @@ class RunnerSession:
         except Rejection as rejection:
             copes = self._reference_failed(case, rejection)
         if not copes:
-            self._pointless.add(identity)
+            self._unusable.add(identity)
             return None
         self._numbers[identity], self._held[identity] = number, nbytes
         return number
 
-    def sendable(self, owner: str, program: Program) -> Program:
-        """Without its code, which the runner is sent once."""
+    def load(self, owner: str, program: Program) -> Program:
+        """Send the runner its code, unless it has that. Returns the program without it, for later calls."""
         assert self._runner
         binary = program.binary
         if binary.language == "python" and owner not in self._imported:
@@ -180,7 +183,7 @@ class RunnerSession:
 
     def check_timeout(self, candidate: Candidate, problem: Problem) -> float:
         """A mismatch has the reference run several times more, to measure its noise."""
-        return self.timeout(candidate, problem, first=True) + 2 * _REFERENCE_PATIENCE * self._reference_seconds
+        return self.timeout(candidate, problem, first=True) + 2 * _REFERENCE_TIMEOUT_FACTOR * self._reference_seconds
 
     def disturbance(self) -> str | None:
         """Why this job's timings should not be kept, if they should not."""
@@ -210,7 +213,7 @@ class RunnerSession:
         self._timed_call(call, timeout)
 
     def _timed_call(self, call: RemoteCall[T], timeout: float) -> T:
-        with self._on_the_clock():
+        with self._counted_as_busy():
             return self._call(call, timeout)
 
     def _call(self, call: RemoteCall[T], timeout: float) -> T:
@@ -260,7 +263,7 @@ class RunnerSession:
         return drop
 
     def _trial_timeout(self, case: Case) -> float:
-        timeout = _REFERENCE_PATIENCE * self.timeout(case.problem.reference, case.problem, first=True)
+        timeout = _REFERENCE_TIMEOUT_FACTOR * self.timeout(case.problem.reference, case.problem, first=True)
         usual = _OPTIONAL_SECONDS + 100 * self._reference_seconds
         return timeout if case.required else min(timeout, usual)
 
@@ -270,7 +273,7 @@ class RunnerSession:
         if died and rejection.status is not Status.TIMEOUT and self.sampled:
             raise StartAgain from None  # it ran after candidates had
         if not case.required:
-            self._pointless.add(case.identity)
+            self._unusable.add(case.identity)
             if died:
                 raise StartAgain from None
             return False
@@ -281,7 +284,7 @@ class RunnerSession:
         raise ReferenceFailed(f"the reference failed{at}: {rejection.detail}", conclusive) from None
 
     @contextmanager
-    def _on_the_clock(self) -> Iterator[None]:
+    def _counted_as_busy(self) -> Iterator[None]:
         started = time.perf_counter()
         yield
         self.busy += time.perf_counter() - started

@@ -1,21 +1,18 @@
-"""Who names a big round's next candidates: the search, or a plain list."""
+"""Samplers, which propose the next candidates of a round that is too big to race whole."""
 
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from shapetune.locks import Cancelled
 from shapetune.spec.candidates import Candidate, split_name
-from shapetune.spec.expression import Expression, Scope
 from shapetune.spec.problem import Problem
+from shapetune.spec.space import TUNABLE, space_of
 from shapetune.tuning.key import read_value
 from shapetune.tuning.outcome import Outcome
-from shapetune.tuning.search import Condition, Search, Space
-
-_TUNABLE = ""  # in a config, the key that no param can have
+from shapetune.tuning.search import Search
 
 
 class RoundCandidates:
@@ -33,7 +30,9 @@ class RoundCandidates:
                 families[member.kernel.name].append(member)
             else:
                 self.listed.append(member.name)
-        self.spaces = [_space_of(members, problem.scope) for members in families.values()]
+        self.spaces = [
+            space_of(among[0].kernel, problem.scope, among[0].kernel.requires, among) for among in families.values()
+        ]
 
     def names(self, limit: int) -> list[str] | None:
         """All of them, or None if they are more than `limit`."""
@@ -48,7 +47,7 @@ class RoundCandidates:
     def name_of(self, config: Mapping[str, Any]) -> str:
         if self._cancel.is_set():
             raise Cancelled
-        return Candidate.of(self._tunables[config[_TUNABLE]], config).name
+        return Candidate.of(self._tunables[config[TUNABLE]], config).name
 
     def config_of(self, name: str) -> dict[str, Any]:
         """The name may be from another version of the set, with params or values that this one lacks."""
@@ -56,21 +55,19 @@ class RoundCandidates:
             raise Cancelled
         tunable, texts = split_name(name)
         values = {param: self._candidates.value(tunable, param, text) for param, text in texts.items()}
-        return {_TUNABLE: tunable} | {
-            p: read_value(texts[p]) if value is None else value for p, value in values.items()
-        }
+        return {TUNABLE: tunable} | {p: read_value(texts[p]) if value is None else value for p, value in values.items()}
 
 
 class SearchSampler:
-    """`opening` is named first, whatever the search thinks."""
+    """Proposes what a `Search` asks for, after the candidates in `first`."""
 
     def __init__(
-        self, field: RoundCandidates, earlier: Sequence[Sequence[Outcome]], opening: Sequence[str], seed: int
+        self, candidates: RoundCandidates, earlier: Sequence[Sequence[Outcome]], first: Sequence[str], seed: int
     ) -> None:
-        self._field = field
-        history = [[(field.config_of(name), seconds) for name, seconds in _times(tune)] for tune in earlier]
-        self._search = Search([*map(field.config_of, field.listed), *field.spaces], history, seed)
-        self._opening = deque(opening)
+        self._candidates = candidates
+        history = [[(candidates.config_of(name), seconds) for name, seconds in _times(tune)] for tune in earlier]
+        self._search = Search([*map(candidates.config_of, candidates.listed), *candidates.spaces], history, seed)
+        self._first = deque(first)
         self._taken: set[str] = set()
 
     @property
@@ -84,16 +81,16 @@ class SearchSampler:
     def ask(self, count: int) -> list[str]:
         names: list[str] = []
         while len(names) < count:
-            if self._opening:
-                proposed = [self._opening.popleft()]
-            elif not (proposed := list(map(self._field.name_of, self._search.ask(count - len(names))))):
+            if self._first:
+                proposed = [self._first.popleft()]
+            elif not (proposed := list(map(self._candidates.name_of, self._search.ask(count - len(names))))):
                 break
             names += [name for name in proposed if name not in self._taken]
             self._taken.update(proposed)
         return names
 
     def tell(self, name: str, seconds: float | None) -> None:
-        self._search.tell(self._field.config_of(name), seconds)
+        self._search.tell(self._candidates.config_of(name), seconds)
 
     def recall(self, known: Sequence[Outcome]) -> list[str]:
         """Tell it what is known already, and return those that are in this round."""
@@ -107,6 +104,8 @@ class SearchSampler:
 
 
 class ListSampler:
+    """Proposes every candidate, in order."""
+
     settled = False
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -130,18 +129,3 @@ def _times(outcomes: Sequence[Outcome]) -> list[tuple[str, float | None]]:
     """A run that was stopped has no time on record, and counts as the slowest."""
     slowest = max((outcome.seconds for outcome in outcomes if outcome.seconds), default=None)
     return [(outcome.name, None if outcome.status.failed else outcome.seconds or slowest) for outcome in outcomes]
-
-
-def _space_of(families: Sequence[Candidate], scope: Scope) -> Space:
-    kernel, fixed = families[0].kernel, list(families[0].params)
-    # By their text, since 1, 1.0 and true are three values.
-    choices = {tuple(map(str, family.params.values())) for family in families}
-    conditions = [Condition(fixed, lambda config: tuple(str(config[name]) for name in fixed) in choices)]
-    for condition in kernel.requires:
-        shape = {name: scope[name] for name in condition.names - kernel.params.keys()}
-        conditions.append(Condition(sorted(condition.names - shape.keys()), partial(_holds, condition, shape)))
-    return Space({_TUNABLE: [kernel.name], **kernel.params}, conditions)
-
-
-def _holds(condition: Expression, shape: Scope, config: Mapping[str, Any]) -> bool:
-    return bool(condition.value({**shape, **config}))
