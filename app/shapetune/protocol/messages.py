@@ -28,6 +28,7 @@ Checked = Literal["reference", "agreement", "partial", "none"]
 Cache = Literal["cold", "warm"]
 Word = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 KeyText = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
+ShapeText = Annotated[str, Field(max_length=4000)]
 Action = Literal["register", "stage", "rollback", "pin", "unpin", "invalidate", "retune", "reject"]
 SetKind = Literal["registered", "functions"]  # Triton kernels count as functions
 Scope = Literal["read", "tune", "publish"]

@@ -15,8 +15,7 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
-from shapetune.server.api import errors
-from shapetune.server.api.fast_path import stored_reply
+from shapetune.server.api import errors, fast_path
 from shapetune.server.api.forwarded import Forwarded
 from shapetune.server.api.middleware import Middleware
 from shapetune.server.api.routes import (
@@ -33,7 +32,6 @@ from shapetune.server.api.routes import (
 from shapetune.server.api.state import AppState
 from shapetune.server.dashboard import routes as dashboard_routes
 from shapetune.server.settings import Settings
-from shapetune.server.store.database import has_write_ahead_log
 
 
 def make_app(app_state: AppState) -> ASGIApp:
@@ -41,12 +39,12 @@ def make_app(app_state: AppState) -> ASGIApp:
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         await app_state.watcher.refresh(with_devices=True)
         upkeep = [
-            asyncio.create_task(chore.run())
-            for chore in (app_state.watcher, app_state.misses, app_state.uploads, app_state.access)
+            asyncio.create_task(task.run())
+            for task in (app_state.watcher, app_state.misses, app_state.uploads, app_state.access)
         ]
         yield
-        for chore in upkeep:
-            chore.cancel()
+        for task in upkeep:
+            task.cancel()
         await asyncio.gather(*upkeep, return_exceptions=True)
 
     app: FastAPI = FastAPIOffline(
@@ -70,8 +68,8 @@ def make_app(app_state: AppState) -> ASGIApp:
         return schema
 
     app.openapi = with_security  # type: ignore[method-assign]
-    fast_path = partial(stored_reply, app_state.lookups) if has_write_ahead_log(app_state.engine) else None
-    return Forwarded(Middleware(app, app_state.access, app_state.responses, fast_path), app_state.settings.root_path)
+    middleware = Middleware(app, app_state.access, app_state.responses, partial(fast_path.handle, app_state.handlers))
+    return Forwarded(middleware, app_state.settings.root_path)
 
 
 class Server(uvicorn.Server):

@@ -1,28 +1,29 @@
-"""In front of FastAPI: the token, the limits on bodies, and the answers that are already known."""
+"""In front of FastAPI: the token, the limits on bodies, and the cache of replies."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import sqlalchemy as sa
-from pydantic import BaseModel
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shapetune.error_codes import Code, RequestError
 from shapetune.server.api.access import SCOPE_KEY, Access, Revoked, bearer_token, scope_needed
 from shapetune.server.api.bodies import check_body
-from shapetune.server.api.errors import error_response, outage
+from shapetune.server.api.errors import error_response, outage, respond
 from shapetune.server.api.forwarded import route_path
-from shapetune.server.api.response_cache import CachedResponse, ResponseCache, offered
+from shapetune.server.api.response_cache import CachedResponse, ResponseCache
 
-FastPath = Callable[[Scope, bytes], BaseModel | None]
+FastPath = Callable[[Scope, bytes], Awaitable[Response] | None]
 MAX_BODY_BYTES = 8 * 2**20
-_MAX_REMEMBERED_BODY = 4096
+_SMALL_BODY = 4096  # only such a request takes the fast path, or has its reply cached
 _CHECKED_AT_ONCE = 2**16
 _JSON = (b"content-type", b"application/json")
 
 
 class Middleware:
-    def __init__(self, app: ASGIApp, access: Access, responses: ResponseCache, fast_path: FastPath | None) -> None:
+    def __init__(self, app: ASGIApp, access: Access, responses: ResponseCache, fast_path: FastPath) -> None:
         self._app, self._access, self._responses, self._fast_path = app, access, responses, fast_path
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -34,27 +35,22 @@ class Middleware:
         try:
             await self._admit(scope, token)
             if path == "/v1/tune/data":  # too large to hold, so its route reads it and has its limits
-                return await self._run(scope, receive, send, token)
+                return await self._run(self._app, scope, receive, send, token)
             body = await _json_body(receive, headers) if (method := scope["method"]) in ("POST", "PUT") else b""
         except RequestError as error:
             return await error_response(error)(scope, receive, send)
 
         # The route's length tells it from the prefix, so that no client can leave a reply under another's address.
         request = b"%b %d %b?%b %b" % (method.encode(), len(path), scope["raw_path"], scope["query_string"], body)
-        answer = self._responses.get(request)
-        if answer is None:
-            generation, is_small = self._responses.generation, len(body) <= _MAX_REMEMBERED_BODY
-            stored = self._fast_path(scope, body) if self._fast_path and is_small else None
-            answer = (
-                CachedResponse.of(stored.model_dump_json().encode())
-                if stored
-                else await self._ask(scope, body, receive, send, token)
-            )
-            if answer and is_small:
-                self._responses.put(request, answer, generation)
-        if answer:
+        cached = self._responses.get(request)
+        if cached is None:
+            generation = self._responses.generation
+            cached = await self._pass_on(scope, body, receive, send, token)
+            if cached and len(body) <= _SMALL_BODY:
+                self._responses.put(request, cached, generation)
+        if cached:
             self._responses.given += 1
-            await _reply(send, answer, headers.get(b"if-none-match") if method == "GET" else None)
+            await _reply(send, cached, headers.get(b"if-none-match") if method == "GET" else None)
         return None
 
     async def _admit(self, scope: Scope, token: bytes) -> None:
@@ -69,8 +65,8 @@ class Middleware:
             raise RequestError(Code.FORBIDDEN, "", grant.refusal(needed))
         scope[SCOPE_KEY] = grant
 
-    async def _run(self, scope: Scope, receive: Receive, send: Send, token: bytes) -> None:
-        """The route, for only as long as the token is valid."""
+    async def _run(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send, token: bytes) -> None:
+        """Run `app` for only as long as the token is valid."""
         sent: list[Message] = []
 
         async def note(message: Message) -> None:
@@ -79,30 +75,37 @@ class Middleware:
 
         try:
             async with self._access.while_valid(token):
-                await self._app(scope, receive, note)
+                await app(scope, receive, note)
         except Revoked:
             if not sent:
                 await error_response(RequestError(Code.UNAUTHORIZED, "", "the token was revoked"))(scope, receive, send)
             elif sent[0].get("more_body"):
                 await send({"type": "http.response.body"})
 
-    async def _ask(
+    async def _pass_on(
         self, scope: Scope, body: bytes, receive: Receive, send: Send, token: bytes
     ) -> CachedResponse | None:
-        """Pass the request on. A reusable answer is returned; any other is sent as it comes."""
+        """Have the request handled. A reply with an ETag is returned to be cached, and any other is sent."""
         unread: list[Message] = [{"type": "http.request", "body": body}]
+        etag, content = b"", b""
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        async def pass_on(message: Message) -> None:
-            if not offered(scope):
+        async def hold_or_send(message: Message) -> None:
+            nonlocal etag, content
+            if etag := etag or dict(message.get("headers", ())).get(b"etag", b""):
+                content += message.get("body", b"")
+            else:
                 await send(message)
 
-        # Every body is JSON, also from a `curl -d` that calls it a form.
-        scope["headers"] = [header for header in scope["headers"] if header[0] != _JSON[0]] + [_JSON]
-        await self._run(scope, replay, pass_on, token)
-        return offered(scope)
+        if pending := self._fast_path(scope, body) if len(body) <= _SMALL_BODY else None:
+            await self._run(partial(respond, pending), scope, replay, hold_or_send, token)
+        else:
+            # Every body is JSON, also from a `curl -d` that calls it a form.
+            scope["headers"] = [header for header in scope["headers"] if header[0] != _JSON[0]] + [_JSON]
+            await self._run(self._app, scope, replay, hold_or_send, token)
+        return CachedResponse(etag, content) if etag else None
 
 
 async def _json_body(receive: Receive, headers: dict[bytes, bytes]) -> bytes:
@@ -128,8 +131,8 @@ async def read_body(receive: Receive, declared: int, limit: int) -> bytes | None
     return None
 
 
-async def _reply(send: Send, answer: CachedResponse, known: bytes | None) -> None:
-    etag, body = answer
+async def _reply(send: Send, cached: CachedResponse, known: bytes | None) -> None:
+    etag, body = cached
     if known and (etag in known or known == b"*"):
         await send({"type": "http.response.start", "status": 304, "headers": [(b"etag", etag)]})
         return await send({"type": "http.response.body"})

@@ -3,8 +3,7 @@
 import hashlib
 import zlib
 from collections import OrderedDict
-from collections.abc import MutableMapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastapi import Response
 from pydantic import BaseModel
@@ -12,7 +11,6 @@ from pydantic import BaseModel
 _ENTRY_OVERHEAD = 200
 _ETAG_BYTES = 22
 _WINDOW = -12  # raw deflate, with a window that is quick to set up
-_SCOPE_KEY = "shapetune.answer"
 
 
 class CachedResponse(NamedTuple):
@@ -24,15 +22,10 @@ class CachedResponse(NamedTuple):
         return cls(b'"%b"' % hashlib.sha256(body).hexdigest()[: _ETAG_BYTES - 2].encode(), body)
 
 
-def reusable(scope: MutableMapping[str, Any], reply: BaseModel) -> Response:
-    """Hands the gate a 200 to send, and to send again for the same request until the store replaces something."""
-    scope[_SCOPE_KEY] = CachedResponse.of(reply.model_dump_json().encode())
-    return Response()
-
-
-def offered(scope: MutableMapping[str, Any]) -> CachedResponse | None:
-    answer: CachedResponse | None = scope.get(_SCOPE_KEY)
-    return answer
+def cacheable(reply: BaseModel) -> Response:
+    """A 200 with an ETag. The middleware sends such a reply again for the same request, until the store changes."""
+    etag, body = CachedResponse.of(reply.model_dump_json().encode())
+    return Response(body, headers={"etag": etag.decode()}, media_type="application/json")
 
 
 class ResponseCache:

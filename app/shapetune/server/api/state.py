@@ -3,19 +3,24 @@
 import sqlalchemy as sa
 
 from shapetune.server.api.access import Access
+from shapetune.server.api.handlers import Handlers
 from shapetune.server.api.response_cache import ResponseCache
-from shapetune.server.api.uploads import Uploads
 from shapetune.server.api.watcher import Watcher
 from shapetune.server.service.checks import FirstCalls
 from shapetune.server.service.control import Control
 from shapetune.server.service.dispatch import Dispatch
+from shapetune.server.service.listings import Listings
 from shapetune.server.service.lookups import Lookups
+from shapetune.server.service.metrics import Metrics
 from shapetune.server.service.misses import MissCounter
 from shapetune.server.service.names import NameResolver
+from shapetune.server.service.results import ImportedResults, PublishedResults
 from shapetune.server.service.sweeping import Sweeping
 from shapetune.server.service.tuning import Tuning
+from shapetune.server.service.uploads import Uploads
 from shapetune.server.settings import Settings
 from shapetune.server.store import notifier, owners
+from shapetune.server.store.database import has_write_ahead_log
 from shapetune.server.store.neighbours import Neighbours
 
 
@@ -36,3 +41,7 @@ class AppState:
         self.uploads = Uploads(engine, self.resolver, self.dispatch)
         shared = (engine, self.resolver, self.dispatch, Neighbours(), self.misses)
         self.tuning, self.sweeping = Tuning(*shared), Sweeping(*shared)
+        self.listings = Listings(engine, self.resolver, self.lookups)
+        self.published, self.imported = PublishedResults(engine, settings.max_published_bytes), ImportedResults(engine)
+        self.metrics = Metrics(engine, lambda: (self.responses.given, self.misses.total))
+        self.handlers = Handlers(self.lookups, self.tuning, self.watcher, has_write_ahead_log(engine))

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -13,6 +14,7 @@ from shapetune.server.api.response_cache import ResponseCache
 from shapetune.server.store import devices, jobs, outages, revisions
 from shapetune.server.store.notifier import Subscription
 
+T = TypeVar("T")
 _POLL_SECONDS = 0.2
 _STALE_SECONDS = 3.0
 _UPKEEP_SECONDS = 5.0
@@ -89,6 +91,12 @@ class Watcher:
                 self._responses.clear()
         for job in ended:
             self._release(job.job, job)
+
+    async def write(self, change: Callable[..., T], *arguments: Any) -> T:
+        """Make a change in a thread, and then refresh, so that this process sees its own write at once."""
+        result = await asyncio.to_thread(change, *arguments)
+        await self.refresh()
+        return result
 
     async def ended(self, job: str, seconds: float) -> messages.Job | None:
         """The job once it has ended, or None if that takes longer."""

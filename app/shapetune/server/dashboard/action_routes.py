@@ -1,6 +1,5 @@
 """The routes behind the buttons that change something. Each leads to the page that shows the change."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
@@ -26,9 +25,7 @@ def add_routes(router: APIRouter, app_state: AppState) -> None:
 
     async def act(request: Request, action: str, change: Callable[[Actor], T]) -> T:
         require(request, NEEDED[action])
-        result = await asyncio.to_thread(change, actor_of(request))
-        await app_state.watcher.refresh()  # a process sees its own writes at once
-        return result
+        return await app_state.watcher.write(change, actor_of(request))
 
     @router.post("/jobs/{job}/cancel")
     async def cancel_job(request: Request, job: Name) -> Response:
@@ -60,15 +57,8 @@ def add_routes(router: APIRouter, app_state: AppState) -> None:
         request: Request, name: Name, where: Where, key: KeyOrAll = None, tuned_in: Filter = None
     ) -> Response:
         """At the shapes that the version's own keys were timed at, or else those of the version `tuned_in`."""
-
-        def start(actor: Actor) -> str:
-            with app_state.engine.connect() as connection:
-                place = app_state.resolver.place(connection, name, where)
-            order = {"set": name, **place.where._asdict(), "force": True, "tuned_in": tuned_in or place.version}
-            sweep = messages.SweepRequest.model_validate(order | {"keys": [key] if key else None})
-            return app_state.sweeping.start(sweep, actor)
-
-        return redirect(request, "/sweeps", await act(request, "retune", start))
+        sweep = await act(request, "retune", lambda actor: app_state.sweeping.retune(actor, name, key, where, tuned_in))
+        return redirect(request, "/sweeps", sweep)
 
     @router.post("/sets/{name}/rollback")
     async def roll_back(request: Request, name: Name, version: Filter = None) -> Response:

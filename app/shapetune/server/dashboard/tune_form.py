@@ -15,7 +15,7 @@ from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.model import Arg
-from shapetune.spec.problem import MAX_DIMENSION, Problem
+from shapetune.spec.problem import MAX_DIMENSION
 from shapetune.spec.problem.shapes import bind_named
 from shapetune.spec.properties import Properties
 
@@ -98,23 +98,6 @@ def read_typed(variables: list[Variable], form: Mapping[str, str]) -> tuple[dict
     if mistakes:
         raise Mistakes(mistakes)
     return values, "exhaustive" if "exhaustive" in form else budget
-
-
-def request_of(problem: Problem, device: str, budget: messages.BudgetChoice, force: bool) -> messages.TuneRequest:
-    kernel_set = problem.kernel_set
-    # Not validated again: a set may have more arrays than a request need name.
-    return messages.TuneRequest.model_construct(
-        set=kernel_set.name,
-        version=kernel_set.version,
-        device=device,
-        inputs={
-            array.name: messages.Input(shape=list(array.shape), dtype=array.dtype) for array in problem.layout.arrays
-        },
-        scalars={arg.name: problem.values[arg.name] for arg in kernel_set.spec.scalars if arg.is_free},
-        cache="cold" if problem.cold else "warm",
-        force=force,
-        budget=budget,
-    )
 
 
 def field_of(error: RequestError, kernel_set: KernelSet, device: Properties | None, values: Mapping[str, Any]) -> str:

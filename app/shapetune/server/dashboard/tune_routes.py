@@ -15,7 +15,8 @@ from shapetune.server.dashboard.forms import read_form
 from shapetune.server.dashboard.pages import require
 from shapetune.server.dashboard.rendering import redirect, render
 from shapetune.server.dashboard.scopes import NEEDED
-from shapetune.server.dashboard.tune_form import Mistakes, field_of, read_typed, request_of, variables_of
+from shapetune.server.dashboard.tune_form import Mistakes, field_of, read_typed, variables_of
+from shapetune.server.service.tuning import BoundRequest
 from shapetune.server.store import dashboard, devices, jobs
 from shapetune.spec.problem.shapes import bind_named
 from shapetune.spec.properties import Properties
@@ -43,7 +44,8 @@ def add_routes(router: APIRouter, app_state: AppState) -> None:
                 device = resolver.device(connection, typed.get("device"), kernel_set)
             properties = Properties(**device.properties)
             problem = bind_named(kernel_set, properties, values, "warm" if "warm" in typed else None)
-            found = app_state.tuning.submit(request_of(problem, device.id, budget, "force" in typed), actor_of(request))
+            order = messages.Order.model_validate({"set": kernel_set.name, "budget": budget, "force": "force" in typed})
+            found = app_state.tuning.submit(BoundRequest(order, problem, device), actor_of(request))
         except Mistakes as mistakes:
             return render(request, "new_tune.html", 422, **form | {"mistakes": mistakes.by_field})
         except RequestError as error:

@@ -1,1 +1,1 @@
-"""What the service does for a request, with no HTTP in it. Its methods block, so routes call them in threads."""
+"""What the service does, with no HTTP. Its methods block, so the routes call them in threads."""

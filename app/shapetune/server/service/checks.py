@@ -1,4 +1,4 @@
-"""Taking clients' first-call checks, and acting on a rejection. These block, so the routes call them in threads."""
+"""Taking clients' first-call checks, and acting on a rejection."""
 
 import logging
 import time

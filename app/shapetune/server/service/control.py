@@ -1,4 +1,4 @@
-"""Changing what is served, on the record. These block, so the routes call them in threads."""
+"""Changing what is served, on the record."""
 
 from typing import Any
 

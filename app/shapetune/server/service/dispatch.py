@@ -2,7 +2,6 @@
 
 import logging
 import time
-from typing import TypeVar
 
 import sqlalchemy as sa
 
@@ -11,13 +10,12 @@ from shapetune.kernels import builtin_sets
 from shapetune.protocol import messages
 from shapetune.server.logs import fields
 from shapetune.server.settings import Settings
-from shapetune.server.store import budgets, jobs, notifier, stranded
+from shapetune.server.store import jobs, notifier, stranded
 from shapetune.server.store.changes import Actor
 from shapetune.server.store.queue_entries import QueueEntries
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
 
-AnyOrder = TypeVar("AnyOrder", bound=messages.Order)
 _START_SECONDS = 600.0  # after the whole service has been down, workers get this long to come back
 log = logging.getLogger(__name__)
 
@@ -27,15 +25,12 @@ class Dispatch:
         self.entries = QueueEntries(engine)
         self.notifier = notifier.notifier_for(engine, settings.data)
         self._engine, self._settings, self._started = engine, settings, time.monotonic()
+        self.max_search_seconds = settings.max_search_seconds
         self._most_waiting = settings.max_queued_jobs
         self._builtin = {kernel_set.version for kernel_set in builtin_sets()}
 
     def terms(self, order: messages.Order, actor: Actor, priority: jobs.Priority = jobs.Priority.REQUEST) -> jobs.Terms:
-        return jobs.Terms(order.force, order.budget, priority, actor.token, self._settings.max_search_seconds)
-
-    def capped(self, order: AnyOrder) -> AnyOrder:
-        """For asking the store, where no search has had more than the cap."""
-        return order.model_copy(update={"budget": budgets.capped(order.budget, self._settings.max_search_seconds)})
+        return jobs.Terms(order.force, order.budget, priority, actor.token, self.max_search_seconds)
 
     def expire(self) -> None:
         """Fail the jobs that have had no worker for too long. An embedded service tidies only after others like it."""

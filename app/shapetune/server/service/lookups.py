@@ -1,4 +1,4 @@
-"""Reading what is stored. These block, so the routes call them in threads."""
+"""Look-ups: a set, a plan, a key's ranking, a binary. They only read."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
 from shapetune.server.service.names import NameResolver, Place, canonical_key, key_pairs
-from shapetune.server.store import binaries, checks, published, winners
+from shapetune.server.store import binaries, budgets, published, revisions, winners
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
 from shapetune.spec.problem.binding import rebind
@@ -71,10 +71,9 @@ class Lookups:
             time_limit_us=problem.time_limit and problem.time_limit * 1e6,
         )
 
-    def stored_answer(self, request: messages.TuneRequest) -> messages.Job | None:
+    def updates(self, since: int | None) -> messages.Updates:
         with self._engine.connect() as connection:
-            problem, device = self._resolver.problem(connection, request)
-            return stored_answer(connection, request, problem, device)
+            return revisions.updates(connection, since)
 
     def binary(self, digest: str) -> bytes:
         with self._engine.connect() as connection:
@@ -97,9 +96,8 @@ class Lookups:
             stored = winners.read(connection, address)
             old = None if stored else winners.outdated(connection, address)
         if stored is None:
-            problem = f"{name} has no winner for {key[:200]} on {chosen.id}" + " since its toolchain changed" * bool(
-                old
-            )
+            problem = f"{name} has no winner for {key[:200]} on {chosen.id}"
+            problem += " since its toolchain changed" if old else ""
             before = Problem(kernel_set, Properties(**chosen.properties), old.problem, old.cold) if old else None
             raise Missing("key", problem, kernel_set, chosen, key, before)
         winner = next((entry for entry in stored.ranking if entry.serves_key), None)
@@ -141,26 +139,16 @@ def address_of(problem: Problem, device: messages.Device) -> winners.Address:
     return winners.Address(problem.kernel_set.version, device.id, problem.key)
 
 
-def stored_answer(
-    connection: sa.Connection, order: messages.Order, problem: Problem, device: messages.Device
-) -> messages.Job | None:
-    """None unless what is stored will do for this order."""
-    address = address_of(problem, device)
-    stored = None if order.force else winners.read(connection, address)
-    winner = winners.answer(stored.ranking, problem) if stored and stored.satisfies(order.budget) else None
-    if not stored or not winner:
+def stored_winner(
+    connection: sa.Connection, order: messages.Order, problem: Problem, device: messages.Device, max_seconds: float
+) -> tuple[messages.Winner, winners.Stored] | None:
+    """The winner for this shape and the result that it is from, if that will do for the order. No search has had
+    more than `max_seconds`, so no more is asked of one."""
+    stored = None if order.force else winners.read(connection, address_of(problem, device))
+    if not stored or (stored.search and not stored.satisfies(budgets.capped(order.budget, max_seconds))):
         return None
-    return messages.Job(
-        job=stored.job,
-        status="done",
-        cached=True,
-        set=problem.kernel_set.name,
-        cache="cold" if stored.cold else "warm",
-        winner=winner,
-        search=stored.search,
-        rejections=checks.rejections_at(connection, address),
-        **address._asdict(),
-    )
+    winner = winners.answer(stored.ranking, problem)
+    return (winner, stored) if winner else None
 
 
 def _winner_at(ranking: list[messages.Winner], timed: Problem, given: dict[str, str]) -> messages.Winner | None:

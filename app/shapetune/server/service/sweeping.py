@@ -1,4 +1,4 @@
-"""From a sweep's request to its jobs. These block, so the routes call them in threads."""
+"""From a sweep's request to its jobs."""
 
 import logging
 import math
@@ -14,7 +14,7 @@ from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
 from shapetune.server.logs import fields
 from shapetune.server.service.dispatch import Dispatch
-from shapetune.server.service.lookups import address_of, stored_answer
+from shapetune.server.service.lookups import address_of, stored_winner
 from shapetune.server.service.misses import MissCounter
 from shapetune.server.service.names import NameResolver, Place, canonical_key
 from shapetune.server.store import changes, devices, jobs, misses, notifier, owners, published, sweeps, waiting, winners
@@ -60,7 +60,7 @@ class Sweeping:
 
         terms = self._dispatch.terms(request, actor, jobs.Priority.SWEEP)
         with self._engine.connect() as connection:
-            rows = list(self._jobs(connection, self._dispatch.capped(request), by_slot, device, terms))
+            rows = list(self._jobs(connection, request, by_slot, device, terms))
             self._dispatch.ensure_room(connection, terms, sum(row["status"] == "queued" for row in rows))
         with self._engine.begin() as connection:
             sweep = sweeps.create(connection, kernel_set.version, device.id, rows, skipped)
@@ -77,6 +77,13 @@ class Sweeping:
         self._dispatch.notifier.notify(device.id)
         log.info("queued", extra=fields(sweep=sweep, set=request.set, shapes=len(rows), token_id=actor.token))
         return sweep
+
+    def retune(self, actor: Actor, name: str, key: str | None, where: messages.Where, tuned_in: str | None) -> str:
+        """Start a sweep that tunes one key again, or every key."""
+        with self._engine.connect() as connection:
+            place = self._resolver.place(connection, name, where)
+        order = {"set": name, **place.where._asdict(), "force": True, "tuned_in": tuned_in or place.version}
+        return self.start(messages.SweepRequest.model_validate(order | {"keys": [key] if key else None}), actor)
 
     def sweep(self, name: str) -> messages.Sweep:
         with self._engine.connect() as connection:
@@ -164,13 +171,9 @@ class Sweeping:
         for slot, problem in by_slot.items():
             row = jobs.new_row(slot, address_of(problem, device), problem, terms)
             row |= {"cached": False, "winner": None, "ended_at": None}
-            if (hit := stored_answer(connection, order, problem, device)) and hit.winner:
-                yield row | {
-                    "status": "done",
-                    "cached": True,
-                    "winner": hit.winner.model_dump(),
-                    "ended_at": time.time(),
-                }
+            if found := stored_winner(connection, order, problem, device, terms.max_seconds):
+                winner, _ = found
+                yield row | {"status": "done", "cached": True, "winner": winner.model_dump(), "ended_at": time.time()}
             else:
                 untuned.append((problem, row))
         if untuned:

@@ -1,8 +1,6 @@
 """The routes that change what is served."""
 
-import asyncio
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Body, Path, Query, Request
 
@@ -13,16 +11,9 @@ from shapetune.server.api.routes import examples
 from shapetune.server.api.routes.parameters import ERRORS, Key, NamedSet, SetName, Where
 from shapetune.server.api.state import AppState
 
-T = TypeVar("T")
-
 
 def make_router(app_state: AppState) -> APIRouter:
-    router, control = APIRouter(prefix="/v1", responses=ERRORS), app_state.control
-
-    async def change(http: Request, method: Callable[..., T], *arguments: Any) -> T:
-        result = await asyncio.to_thread(method, actor_of(http), *arguments)
-        await app_state.watcher.refresh()  # a process sees its own writes at once
-        return result
+    router, control, watcher = APIRouter(prefix="/v1", responses=ERRORS), app_state.control, app_state.watcher
 
     @router.put("/sets/{name}")
     async def register_set(
@@ -32,14 +23,14 @@ def make_router(app_state: AppState) -> APIRouter:
         current: Annotated[bool, Query(description="False only stores it, unless it is the set's first.")] = True,
     ) -> messages.Registration:
         """Register a version of a set and make it current. Sending the same set again changes nothing."""
-        return await change(http, control.register, name, document, current)
+        return await watcher.write(control.register, actor_of(http), name, document, current)
 
     @router.post("/sets/{name}/rollback")
     async def roll_back(
         http: Request, name: NamedSet, version: Annotated[Word | None, Query()] = None
     ) -> messages.Change:
         """Make a stored version current, with its winners: by default the one that the current one replaced."""
-        return await change(http, control.roll_back, name, version)
+        return await watcher.write(control.roll_back, actor_of(http), name, version)
 
     @router.put("/winners/{set}/{key:path}/pin")
     async def pin(
@@ -50,23 +41,23 @@ def make_router(app_state: AppState) -> APIRouter:
         candidate: Annotated[str | None, Query(max_length=10_000, description="Left out: the winner.")] = None,
     ) -> messages.Change:
         """Serve this entry of the key's ranking first, whatever later tunes find, unless one finds it wrong."""
-        return await change(http, control.pin, name, key, where, candidate)
+        return await watcher.write(control.pin, actor_of(http), name, key, where, candidate)
 
     @router.delete("/winners/{set}/{key:path}/pin")
     async def unpin(http: Request, name: SetName, key: Key, where: Where) -> messages.Change:
         """Serve the fastest again."""
-        return await change(http, control.unpin, name, key, where)
+        return await watcher.write(control.unpin, actor_of(http), name, key, where)
 
     @router.delete("/winners/{set}/{key:path}")
     async def invalidate_key(http: Request, name: SetName, key: Key, where: Where) -> messages.Change:
         """Drop the key's ranking, its remembered failures and its rejections, so that the next request tunes it."""
-        return await change(http, control.invalidate, name, key, where)
+        return await watcher.write(control.invalidate, actor_of(http), name, key, where)
 
     @router.delete("/winners/{set}")
     async def invalidate_set(
         http: Request, name: SetName, where: Where, everything: Annotated[Literal["true"], Query(alias="all")]
     ) -> messages.Change:
         """The same for every key of one version and device, but for those that are pinned."""
-        return await change(http, control.invalidate, name, None, where)
+        return await watcher.write(control.invalidate, actor_of(http), name, None, where)
 
     return router

@@ -4,14 +4,12 @@ from fastapi import APIRouter, Response
 from prometheus_client import generate_latest
 
 from shapetune.error_codes import Code, RequestError
-from shapetune.server.api.metrics import Metrics
 from shapetune.server.api.routes.parameters import ERRORS
 from shapetune.server.api.state import AppState
 
 
 def make_router(app_state: AppState) -> APIRouter:
     router = APIRouter()
-    metrics = Metrics(app_state.engine, lambda: (app_state.responses.given, app_state.misses.total))
 
     @router.get("/healthz", openapi_extra={"security": []})
     async def health() -> dict[str, str]:
@@ -28,6 +26,6 @@ def make_router(app_state: AppState) -> APIRouter:
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}, **ERRORS})
     def get_metrics() -> Response:
         """For Prometheus."""
-        return Response(generate_latest(metrics), media_type="text/plain; version=0.0.4")
+        return Response(generate_latest(app_state.metrics), media_type="text/plain; version=0.0.4")
 
     return router

@@ -7,7 +7,7 @@ from fastapi import Depends, Path, Query
 from shapetune.protocol import messages
 from shapetune.protocol.messages import Word
 from shapetune.server.api.routes import examples
-from shapetune.server.store import listings
+from shapetune.server.service import listings
 
 ERRORS: dict[int | str, dict[str, Any]] = {
     status: {"model": messages.Error, "description": meaning}

@@ -1,6 +1,5 @@
-"""The routes of tunes and jobs. The gate has checked the token before any route runs."""
+"""The routes of tunes and jobs."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
@@ -9,11 +8,11 @@ from fastapi.responses import StreamingResponse
 
 from shapetune.protocol import messages
 from shapetune.protocol.messages import Word
-from shapetune.server.api.access import actor_of
-from shapetune.server.api.response_cache import reusable
+from shapetune.server.api.handlers import job_response
 from shapetune.server.api.routes import examples
 from shapetune.server.api.routes.parameters import ERRORS, TOO_MANY, Filter, NamedSet, Wait
 from shapetune.server.api.state import AppState
+from shapetune.server.api.uploads import receive_upload
 
 _UNFINISHED: dict[int | str, dict[str, Any]] = {
     202: {"model": messages.Job, "description": "The job so far. `Location` is its address."}
@@ -31,19 +30,8 @@ TuneBody = Annotated[messages.TuneRequest, Body(openapi_examples=examples.TUNE)]
 
 
 def make_router(app_state: AppState) -> APIRouter:
-    lookups, tuning, watcher = app_state.lookups, app_state.tuning, app_state.watcher
+    lookups, tuning, watcher, handlers = app_state.lookups, app_state.tuning, app_state.watcher, app_state.handlers
     router = APIRouter(prefix="/v1", responses=ERRORS)
-
-    async def after(job: str, wait: float) -> messages.Job:
-        if ended := await watcher.ended(job, wait):
-            return ended
-        return await current(job)
-
-    async def current(job: str) -> messages.Job:
-        state = await asyncio.to_thread(tuning.job, job)
-        if state.status not in messages.ACTIVE:
-            await watcher.refresh()  # whoever sees a job end must see its winner too
-        return state
 
     @router.get("/sets/{name}")
     def get_set(name: NamedSet, version: Filter = None) -> messages.StoredSet:
@@ -58,12 +46,7 @@ def make_router(app_state: AppState) -> APIRouter:
     @router.post("/tune", response_model=messages.Job, responses=_UNFINISHED | TOO_MANY)
     async def tune(request: TuneBody, http: Request) -> Response:
         """The winner for these shapes: from the store, or from a job that this starts or joins."""
-        found = await asyncio.to_thread(tuning.submit, request, actor_of(http))
-        if isinstance(found, str):
-            found = await after(found, request.wait)
-        elif found.status == "done":
-            return reusable(http.scope, found)
-        return _job_so_far(found)
+        return await handlers.tune(http, request)
 
     @router.post(
         "/tune/data", response_model=messages.Job, responses=_UNFINISHED | _UPLOAD_ERRORS, openapi_extra=_UPLOAD
@@ -71,14 +54,14 @@ def make_router(app_state: AppState) -> APIRouter:
     async def tune_on_data(http: Request) -> Response:
         """Time and check on the caller's own arrays, in a job of its own. The body is a tune's request on one line,
         with the arrays' names in `data`, and then each array's elements, in C order and little-endian."""
-        job, request = await app_state.uploads.submit(http, actor_of(http))
-        return _job_so_far(await after(job, request.wait))
+        job, request = await receive_upload(http, app_state.uploads)
+        return job_response(await handlers.job_after(job, request.wait))
 
     @router.get("/jobs/{job}")
     async def get_job(job: Annotated[Word, Path()], wait: Wait = 0) -> messages.Job:
         """The job, after waiting up to `wait` seconds for it to end."""
-        state = await current(job)
-        return await after(job, wait) if wait and state.status in messages.ACTIVE else state
+        state = await handlers.job(job)
+        return await handlers.job_after(job, wait) if wait and state.status in messages.ACTIVE else state
 
     @router.get("/jobs/{job}/events", response_class=StreamingResponse, responses={200: {"content": {_EVENTS: {}}}})
     async def follow_job(job: Annotated[Word, Path()]) -> StreamingResponse:
@@ -87,10 +70,10 @@ def make_router(app_state: AppState) -> APIRouter:
         async def events(state: messages.Job) -> AsyncIterator[str]:
             yield f"data: {state.model_dump_json()}\n\n"
             while state.status in messages.ACTIVE and not watcher.is_closed:
-                previous, state = state, await after(job, _STREAM_SECONDS)
+                previous, state = state, await handlers.job_after(job, _STREAM_SECONDS)
                 yield f"data: {state.model_dump_json()}\n\n" if state != previous else ":\n\n"
 
-        return StreamingResponse(events(await current(job)), headers=_UNBUFFERED, media_type=_EVENTS)
+        return StreamingResponse(events(await handlers.job(job)), headers=_UNBUFFERED, media_type=_EVENTS)
 
     @router.delete("/jobs/{job}")
     def cancel_job(job: Annotated[Word, Path()]) -> messages.Job:
@@ -98,9 +81,3 @@ def make_router(app_state: AppState) -> APIRouter:
         return tuning.cancel(job)
 
     return router
-
-
-def _job_so_far(job: messages.Job) -> Response:
-    unfinished = job.status in messages.ACTIVE
-    headers = {"Location": f"/v1/jobs/{job.job}"} if unfinished else None
-    return Response(job.model_dump_json(), 202 if unfinished else 200, headers, "application/json")
