@@ -115,7 +115,9 @@ class SweepRequest(Order):
 
 
 class _Reply(FailFastModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    """`model_validate` also makes one from any object with its fields, such as a record of the store."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, from_attributes=True)
 
 
 class Build(_Reply):

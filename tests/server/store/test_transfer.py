@@ -163,7 +163,7 @@ def test_another_stores_users_have_a_say_only_with_their_tokens(export, engine, 
     rights += "; UPDATE jobs SET owners = 'embedded '"
     transfer.import_store(engine, edited(export, tmp_path, rights), tokens=is_own)
     with engine.connect() as connection:
-        assert winners.read(connection, ADDRESS).ranking == [ENTRY]
+        assert list(map(messages.Winner.model_validate, winners.read(connection, ADDRESS).ranking)) == [ENTRY]
         assert published.read(connection, FUNCTIONS) == RESULT.model_copy(update={"retune": is_own})
         assert connection.scalar(sa.select(WinnerRow.token).filter_by(job="")) == ("service" if is_own else None)
         waiting = connection.execute(sa.select(JobRow.status, JobRow.owners).filter_by(slot="waiting")).one()

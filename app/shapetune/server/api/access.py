@@ -13,7 +13,6 @@ from shapetune.protocol import messages
 from shapetune.server.api.response_cache import ResponseCache
 from shapetune.server.store import tokens
 from shapetune.server.store.changes import Actor
-from shapetune.server.store.models import Row
 
 SCOPE_KEY = "shapetune.token"
 _RANKS = {scope: rank for rank, scope in enumerate(get_args(messages.Scope))}
@@ -22,9 +21,15 @@ _FOR_TUNING = ("tune", "jobs", "sweeps", "leases", "results", "imports", "checks
 
 
 class Grant(NamedTuple):
+    """What a valid token lets its holder do."""
+
     id: str
     scope: messages.Scope
     name: str
+
+    @classmethod
+    def of(cls, token: tokens.TokenRecord) -> "Grant":
+        return cls(token.id, token.scope, token.name)
 
     def allows(self, needed: messages.Scope) -> bool:
         """Each scope includes those before it."""
@@ -61,8 +66,8 @@ class Revoked(Exception):
 
 
 class Access:
-    """Stored tokens are remembered for as long as answers are, which a revocation ends. Tokens are matched by
-    their hashes, so the time that it takes tells nothing about them."""
+    """Checks tokens. Stored ones are remembered until the response cache is cleared, as it is after a revocation.
+    They are matched by their hashes, so the time that it takes tells nothing about them."""
 
     def __init__(self, engine: sa.Engine, own_token: str, responses: ResponseCache) -> None:
         self._engine, self._responses, self._own_token = engine, responses, own_token.encode()
@@ -75,8 +80,8 @@ class Access:
             self._grants, self._generation = dict(self._own), self._responses.generation
         grants, digest = self._grants, tokens.digest_of(token)
         if digest not in grants and token.startswith(tokens.PREFIX.encode()):
-            row = await asyncio.to_thread(self._find, digest)
-            grants |= {digest: Grant(*row)} if row else {}
+            found = await asyncio.to_thread(self._find, digest)
+            grants |= {digest: Grant.of(found)} if found else {}
         return grants.get(digest)
 
     @asynccontextmanager
@@ -107,7 +112,7 @@ class Access:
         """A hash that only a process with the same own token arrives at."""
         return hmac.digest(self._own_token, secret, "sha256").hex()
 
-    def _find(self, digest: str) -> Row | None:
+    def _find(self, digest: str) -> tokens.TokenRecord | None:
         with self._engine.connect() as connection:
             return tokens.find(connection, digest)
 

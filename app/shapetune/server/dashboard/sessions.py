@@ -61,8 +61,8 @@ class Sessions:
             holder = tokens.holder_of_pass(connection, self._digests("browser", session))
             if holder == SERVICE.id:
                 return SERVICE
-            row = tokens.find_by_id(connection, holder) if holder else None
-        return Grant(*row) if row else None
+            token = tokens.find_by_id(connection, holder) if holder else None
+        return Grant.of(token) if token else None
 
     def _keep(self, digest: str, grant: Grant, seconds: float) -> None:
         with self._engine.begin() as connection:

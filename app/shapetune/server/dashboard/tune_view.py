@@ -14,7 +14,7 @@ from shapetune.server.dashboard.roofline import roofline
 from shapetune.server.dashboard.search_chart import search_chart
 from shapetune.server.dashboard.tune_form import fields_of
 from shapetune.server.service.names import NameResolver
-from shapetune.server.store import checks, dashboard, jobs, winners
+from shapetune.server.store import checks, dashboard, jobs, records, winners
 
 
 def tune_view(connection: sa.Connection, resolver: NameResolver, name: str, pages: Mapping[str, int]) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def tune_view(connection: sa.Connection, resolver: NameResolver, name: str, page
     job = jobs.row_of(connection, name)
     if job is None:
         raise RequestError(Code.NOT_FOUND, "", f"there is no job {name!r}; it may have been pruned")
-    winner = messages.Winner(**job.winner) if job.winner else None
+    winner = records.load(records.RankingEntry, job.winner) if job.winner else None
     statuses, totals = Counter[str](), Counter[str]()
     for row in dashboard.tally(connection, name):
         statuses[row.status] += row.candidates
@@ -30,13 +30,12 @@ def tune_view(connection: sa.Connection, resolver: NameResolver, name: str, page
     first = winner.name if winner else None
     problem = resolver.problem_of_job(connection, job)
     tried = statuses.total() - statuses["unmeasured"] - statuses["skipped"]
-    address = winners.Address(job.version, job.device, job.key)
-    rejections = checks.rejections_at(connection, address)
+    rejections = checks.rejections_at(connection, job.address)
     return {
         "job": job,
         "winner": winner,
         "typed": fields_of(job.problem) | ({"warm": "on"} if problem.device.kind == "cuda" and not job.cold else {}),
-        "stored": winners.read(connection, address),
+        "stored": winners.read(connection, job.address),
         "rejections": rejections,
         "is_rejected": any(rejection.candidate == first for rejection in rejections),
         "statuses": statuses,

@@ -62,7 +62,7 @@ class FirstCalls:
             log.warning("rejected", extra=fields(**about, candidate=check.candidate, signature=check.signature))
         if fresh and device:
             self._dispatch.notifier.notify(device.id)
-        return rejections
+        return [messages.Rejected.model_validate(rejection) for rejection in rejections]
 
     def _resolve(
         self, connection: sa.Connection, subject: messages.Subject

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
 from shapetune.server.service.names import NameResolver, Place, canonical_key, key_pairs
-from shapetune.server.store import binaries, budgets, published, revisions, winners
+from shapetune.server.store import binaries, budgets, revisions, winners
+from shapetune.server.store.records import RankingEntry
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
 from shapetune.spec.problem.binding import rebind
@@ -119,19 +120,22 @@ def _published(connection: sa.Connection, place: Place, key: str) -> messages.Ra
 
 
 def _ranking(
-    name: str, address: winners.Address, stored: winners.Stored, winner: messages.Winner | None
+    name: str, address: winners.Address, stored: winners.Stored, winner: RankingEntry | None
 ) -> messages.Ranking:
-    return messages.Ranking(
-        set=name,
-        **address._asdict(),
-        job=stored.job or None,
-        publisher=published.publisher(stored.publication),
-        checked=stored.publication["checked"] if stored.publication else "reference",
-        cache="cold" if stored.cold else "warm",
-        timed_at=stored.problem,
-        winner=winner,
-        ranking=stored.ranking,
-        search=stored.search,
+    """The reply, made from the store's records."""
+    return messages.Ranking.model_validate(
+        {
+            "set": name,
+            **address._asdict(),
+            "job": stored.job or None,
+            "publisher": stored.publication,
+            "checked": stored.publication.checked if stored.publication else "reference",
+            "cache": "cold" if stored.cold else "warm",
+            "timed_at": stored.problem,
+            "winner": winner,
+            "ranking": stored.ranking,
+            "search": stored.search,
+        }
     )
 
 
@@ -141,17 +145,17 @@ def address_of(problem: Problem, device: messages.Device) -> winners.Address:
 
 def stored_winner(
     connection: sa.Connection, order: messages.Order, problem: Problem, device: messages.Device, max_seconds: float
-) -> tuple[messages.Winner, winners.Stored] | None:
+) -> tuple[RankingEntry, winners.Stored] | None:
     """The winner for this shape and the result that it is from, if that will do for the order. No search has had
     more than `max_seconds`, so no more is asked of one."""
     stored = None if order.force else winners.read(connection, address_of(problem, device))
     if not stored or (stored.search and not stored.satisfies(budgets.capped(order.budget, max_seconds))):
         return None
-    winner = winners.answer(stored.ranking, problem)
+    winner = stored.winner_for(problem)
     return (winner, stored) if winner else None
 
 
-def _winner_at(ranking: list[messages.Winner], timed: Problem, given: dict[str, str]) -> messages.Winner | None:
+def _winner_at(ranking: list[RankingEntry], timed: Problem, given: dict[str, str]) -> RankingEntry | None:
     """Dimensions that are not given stay open, so the answer serves all their values."""
     problem = rebind(timed, given)
     coverage, candidates = Coverage(problem, pinned=given), problem.kernel_set.candidates

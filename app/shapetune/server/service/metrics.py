@@ -62,8 +62,8 @@ def _gauges(connection: sa.Connection) -> Iterator[Metric]:
 def _rejections(connection: sa.Connection) -> Iterator[Metric]:
     meaning = "Candidates that were wrong on a caller's data, and are served no more."
     standing = GaugeMetricFamily("shapetune_rejections", meaning, labels=["set", "device"])
-    for row in checks.totals(connection):
-        standing.add_metric([row.name, row.device], row.rejections)
+    for total in checks.totals(connection):
+        standing.add_metric([total.name, total.device], total.rejections)
     labels = ["set", "version", "device", "key", "candidate", "signature"]
     latest = GaugeMetricFamily("shapetune_rejection_timestamp_seconds", "When the latest were reported.", labels=labels)
     for row in checks.latest(connection, Page(_REJECTIONS_LISTED)):

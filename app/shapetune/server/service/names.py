@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
 from shapetune.server.store import devices, published, sets
-from shapetune.server.store.models import Row
+from shapetune.server.store.jobs import JobRecord
 from shapetune.server.store.winners import Address
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.kernel_set import KernelSet
@@ -97,10 +97,10 @@ class NameResolver:
         problem = bind(kernel_set, Properties(**device.properties), inputs, request.scalars, request.cache)
         return problem.with_own_build() if request.own_build else problem, device
 
-    def problem_of_job(self, connection: sa.Connection, row: Row) -> Problem:
-        kernel_set = self.kernel_set(connection, row.name, row.version)
-        device = self.device(connection, row.device, kernel_set)
-        return Problem(kernel_set, Properties(**device.properties), row.problem, row.cold)
+    def problem_of_job(self, connection: sa.Connection, job: JobRecord) -> Problem:
+        kernel_set = self.kernel_set(connection, job.name, job.version)
+        device = self.device(connection, job.device, kernel_set)
+        return Problem(kernel_set, Properties(**device.properties), job.problem, job.cold)
 
     def device(self, connection: sa.Connection, wanted: str | None, kernel_set: KernelSet | None) -> messages.Device:
         # The list at hand is a moment old, so a worker that has just started is worth a second look.

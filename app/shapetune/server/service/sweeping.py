@@ -17,9 +17,21 @@ from shapetune.server.service.dispatch import Dispatch
 from shapetune.server.service.lookups import address_of, stored_winner
 from shapetune.server.service.misses import MissCounter
 from shapetune.server.service.names import NameResolver, Place, canonical_key
-from shapetune.server.store import changes, devices, jobs, misses, notifier, owners, published, sweeps, waiting, winners
+from shapetune.server.store import (
+    changes,
+    devices,
+    jobs,
+    misses,
+    notifier,
+    owners,
+    published,
+    records,
+    sweeps,
+    waiting,
+    winners,
+)
 from shapetune.server.store.changes import Actor
-from shapetune.server.store.models import Row
+from shapetune.server.store.misses import MissedKey
 from shapetune.server.store.neighbours import Neighbours, metric_for, point_of
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
@@ -151,7 +163,7 @@ class Sweeping:
 
     def _missed(
         self, kernel_set: KernelSet, device: messages.Device, limit: int, offset: int = 0
-    ) -> list[tuple[Row, Problem | None]]:
+    ) -> list[tuple[MissedKey, Problem | None]]:
         self._misses.flush()
         with self._engine.connect() as connection:
             rows = misses.unanswered(connection, kernel_set.name, kernel_set.version, device.id, limit, offset)
@@ -172,8 +184,8 @@ class Sweeping:
             row = jobs.new_row(slot, address_of(problem, device), problem, terms)
             row |= {"cached": False, "winner": None, "ended_at": None}
             if found := stored_winner(connection, order, problem, device, terms.max_seconds):
-                winner, _ = found
-                yield row | {"status": "done", "cached": True, "winner": winner.model_dump(), "ended_at": time.time()}
+                winner = records.dump_winner(found[0])
+                yield row | {"status": "done", "cached": True, "winner": winner, "ended_at": time.time()}
             else:
                 untuned.append((problem, row))
         if untuned:

@@ -18,10 +18,8 @@ from shapetune.server.service.misses import MissCounter
 from shapetune.server.service.names import NameResolver
 from shapetune.server.store import budgets, changes, checks, jobs, notifier, waiting, winners
 from shapetune.server.store.changes import Actor
-from shapetune.server.store.jobs import Priority
-from shapetune.server.store.models import Row
+from shapetune.server.store.jobs import JobRecord, Priority
 from shapetune.server.store.neighbours import Neighbours
-from shapetune.server.store.winners import Address
 from shapetune.spec.problem import Problem
 
 log = logging.getLogger(__name__)
@@ -115,21 +113,22 @@ class Tuning:
         if found is None:
             return None
         (winner, stored), address = found, address_of(request.problem, request.device)
+        search = messages.Searched.model_validate(stored.search) if stored.search else None
         return messages.Job(
             job=stored.job,
             status="done",
             cached=True,
             set=request.problem.kernel_set.name,
             cache="cold" if stored.cold else "warm",
-            winner=winner,
-            search=stored.search,
-            detail=None if stored.satisfies(budget) else budgets.cap_notice(budget, max_seconds, stored.search),
-            rejections=checks.rejections_at(connection, address),
+            winner=messages.Winner.model_validate(winner),
+            search=search,
+            detail=None if stored.satisfies(budget) else budgets.cap_notice(budget, max_seconds, search),
+            rejections=list(map(messages.Rejected.model_validate, checks.rejections_at(connection, address))),
             **address._asdict(),
         )
 
-    def _join(self, connection: sa.Connection, found: Row, device: str, terms: jobs.Terms) -> messages.Job | str:
-        if found.status not in messages.ACTIVE:
+    def _join(self, connection: sa.Connection, found: JobRecord, device: str, terms: jobs.Terms) -> messages.Job | str:
+        if not found.is_active:
             return self._read_job(connection, found.id).model_copy(update={"cached": True})
         priority = Priority.REQUEST if found.provisional_sought else terms.priority
         is_new_here = jobs.join(connection, found.id)
@@ -139,7 +138,7 @@ class Tuning:
         connection.commit()
         if moved or is_new_here:
             self._dispatch.notifier.notify(device)
-        return str(found.id)
+        return found.id
 
     def _read_job(self, connection: sa.Connection, name: str) -> messages.Job:
         row = jobs.row_of(connection, name)
@@ -151,7 +150,7 @@ class Tuning:
         provisional = job.provisional
         if not row.provisional_sought:
             problem = self._resolver.problem_of_job(connection, row)
-            provisionals = self._neighbours.provisionals(connection, Address(row.version, row.device, row.key), problem)
+            provisionals = self._neighbours.provisionals(connection, row.address, problem)
             provisional = next(iter(provisionals), None)
         detail = jobs.with_cap_notice(row, waiting.of_job(connection, row))
         return job.model_copy(update={"provisional": provisional, "detail": detail})

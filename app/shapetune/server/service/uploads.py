@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Upload:
+class AdmittedUpload:
     """A request that has been admitted, whose `size` bytes of arrays are still to come."""
 
     job: str
@@ -52,7 +52,7 @@ class Uploads:
         finally:
             await self._try_to_clean()
 
-    def admit(self, request: messages.DataRequest, actor: Actor, declared: int | None) -> Upload:
+    def admit(self, request: messages.DataRequest, actor: Actor, declared: int | None) -> AdmittedUpload:
         """Refuses what can be refused before any array is read. `declared` is their size, if the sender gave it."""
         job, terms = uuid.uuid4().hex, self._dispatch.terms(request, actor)
         with self._engine.begin() as connection:
@@ -65,7 +65,7 @@ class Uploads:
             if uploads.begin(connection, job, actor.token, request.data, size) > MAX_TOKEN_BYTES:
                 detail = f"this token's unfinished jobs may hold {MAX_TOKEN_BYTES >> 30} GiB of arrays"
                 raise RequestError(Code.TOO_MANY, "data", detail)
-        return Upload(job, problem, device, terms, size)
+        return AdmittedUpload(job, problem, device, terms, size)
 
     def add_chunk(self, job: str, position: int, content: bytes) -> None:
         with self._engine.begin() as connection:
@@ -73,7 +73,7 @@ class Uploads:
                 raise stalled()
             uploads.add_chunk(connection, job, position, content)
 
-    def enqueue(self, upload: Upload, actor: Actor) -> None:
+    def enqueue(self, upload: AdmittedUpload, actor: Actor) -> None:
         job, problem, device = upload.job, upload.problem, upload.device.id
         name, address = problem.kernel_set.name, address_of(problem, upload.device)
         with self._engine.begin() as connection:

@@ -24,7 +24,7 @@ def read(connection: sa.Connection, digest: str) -> bytes | None:
 
 
 def named_by(build: Mapping[str, Any] | None) -> list[str]:
-    """The digests in a stored `messages.Build`."""
+    """The digests in the JSON of a `records.BuildRecord`, which is not loaded, since pruning reads them all."""
     return [build["digest"], *named_by(build.get("reference"))] if build else []
 
 

@@ -6,7 +6,8 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Protocol
 
 import sqlalchemy as sa
 
@@ -14,7 +15,7 @@ from shapetune.protocol import messages
 from shapetune.server.store import locking
 from shapetune.server.store.database import insert, insert_if_new
 from shapetune.server.store.listings import Page
-from shapetune.server.store.models import DeviceRow, PassedCheckRow, RejectionRow, Row
+from shapetune.server.store.models import DeviceRow, PassedCheckRow, RejectionRow
 from shapetune.server.store.winners import Address
 
 MAX_PASSES_PER_KEY = 1024
@@ -42,11 +43,34 @@ class Target(NamedTuple):
         return _hash(self.version, self.key)
 
 
-_REJECTIONS = (
-    sa.select(RejectionRow)
-    .where(RejectionRow.subject == sa.bindparam("subject"))
-    .order_by(RejectionRow.at, RejectionRow.id)
-)
+@dataclass(frozen=True)
+class RejectionRecord:
+    """A candidate that was wrong on a caller's data. Each field is a column of `rejections`."""
+
+    name: str  # of the set
+    version: str
+    device: str  # a hardware id
+    key: str
+    candidate: str
+    signature: str
+    detail: str | None
+    token: str
+    at: float
+    job: str | None  # the one that tunes the key again
+
+    @property
+    def reason(self) -> str:
+        return messages.Rejected.model_validate(self).reason
+
+
+class RejectionCount(NamedTuple):
+    name: str
+    device: str
+    rejections: int
+
+
+_RECORDS = sa.select(*(getattr(RejectionRow, column.name) for column in fields(RejectionRecord)))
+_REJECTIONS = _RECORDS.where(RejectionRow.subject == sa.bindparam("subject")).order_by(RejectionRow.at, RejectionRow.id)
 _ON_HARDWARE = _REJECTIONS.where(RejectionRow.device == sa.bindparam("hardware"))
 _ON_DEVICE = _REJECTIONS.join(DeviceRow, DeviceRow.hardware == RejectionRow.device).where(
     DeviceRow.id == sa.bindparam("device")
@@ -62,17 +86,17 @@ def read(connection: sa.Connection, target: Target) -> messages.Checks:
     passed = defaultdict(list)
     for row in connection.execute(_PASSES, {"subject": target.subject, "device": target.device}):
         passed[row.candidate].append(row.signature)
-    return messages.Checks(passed=passed, rejections=rejections(connection, target))
+    return messages.Checks.model_validate({"passed": passed, "rejections": rejections(connection, target)})
 
 
-def rejections(connection: sa.Connection, target: Target) -> list[messages.Rejected]:
+def rejections(connection: sa.Connection, target: Target) -> list[RejectionRecord]:
     rows = connection.execute(_ON_HARDWARE, {"subject": target.subject, "hardware": target.hardware})
-    return [messages.Rejected(**row._asdict()) for row in rows]
+    return [RejectionRecord(*row) for row in rows]
 
 
-def rejections_at(connection: sa.Connection, address: Address) -> list[messages.Rejected]:
+def rejections_at(connection: sa.Connection, address: Address) -> list[RejectionRecord]:
     where = {"subject": _hash(address.version, address.key), "device": address.device}
-    return [messages.Rejected(**row._asdict()) for row in connection.execute(_ON_DEVICE, where)]
+    return [RejectionRecord(*row) for row in connection.execute(_ON_DEVICE, where)]
 
 
 def lock(connection: sa.Connection, version: str, key: str) -> None:
@@ -114,7 +138,19 @@ def add_rejection(
     connection.execute(sa.delete(PassedCheckRow).filter_by(subject=target.subject, candidate=check.candidate))
 
 
-def reject_on_data(connection: sa.Connection, name: str, address: Address, candidates: Sequence[str], job: Row) -> None:
+class _Job(Protocol):
+    """What is needed of a `jobs.JobRecord`, whose module imports this one."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def token(self) -> str | None: ...
+
+
+def reject_on_data(
+    connection: sa.Connection, name: str, address: Address, candidates: Sequence[str], job: _Job
+) -> None:
     """Those that a job found wrong on a caller's own arrays. A tune on other data must not bring them back."""
     if not candidates:
         return
@@ -143,14 +179,14 @@ def inherit(connection: sa.Connection, version: str, earlier: str) -> None:
         connection.execute(insert_if_new(connection, RejectionRow), row._asdict() | names)
 
 
-def latest(connection: sa.Connection, page: Page) -> Sequence[Row]:
-    newest = sa.select(RejectionRow).order_by(RejectionRow.at.desc(), RejectionRow.id)
-    return connection.execute(page.of(newest)).all()
+def latest(connection: sa.Connection, page: Page) -> list[RejectionRecord]:
+    newest = _RECORDS.order_by(RejectionRow.at.desc(), RejectionRow.id)
+    return [RejectionRecord(*row) for row in connection.execute(page.of(newest))]
 
 
-def totals(connection: sa.Connection) -> Sequence[Row]:
+def totals(connection: sa.Connection) -> list[RejectionCount]:
     groups = (RejectionRow.name, RejectionRow.device)
-    return connection.execute(sa.select(*groups, sa.func.count().label("rejections")).group_by(*groups)).all()
+    return [RejectionCount(*row) for row in connection.execute(sa.select(*groups, sa.func.count()).group_by(*groups))]
 
 
 def _row(target: Target, check: messages.FirstCall, token: str) -> dict[str, Any]:

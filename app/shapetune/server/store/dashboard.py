@@ -1,13 +1,13 @@
 """What only the dashboard asks of the store."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from shapetune.protocol import messages
-from shapetune.server.store import toolchains, winners
-from shapetune.server.store.listings import Page
+from shapetune.server.store import jobs, toolchains, winners
+from shapetune.server.store.listings import ASKED_BY, Page
 from shapetune.server.store.models import (
     IS_ACTIVE,
     DeviceRow,
@@ -20,9 +20,11 @@ from shapetune.server.store.models import (
     SweepRow,
     WinnerRow,
 )
-from shapetune.tuning.outcome import Status
+from shapetune.server.store.records import RankingEntry
+from shapetune.tuning.outcome import Outcome, Status
 
 _MOST_NAMES = 1000
+_JOBS = sa.select(JobRow, SetVersionRow.name, ASKED_BY).join(SetVersionRow)
 _FAILURES = [status for status in Status if status.failed]
 _PASSED_OVER = [Status.UNMEASURED, Status.SKIPPED]
 _PART = sa.case(
@@ -41,37 +43,65 @@ class Won(NamedTuple):
     """The entry that a key serves first. It has a `job` if a worker found it, and else a `publisher`."""
 
     key: str
-    winner: messages.Winner
+    winner: RankingEntry
     job: str
     found_on: str
     publisher: str | None
     updated_at: float
 
 
-def front_of_the_queue(connection: sa.Connection, limit: int) -> Sequence[Row]:
+class StartedSweep(NamedTuple):
+    id: str
+    created_at: float
+
+
+class StatusCount(NamedTuple):
+    """How many of a job's candidates have a status, in one of the parts `timed`, `failed` and `untimed`."""
+
+    part: str
+    status: str
+    candidates: int
+
+
+class ListedOutcome(NamedTuple):
+    """A candidate's outcome, its `position` in its job, and how many `candidates` it stands for."""
+
+    outcome: Outcome
+    position: int
+    candidates: int = 1
+
+
+class EvaluationRun(NamedTuple):
+    """Some consecutive evaluations of a search: the number of the last, the best time, and how many failed."""
+
+    number: int
+    seconds: float | None
+    failures: int
+
+
+def front_of_the_queue(connection: sa.Connection, limit: int) -> list[jobs.JobRecord]:
     """The jobs that run, and then those that are next."""
     order = (JobRow.status != "running", JobRow.priority, JobRow.created_at)
     front = sa.select(JobRow.id).where(IS_ACTIVE).order_by(*order).limit(limit).correlate(None)
-    return connection.execute(
-        sa.select(JobRow, SetVersionRow.name).join(SetVersionRow).where(JobRow.id.in_(front)).order_by(*order)
-    ).all()
+    return [
+        jobs.JobRecord(**row._asdict())
+        for row in connection.execute(_JOBS.where(JobRow.id.in_(front)).order_by(*order))
+    ]
 
 
-def latest_ended(connection: sa.Connection, limit: int) -> Sequence[Row]:
+def latest_ended(connection: sa.Connection, limit: int) -> list[messages.JobSummary]:
     """By when they were asked for, which has an index."""
-    ended = sa.select(JobRow.id.label("job"), SetVersionRow.name.label("set"), JobRow).join(SetVersionRow)
-    return connection.execute(
-        ended.where(JobRow.ended_at.is_not(None)).order_by(JobRow.created_at.desc()).limit(limit)
-    ).all()
+    ended = _JOBS.where(JobRow.ended_at.is_not(None)).order_by(JobRow.created_at.desc()).limit(limit)
+    return [messages.JobSummary(**row._asdict(), job=row.id, set=row.name) for row in connection.execute(ended)]
 
 
-def latest_sweeps(connection: sa.Connection, page: Page) -> Sequence[Row]:
-    """Their ids and when they were started, the unfinished ones first."""
+def latest_sweeps(connection: sa.Connection, page: Page) -> list[StartedSweep]:
+    """The unfinished ones first."""
     # The queue is short beside the history, so the search starts from the queue.
     waiting = sa.select(SweepJobRow.sweep).where(SweepJobRow.job.in_(sa.select(JobRow.id).where(IS_ACTIVE)))
     has_work = SweepRow.id.in_(waiting) & ~SweepRow.cancelled
     latest = sa.select(SweepRow.id, SweepRow.created_at).order_by(has_work.desc(), SweepRow.created_at.desc())
-    return connection.execute(page.of(latest)).all()
+    return [StartedSweep(*row) for row in connection.execute(page.of(latest))]
 
 
 def registered_names(connection: sa.Connection) -> list[str]:
@@ -100,34 +130,29 @@ def keys_by_text(connection: sa.Connection, version: str, device: str, page: Pag
 
 
 def winners_at(connection: sa.Connection, version: str, device: str, keys: Collection[str]) -> dict[str, Won]:
-    # A whole ranking is slow to decode, and is needed only to find a pin in it.
-    whole = sa.case((WinnerRow.pinned.is_not(None), WinnerRow.ranking)).label("ranking")
     who = sa.func.coalesce(*(WinnerRow.publication[name].as_string() for name in ("who", "origin"))).label("who")
     columns = (WinnerRow.key, WinnerRow.job, WinnerRow.device, who, WinnerRow.updated_at)
-    query = sa.select(*columns, WinnerRow.pinned, WinnerRow.ranking[0].label("first"), whole)
+    query = sa.select(*columns, *winners.FIRST_ENTRY)
     rows = connection.execute(query.where(toolchains.served_on(connection, version, device), WinnerRow.key.in_(keys)))
-    won = {}
-    for row in rows:
-        first = messages.Winner(**winners.as_served(row.ranking or [row.first], row.pinned)[0])
-        won[row.key] = Won(row.key, first, row.job, row.device, row.who, row.updated_at)
-    return won
+    return {
+        row.key: Won(row.key, winners.first_entry(row), row.job, row.device, row.who, row.updated_at) for row in rows
+    }
 
 
-def tally(connection: sa.Connection, job: str) -> Sequence[Row]:
-    """How many candidates have each status, in each of the parts: `timed`, `failed` and `untimed`."""
+def tally(connection: sa.Connection, job: str) -> list[StatusCount]:
     parts = sa.select(_PART.label("part"), MeasurementRow.status).where(MeasurementRow.job == job).subquery()
-    return connection.execute(sa.select(parts, sa.func.count().label("candidates")).group_by(*parts.c)).all()
+    return [StatusCount._make(row) for row in connection.execute(sa.select(parts, sa.func.count()).group_by(*parts.c))]
 
 
-def candidates(connection: sa.Connection, job: str, part: str, winner: str | None, page: Page) -> Sequence[Row]:
+def candidates(connection: sa.Connection, job: str, part: str, winner: str | None, page: Page) -> list[ListedOutcome]:
     """The winner first, and then by time."""
     order: list[Any] = [MeasurementRow.seconds, MeasurementRow.position]
     order = [MeasurementRow.candidate != winner, *order] if winner else order
     rows = sa.select(MeasurementRow).where(MeasurementRow.job == job, _PART.in_([part])).order_by(*order)
-    return connection.execute(page.of(rows)).all()
+    return [ListedOutcome(_outcome(row), row.position) for row in connection.execute(page.of(rows))]
 
 
-def reasons_untimed(connection: sa.Connection, job: str, page: Page) -> Sequence[Row]:
+def reasons_untimed(connection: sa.Connection, job: str, page: Page) -> list[ListedOutcome]:
     """Why candidates were not timed: the first to have each status and detail, and how many `candidates` did."""
     alike = (
         sa.select(sa.func.min(MeasurementRow.position).label("position"), sa.func.count().label("candidates"))
@@ -139,11 +164,11 @@ def reasons_untimed(connection: sa.Connection, job: str, page: Page) -> Sequence
     rows = rows.where(MeasurementRow.job == job).order_by(
         MeasurementRow.status.in_(_PASSED_OVER), MeasurementRow.position
     )
-    return connection.execute(page.of(rows)).all()
+    return [ListedOutcome(_outcome(row), row.position, row.candidates) for row in connection.execute(page.of(rows))]
 
 
-def evaluations(connection: sa.Connection, job: str, stride: int) -> Sequence[Row]:
-    """A search's evaluations in runs of `stride`: each run's last number, its best time, and its failures."""
+def evaluations(connection: sa.Connection, job: str, stride: int) -> list[EvaluationRun]:
+    """A search's evaluations, in runs of `stride`."""
     tried = (
         sa.select((MeasurementRow.position // stride).label("run"), MeasurementRow.position, MeasurementRow.seconds)
         .add_columns(sa.case((MeasurementRow.status.in_(_FAILURES), 1), else_=0).label("failed"))
@@ -155,4 +180,9 @@ def evaluations(connection: sa.Connection, job: str, stride: int) -> Sequence[Ro
         sa.func.min(tried.c.seconds).label("seconds"),
         sa.func.sum(tried.c.failed).label("failures"),
     )
-    return connection.execute(sa.select(*columns).group_by(tried.c.run).order_by(tried.c.run)).all()
+    runs = sa.select(*columns).group_by(tried.c.run).order_by(tried.c.run)
+    return [EvaluationRun._make(row) for row in connection.execute(runs)]
+
+
+def _outcome(row: Row) -> Outcome:
+    return Outcome(row.candidate, Status(row.status), row.seconds, row.spread, row.samples, row.checked, row.detail)

@@ -11,11 +11,11 @@ from functools import lru_cache
 from typing import Annotated, Any, get_args
 
 import sqlalchemy as sa
-from pydantic import FailFast, Field, StrictFloat, TypeAdapter, ValidationError
+from pydantic import FailFast, StrictFloat, TypeAdapter, ValidationError
 
 from shapetune.protocol import messages
 from shapetune.protocol.transfers import Imported, Value
-from shapetune.server.store import binaries
+from shapetune.server.store import records
 from shapetune.server.store.models import Base, BinaryRow, DeviceRow, SetRow, SetVersionRow
 from shapetune.spec.dtypes import dtype_named
 from shapetune.spec.errors import SpecError, invalid
@@ -100,8 +100,6 @@ class _Rules:
         self._kernel_set = lru_cache(8)(self._read_set)
         self._has_binary = lru_cache(4096)(lambda digest: self._has(BinaryRow.digest == digest))
         self._is_measured = lru_cache(256)(lambda id: self._has(DeviceRow.id == id, DeviceRow.last_started_at > 0))
-        self._entries = TypeAdapter(Annotated[list[messages.Winner], Field(min_length=1), FailFast()])
-        self._results = TypeAdapter(Annotated[list[messages.CandidateResult], FailFast()])
         self._samples = TypeAdapter(Annotated[list[StrictFloat], FailFast()])
         self._trials = TypeAdapter(
             Annotated[list[tuple[str | None, Annotated[list[Value], FailFast()], StrictFloat | None]], FailFast()]
@@ -162,21 +160,21 @@ class _Rules:
         _require(row["scope"] in get_args(messages.Scope), "scope", "there is no such scope")
 
     def winners(self, row: Fields) -> None:
-        ranking, kernel_set = self._entries.validate_python(row["ranking"]), self._kernel_set(row["version"])
+        ranking, kernel_set = records.load_ranking(row["ranking"]), self._kernel_set(row["version"])
+        _require(bool(ranking), "ranking", "it is empty")
         if row["search"]:
-            messages.Searched(**row["search"])
+            records.load(records.SearchRecord, row["search"])
         is_published = kernel_set is None
         is_as_marked = bool(row["publication"]) == (not row["job"]) == is_published
         _require(is_as_marked, "publication", "a result of functions has one, and any other has a job")
         if kernel_set is None:
-            self._results.validate_python(row["publication"].get("candidates", []))
-            messages.Published(**row["publication"], ranking=ranking)
-            messages.Publisher(**{"who": None, "token": None, **row["publication"]})
+            publication = records.load(records.PublicationRecord, row["publication"])
+            messages.Published(**vars(publication), ranking=row["ranking"])  # it must also be fit to send
             return
         self._check_shape(row)
-        for entry in row["ranking"]:
-            _require(entry["name"] in kernel_set.candidates, "ranking", f"the set has no {entry['name']!r:.200}")
-            for digest in binaries.named_by(entry.get("build")):
+        for entry in ranking:
+            _require(entry.name in kernel_set.candidates, "ranking", f"the set has no {entry.name!r:.200}")
+            for digest in entry.build.digests if entry.build else ():
                 _require(self._has_binary(digest), "ranking", f"binaries has no row {digest!r:.80}")
 
     def _check_shape(self, row: Fields) -> None:

@@ -50,11 +50,9 @@ def versions(connection: sa.Connection, name: str, page: Page) -> list[messages.
 
 def tuned_keys(connection: sa.Connection, version: str, device: str, page: Page) -> list[messages.TunedKey]:
     """In the order of their keys' text."""
-    # A whole ranking is slow to decode, and is needed only to find a pin in it.
-    whole = sa.case((WinnerRow.pinned.is_not(None), WinnerRow.ranking)).label("ranking")
-    columns = (WinnerRow.key, WinnerRow.job, WinnerRow.cold, WinnerRow.problem, WinnerRow.pinned, WinnerRow.updated_at)
-    publisher = [WinnerRow.publication[name].as_string().label(name) for name in messages.Publisher.model_fields]
-    query = sa.select(*columns, *publisher, WinnerRow.ranking[0].label("first"), whole).order_by(WinnerRow.key)
+    columns = (WinnerRow.key, WinnerRow.job, WinnerRow.cold, WinnerRow.problem, WinnerRow.updated_at)
+    publisher = [WinnerRow.publication[name].as_string().label(name) for name in ("who", "token", "origin")]
+    query = sa.select(*columns, *publisher, *winners.FIRST_ENTRY).order_by(WinnerRow.key)
     query = query.where(toolchains.served_on(connection, version, device))
     return [
         messages.TunedKey(
@@ -63,7 +61,7 @@ def tuned_keys(connection: sa.Connection, version: str, device: str, page: Page)
             publisher=None if row.job else messages.Publisher(**row._asdict()),
             cache="cold" if row.cold else "warm",
             timed_at=row.problem,
-            winner=messages.Winner(**winners.as_served(row.ranking or [row.first], row.pinned)[0]),
+            winner=messages.Winner.model_validate(winners.first_entry(row)),
             updated_at=row.updated_at,
         )
         for row in connection.execute(page.of(query))

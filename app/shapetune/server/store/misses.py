@@ -1,15 +1,15 @@
 """Keys that were asked for when they had no winner."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from shapetune.server.store import toolchains
 from shapetune.server.store.database import insert
-from shapetune.server.store.models import MissRow, Row, WinnerRow
+from shapetune.server.store.models import MissRow, WinnerRow
 
 MOST_KEPT = 100_000
 
@@ -18,6 +18,12 @@ MOST_KEPT = 100_000
 class Tally:
     count: int = 0
     shape: Mapping[str, Any] | None = None
+
+
+class MissedKey(NamedTuple):
+    key: str
+    times: int
+    shape: dict[str, Any] | None
 
 
 def add(connection: sa.Connection, tallies: Mapping[tuple[str, str, str], Tally]) -> None:
@@ -46,10 +52,9 @@ def trim(connection: sa.Connection) -> None:
 
 def unanswered(
     connection: sa.Connection, name: str, version: str, device: str, limit: int, offset: int
-) -> Sequence[Row]:
+) -> list[MissedKey]:
     """The most asked for first."""
     is_tuned = sa.exists().where(toolchains.served_on(connection, version, device), WinnerRow.key == MissRow.key)
-    query = sa.select(MissRow.key, MissRow.count.label("times"), MissRow.shape).filter_by(name=name, device=device)
-    return connection.execute(
-        query.where(~is_tuned).order_by(MissRow.count.desc(), MissRow.key).limit(limit).offset(offset)
-    ).all()
+    query = sa.select(MissRow.key, MissRow.count, MissRow.shape).filter_by(name=name, device=device)
+    query = query.where(~is_tuned).order_by(MissRow.count.desc(), MissRow.key).limit(limit).offset(offset)
+    return [MissedKey(*row) for row in connection.execute(query)]

@@ -18,7 +18,6 @@ from shapetune.tuning.distance import ShapeMetric
 _MOST_KEYS = 20_000  # the latest, for each version and device
 _MOST_CACHED = 100_000
 _KEYS_CONSULTED = 6
-_NAMING = {"name", "tunable", "params"}
 _CACHE_SECONDS = 60.0  # an import, or a host whose clock is behind, adds keys that do not look new
 _NEWER = (
     sa.select(WinnerRow.key, WinnerRow.problem, WinnerRow.cold, WinnerRow.updated_at)
@@ -42,23 +41,23 @@ class Neighbours:
 
     def __init__(self) -> None:
         self._cached_points = LRUCache[tuple[str, str, ShapeMetric], _Points](
-            _MOST_CACHED, lambda known_points: len(known_points.keys) + 10
+            _MOST_CACHED, lambda known: len(known.keys) + 10
         )
         self._lock = threading.Lock()
 
     def points(self, connection: sa.Connection, version: str, device: str, problem: Problem) -> np.ndarray:
-        return self._known_points(connection, version, device, metric_for(problem)).points
+        return self._points(connection, version, device, metric_for(problem)).points
 
     def nearest(
         self, connection: sa.Connection, version: str, device: str, problem: Problem, count: int
     ) -> list[tuple[str, winners.Stored]]:
         """Keys and their results. `problem` may be of another version of the set, or on another device."""
         metric = metric_for(problem)
-        known_points = self._known_points(connection, version, device, metric)
-        if not known_points.keys:
+        known = self._points(connection, version, device, metric)
+        if not known.keys:
             return []
-        distances = metric.distances(known_points.points, point_of(problem))
-        keys = dict.fromkeys(known_points.keys[index] for index in np.argsort(distances, kind="stable")[:count])
+        distances = metric.distances(known.points, point_of(problem))
+        keys = dict.fromkeys(known.keys[index] for index in np.argsort(distances, kind="stable")[:count])
         return [(key, stored) for key in keys if (stored := winners.read(connection, Address(version, device, key)))]
 
     def provisionals(self, connection: sa.Connection, address: Address, problem: Problem) -> list[messages.Provisional]:
@@ -79,30 +78,29 @@ class Neighbours:
             for entry in stored.ranking if is_alike else ():
                 is_new = entry.name not in provisionals.keys() | faulty
                 if is_new and entry.name in problem.kernel_set.candidates and problem.would_race(entry.name):
-                    provisionals[entry.name] = messages.Provisional.model_validate(
-                        entry.model_dump(include=_NAMING) | origin
-                    )
+                    naming = {"name": entry.name, "tunable": entry.tunable, "params": entry.params}
+                    provisionals[entry.name] = messages.Provisional.model_validate(naming | origin)
         return list(provisionals.values())
 
-    def _known_points(self, connection: sa.Connection, version: str, device: str, metric: ShapeMetric) -> _Points:
+    def _points(self, connection: sa.Connection, version: str, device: str, metric: ShapeMetric) -> _Points:
         with self._lock:
-            known_points = self._cached_points.get((version, device, metric))
-        if known_points is None or time.monotonic() - known_points.begun_at > _CACHE_SECONDS:
-            known_points = _Points()
+            known = self._cached_points.get((version, device, metric))
+        if known is None or time.monotonic() - known.begun_at > _CACHE_SECONDS:
+            known = _Points()
         devices = toolchains.sources(connection, version, device).valid
-        rows = connection.execute(_NEWER, {"version": version, "devices": devices, "since": known_points.as_of}).all()
+        rows = connection.execute(_NEWER, {"version": version, "devices": devices, "since": known.as_of}).all()
         if rows:
             fresh = np.array([metric.point(row.problem | {"": row.cold}) for row in rows])
-            points = np.concatenate([fresh, known_points.points]) if known_points.keys else fresh
-            known_points = _Points(
-                ([row.key for row in rows] + known_points.keys)[:_MOST_KEYS],
+            points = np.concatenate([fresh, known.points]) if known.keys else fresh
+            known = _Points(
+                ([row.key for row in rows] + known.keys)[:_MOST_KEYS],
                 points[:_MOST_KEYS],
                 rows[0].updated_at,
-                known_points.begun_at,
+                known.begun_at,
             )
             with self._lock:
-                self._cached_points[version, device, metric] = known_points
-        return known_points
+                self._cached_points[version, device, metric] = known
+        return known
 
 
 def _before_a_change(

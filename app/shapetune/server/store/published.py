@@ -7,14 +7,14 @@ it is invalidated, tuned again at an operator's wish, or rejected entry by entry
 import hashlib
 import json
 import time
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import sqlalchemy as sa
 
 from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
-from shapetune.server.store import checks, winners
+from shapetune.server.store import checks, records, winners
 from shapetune.server.store.changes import Actor
 from shapetune.server.store.clock import NOW
 from shapetune.server.store.database import insert, insert_if_new
@@ -26,6 +26,7 @@ from shapetune.server.store.models import (
     SetVersionRow,
     WinnerRow,
 )
+from shapetune.server.store.records import PublicationRecord, RankingEntry
 from shapetune.server.store.revisions import outdate_answers
 from shapetune.server.store.winners import Address
 from shapetune.tuning.evidence import Rules
@@ -63,12 +64,14 @@ def devices(connection: sa.Connection, version: str) -> list[str]:
 
 
 def read(connection: sa.Connection, address: Address) -> messages.Published | None:
-    stored = winners.read(connection, address)
-    return messages.Published(**stored.publication, ranking=stored.ranking) if stored and stored.publication else None
+    """The key's result, as clients are sent it."""
+    return _reply(winners.read(connection, address))
 
 
-def publisher(publication: Mapping[str, Any] | None) -> messages.Publisher | None:
-    return messages.Publisher(**{"who": None, "token": None, **publication}) if publication else None
+def _reply(stored: winners.Stored | None) -> messages.Published | None:
+    if not stored or not stored.publication:
+        return None
+    return messages.Published.model_validate({**vars(stored.publication), "ranking": stored.ranking})
 
 
 def lease(connection: sa.Connection, request: messages.LeaseRequest) -> messages.Lease:
@@ -97,14 +100,15 @@ def publish(
             Code.TOO_LARGE, "result", f"it takes {size:,} bytes, and may take {messages.MAX_RESULT_BYTES >> 20} MiB"
         )
     checks.lock(connection, address.version, address.key)
-    standing = read(connection, address)
-    if standing and not standing.retune:
+    stored = winners.read(connection, address)
+    if (standing := _reply(stored)) and not standing.retune:
         return standing
+    sent = [replace(records.from_message(RankingEntry, entry), pinned=False) for entry in result.ranking]
     ours = sa.delete(LeaseRow).filter_by(id=_digest(*address), holder=publication.holder or "")
-    if not connection.execute(ours).rowcount and was_invalidated(connection, address, result):
+    if not connection.execute(ours).rowcount and was_invalidated(connection, address, result.origin, sent):
         raise RequestError(Code.INVALIDATED, "result", "an operator has invalidated it; tune the key again")
     rejected = {rejection.candidate for rejection in checks.rejections_at(connection, address)}
-    ranking = [entry.model_copy(update={"pinned": False}) for entry in result.ranking if entry.name not in rejected]
+    ranking = [entry for entry in sent if entry.name not in rejected]
     if not ranking:  # as may be so of one from a client's cache
         return standing or result
     used = connection.scalar(sa.select(sa.func.sum(WinnerRow.size)).filter_by(token=actor.token)) or 0
@@ -112,19 +116,19 @@ def publish(
         problem = f"this token's results take {used:,} of the {allowance:,} bytes that it may store"
         raise RequestError(Code.TOO_MANY, "result", f"{problem}; invalidate or prune some")
     introduce(connection, publication)
-    rest = result.model_dump(mode="json", exclude={"ranking", "retune"}, exclude_defaults=True) | actor._asdict()
+    own_key = None if address.key == publication.key else publication.key
+    record = records.from_message(PublicationRecord, result)
+    record = replace(record, token=actor.token, who=actor.who, key=own_key, retune=False)
     row = {"job": "", "problem": {}, "cold": False, "token": actor.token, "size": size + _ROW_BYTES}
-    row["publication"] = rest | ({} if address.key == publication.key else {"key": publication.key})
-    if standing:
-        ranking = _against(standing, ranking, {each.name for each in result.candidates if each.status.failed})
+    row["publication"] = records.dump_publication(record)
+    if stored:
+        ranking = _against(stored.ranking[0], ranking, {each.name for each in record.candidates if each.status.failed})
         row["pinned"] = ranking[0].name if ranking[0].pinned else None
         _forbid(connection, address.version, address.device, address.key)
         connection.execute(sa.delete(WinnerRow).filter_by(**address._asdict()))
         outdate_answers(connection, address.version, address.key)
-    entries = [entry.model_dump(mode="json", exclude={"pinned"}, exclude_defaults=True) for entry in ranking]
-    connection.execute(
-        sa.insert(WinnerRow), {**address._asdict(), **row, "ranking": entries, "updated_at": time.time()}
-    )
+    row |= {"ranking": records.dump_ranking(ranking), "updated_at": time.time()}
+    connection.execute(sa.insert(WinnerRow), address._asdict() | row)
     return read(connection, address) or result
 
 
@@ -135,9 +139,8 @@ def ask_for_retunes(connection: sa.Connection, version: str, device: str, keys: 
     for key in found:
         where = Address(version, device, key)._asdict()
         if publication := connection.scalar(sa.select(WinnerRow.publication).filter_by(**where).with_for_update()):
-            connection.execute(
-                sa.update(WinnerRow).filter_by(**where).values(publication=publication | {"retune": True})
-            )
+            marked = records.dump_publication(replace(records.load(PublicationRecord, publication), retune=True))
+            connection.execute(sa.update(WinnerRow).filter_by(**where).values(publication=marked))
     for key in [None] if keys is None else found:
         outdate_answers(connection, version, key)
     return len(found)
@@ -149,15 +152,12 @@ def invalidate(connection: sa.Connection, version: str, device: str, key: str | 
     return winners.invalidate(connection, version, device, key)
 
 
-def _against(
-    standing: messages.Published, ranking: list[messages.Winner], failed: Collection[str]
-) -> list[messages.Winner]:
+def _against(first: RankingEntry, ranking: list[RankingEntry], failed: Collection[str]) -> list[RankingEntry]:
     """The winner so far keeps its place unless it is clearly beaten, or, if it is pinned, unless it has failed."""
-    first = standing.winner
     again = next((entry for entry in ranking if entry.name == first.name), None)
     others = [entry for entry in ranking if entry is not again]
     if first.pinned and first.name not in failed:
-        return [(again or first).model_copy(update={"pinned": True}), *others]
+        return [replace(again or first, pinned=True), *others]
     if again and again.time_us <= ranking[0].time_us * (1 + Rules().incumbent_margin):
         return [again, *others]
     return ranking
@@ -167,20 +167,21 @@ def _forbid(connection: sa.Connection, version: str, device: str, key: str | Non
     """A cached copy may have been made before a pin or a rejection, but it has the entry that is first now."""
     first = (WinnerRow.key, WinnerRow.publication["origin"].as_string(), WinnerRow.ranking[0])
     query = sa.select(*first).filter_by(version=version, device=device, **({} if key is None else {"key": key}))
-    rows = [
-        {"digest": _entry_digest(Address(version, device, key), origin, messages.Winner(**entry)), "version": version}
+    digests = [
+        _entry_digest(Address(version, device, key), origin, records.load(RankingEntry, entry))
         for key, origin, entry in connection.execute(query)
     ]
-    if rows:
+    if digests:
+        rows = [{"digest": digest, "version": version} for digest in digests]
         connection.execute(insert(connection, InvalidatedResultRow).on_conflict_do_nothing(), rows)
 
 
-def was_invalidated(connection: sa.Connection, address: Address, result: messages.Published) -> bool:
-    digests = [_entry_digest(address, result.origin, entry) for entry in result.ranking]
+def was_invalidated(connection: sa.Connection, address: Address, origin: str, ranking: Sequence[RankingEntry]) -> bool:
+    digests = [_entry_digest(address, origin, entry) for entry in ranking]
     return bool(connection.scalar(sa.select(sa.exists().where(InvalidatedResultRow.digest.in_(digests)))))
 
 
-def _entry_digest(address: Address, origin: str, entry: messages.Winner) -> str:
+def _entry_digest(address: Address, origin: str, entry: RankingEntry) -> str:
     return _digest(*address, origin, entry.name, entry.time_us)
 
 

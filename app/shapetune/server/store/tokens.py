@@ -7,21 +7,33 @@ its `name`, and is no token itself.
 import hashlib
 import secrets
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from shapetune.protocol import messages
 from shapetune.server.store.clock import NOW
-from shapetune.server.store.models import Row, TokenRow
+from shapetune.server.store.models import TokenRow
 from shapetune.server.store.revisions import outdate_answers
 
 PREFIX = "shapetune_"
 _MOST_PASSES = 1000
 _IS_A_TOKEN = TokenRow.expires_at.is_(None)
-_IN_FORCE = sa.select(TokenRow.id, TokenRow.scope, TokenRow.name).where(_IS_A_TOKEN, TokenRow.revoked_at.is_(None))
+_TOKENS = sa.select(TokenRow.id, TokenRow.name, TokenRow.scope, TokenRow.created_at, TokenRow.revoked_at).where(
+    _IS_A_TOKEN
+)
+_IN_FORCE = _TOKENS.where(TokenRow.revoked_at.is_(None))
 _VALID = _IN_FORCE.where(TokenRow.digest == sa.bindparam("digest"))
 _IS_UNEXPIRED = TokenRow.expires_at > NOW
+
+
+class TokenRecord(NamedTuple):
+    id: str
+    name: str
+    scope: messages.Scope
+    created_at: float
+    revoked_at: float | None
 
 
 def digest_of(token: bytes) -> str:
@@ -37,13 +49,15 @@ def create(connection: sa.Connection, scope: messages.Scope, name: str) -> tuple
     return identifier, token
 
 
-def find(connection: sa.Connection, digest: str) -> Row | None:
-    """The id, scope and name of a token that is valid."""
-    return connection.execute(_VALID, {"digest": digest}).first()
+def find(connection: sa.Connection, digest: str) -> TokenRecord | None:
+    """Only a token that has not been revoked."""
+    row = connection.execute(_VALID, {"digest": digest}).first()
+    return TokenRecord._make(row) if row else None
 
 
-def find_by_id(connection: sa.Connection, identifier: str) -> Row | None:
-    return connection.execute(_IN_FORCE.where(TokenRow.id == identifier)).first()
+def find_by_id(connection: sa.Connection, identifier: str) -> TokenRecord | None:
+    row = connection.execute(_IN_FORCE.where(TokenRow.id == identifier)).first()
+    return TokenRecord._make(row) if row else None
 
 
 def revoke(connection: sa.Connection, id_or_token: str) -> bool:
@@ -55,9 +69,8 @@ def revoke(connection: sa.Connection, id_or_token: str) -> bool:
     return bool(found)
 
 
-def listing(connection: sa.Connection) -> Sequence[Row]:
-    columns = (TokenRow.id, TokenRow.name, TokenRow.scope, TokenRow.created_at, TokenRow.revoked_at)
-    return connection.execute(sa.select(*columns).where(_IS_A_TOKEN).order_by(TokenRow.created_at)).all()
+def listing(connection: sa.Connection) -> list[TokenRecord]:
+    return [TokenRecord._make(row) for row in connection.execute(_TOKENS.order_by(TokenRow.created_at))]
 
 
 def add_pass(connection: sa.Connection, digest: str, token_id: str, scope: messages.Scope, seconds: float) -> None:

@@ -9,13 +9,14 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from shapetune.protocol import messages
-from shapetune.server.store import changes, integrity, locking, published, winners
+from shapetune.server.store import changes, integrity, locking, published, records, winners
 from shapetune.server.store.changes import Actor
 from shapetune.server.store.database import allow_pauses, has_write_ahead_log, insert, migrate
 from shapetune.server.store.models import (
@@ -157,13 +158,13 @@ def _add_winners(target: sa.Connection, rows: list[dict[str, Any]], tokens: bool
     kept = []
     for row in rows:
         if row["publication"]:
-            publication = json.loads(row["publication"])
-            result = messages.Published(**publication, ranking=json.loads(row["ranking"]))
-            if published.was_invalidated(target, winners.Address(row["version"], row["device"], row["key"]), result):
+            publication = records.load(records.PublicationRecord, json.loads(row["publication"]))
+            address = winners.Address(row["version"], row["device"], row["key"])
+            if published.was_invalidated(target, address, publication.origin, records.parse_ranking(row["ranking"])):
                 continue
             if not tokens:  # it asks no client here for a tune, and takes none of any token's allowance
-                publication.pop("retune", None)
-                row |= {"publication": json.dumps(publication), "token": None}
+                unmarked = records.dump_publication(replace(publication, retune=False))
+                row |= {"publication": json.dumps(unmarked), "token": None}
         kept.append(row)
     return len(_add(target, WinnerRow, kept))
 

@@ -1,20 +1,21 @@
 """Each key's ranking of checked candidates, and the faults on record."""
 
+import dataclasses
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from pydantic import TypeAdapter
 
 from shapetune.protocol import messages
-from shapetune.server.store import budgets, toolchains
+from shapetune.server.store import budgets, records, toolchains
 from shapetune.server.store.database import insert_if_new
 from shapetune.server.store.models import DeviceRow, FaultRow, Row, WinnerRow
+from shapetune.server.store.records import PublicationRecord, RankingEntry, SearchRecord
 from shapetune.server.store.revisions import outdate_answers
 from shapetune.spec.problem import Problem
-from shapetune.tuning.outcome import Rejection
+from shapetune.tuning.outcome import Rejection, Status
 
 _MOST_FAULTS = 2000
 
@@ -29,30 +30,52 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True)
 class Stored:
+    """A key's result. Its ranking is in the order that it is served in, with any pinned entry first."""
+
     device: str  # the one that found it
     job: str
     problem: dict[str, Any]
     cold: bool
-    ranking: list[messages.Winner]
-    search: messages.Searched | None
-    publication: dict[str, Any] | None
+    ranking: list[RankingEntry]
+    search: SearchRecord | None
+    publication: PublicationRecord | None
 
     def satisfies(self, budget: messages.BudgetChoice) -> bool:
-        return budgets.is_enough(self.search, budget)
+        return self.search is None or budgets.is_enough(messages.Searched.model_validate(self.search), budget)
+
+    def winner_for(self, problem: Problem) -> RankingEntry | None:
+        return _first_to_serve(self.ranking, problem)
 
 
+class TimedShape(NamedTuple):
+    """The shape that a key was timed at."""
+
+    key: str
+    problem: dict[str, Any]
+    cold: bool
+
+
+class RecordedFault(NamedTuple):
+    """A candidate's hang or crash, and the key and shape that it happened at."""
+
+    candidate: str
+    status: Status
+    detail: str
+    key: str
+    problem: dict[str, Any]
+
+
+# What `first_entry` needs. A whole ranking is slow to decode, and is read only to find a pin in it.
+FIRST_ENTRY = (
+    WinnerRow.pinned,
+    WinnerRow.ranking[0].label("first"),
+    sa.case((WinnerRow.pinned.is_not(None), WinnerRow.ranking)).label("ranking"),
+)
 # Built once: making a statement costs more than running it.
 _READ = (
-    sa.select(
-        WinnerRow.device,
-        WinnerRow.job,
-        WinnerRow.problem,
-        WinnerRow.cold,
-        WinnerRow.ranking,
-        WinnerRow.search,
-        WinnerRow.pinned,
-    )
-    .add_columns(WinnerRow.publication)
+    sa.select(WinnerRow.device, WinnerRow.job, WinnerRow.problem, WinnerRow.cold)
+    .add_columns(sa.cast(WinnerRow.ranking, sa.Text).label("ranking"), WinnerRow.pinned)
+    .add_columns(WinnerRow.search, WinnerRow.publication)
     .filter_by(**{name: sa.bindparam(name) for name in Address._fields})
 )
 _FAULTS = (
@@ -61,7 +84,6 @@ _FAULTS = (
     .order_by(FaultRow.key != sa.bindparam("key"))
     .limit(_MOST_FAULTS)
 )
-_ENTRIES = TypeAdapter(list[messages.Winner])
 
 
 def read(connection: sa.Connection, address: Address, lock: bool = False) -> Stored | None:
@@ -92,19 +114,38 @@ def _sources(connection: sa.Connection, address: Address) -> toolchains.Sources:
 def _stored(row: Row | None) -> Stored | None:
     if row is None:
         return None
-    ranking = _ENTRIES.validate_python(as_served(row.ranking, row.pinned))
-    search = row.search and messages.Searched(**row.search)
-    return Stored(row.device, row.job, row.problem, row.cold, ranking, search, row.publication)
+    device, job, problem, cold, ranking, pinned, search, publication = row
+    return Stored(
+        device,
+        job,
+        problem,
+        cold,
+        _as_served(records.parse_ranking(ranking), pinned),
+        records.load(SearchRecord, search) if search else None,
+        records.load(PublicationRecord, publication) if publication else None,
+    )
 
 
-def as_served(ranking: list[dict[str, Any]], pinned: str | None) -> list[dict[str, Any]]:
-    first = [entry | {"pinned": True} for entry in ranking if entry["name"] == pinned]
-    return first + [entry for entry in ranking if entry["name"] != pinned] if first else ranking
+def first_entry(row: Row) -> RankingEntry:
+    """The entry that is served first, from a row with the columns of `FIRST_ENTRY`."""
+    return _as_served(records.load_ranking(row.ranking or [row.first]), row.pinned)[0]
 
 
-def answer(ranking: Sequence[messages.Winner], problem: Problem) -> messages.Winner | None:
-    """The first entry that serves this exact shape."""
+def _as_served(ranking: list[RankingEntry], pinned: str | None) -> list[RankingEntry]:
+    if pinned is None:
+        return ranking
+    first = [dataclasses.replace(entry, pinned=True) for entry in ranking if entry.name == pinned]
+    return first + [entry for entry in ranking if entry.name != pinned]
+
+
+def _first_to_serve(ranking: Sequence[RankingEntry], problem: Problem) -> RankingEntry | None:
     return next((entry for entry in ranking if problem.is_served_by(entry.name)), None)
+
+
+def answer(ranking: Sequence[RankingEntry], problem: Problem) -> messages.Winner | None:
+    """`Stored.winner_for`, in the worker's form."""
+    entry = _first_to_serve(ranking, problem)
+    return messages.Winner.model_validate(entry) if entry else None
 
 
 def merge(
@@ -117,6 +158,23 @@ def merge(
     replace: bool,
     search: messages.Searched | None = None,
 ) -> messages.Winner | None:
+    """`_merge`, in the worker's forms."""
+    entries = [records.from_message(RankingEntry, entry) for entry in fresh]
+    record = records.from_message(SearchRecord, search) if search else None
+    entry = _merge(connection, address, job, problem, entries, failed, replace, record)
+    return messages.Winner.model_validate(entry) if entry else None
+
+
+def _merge(
+    connection: sa.Connection,
+    address: Address,
+    job: str,
+    problem: Problem,
+    fresh: list[RankingEntry],
+    failed: Collection[str],
+    replace: bool,
+    search: SearchRecord | None = None,
+) -> RankingEntry | None:
     """Add a tune's ranking to the key's, and return the answer for the tune's shape.
 
     Unless it may `replace` them, answers already given stay as they are. Entries that this shape could not
@@ -124,20 +182,20 @@ def merge(
     toolchain goes on if its candidate is ranked.
     """
     row = {"job": job, "problem": problem.values, "cold": problem.cold, "updated_at": time.time()}
-    row["search"] = search and search.model_dump()
+    row["search"] = records.dump_search(search) if search else None
     stored = _served_row(connection, address, lock=True)
     if stored is None and fresh:
         old = _first_row(connection, address, _sources(connection, address).outdated)
         pin = old.pinned if old and any(entry.name == old.pinned for entry in fresh) else None
-        first = {**address._asdict(), **row, "ranking": _dump(fresh), "pinned": pin}
+        first = {**address._asdict(), **row, "ranking": records.dump_ranking(fresh), "pinned": pin}
         if connection.scalar(insert_if_new(connection, WinnerRow), first):
-            return answer(_ENTRIES.validate_python(as_served(_dump(fresh), pin)), problem) if pin else fresh[0]
+            return _first_to_serve(_as_served(fresh, pin), problem) if pin else fresh[0]
         stored = _served_row(connection, address, lock=True)
     if stored is None:
         return None
     address = address._replace(device=stored.device)
 
-    before = _ENTRIES.validate_python(stored.ranking)
+    before = records.parse_ranking(stored.ranking)
     kept = [entry for entry in before if entry.name not in failed]
     pinned = [entry for entry in kept if entry.name == stored.pinned]
     place = len(kept)
@@ -152,11 +210,11 @@ def merge(
         connection.execute(sa.delete(WinnerRow).filter_by(**address._asdict()))
         outdate_answers(connection, address.version, address.key)
     elif replace or ranking != before:
-        changes = {"ranking": _dump(ranking), "pinned": stored.pinned if pinned else None, "updated_at": time.time()}
+        changes = _new_ranking(ranking, stored.pinned if pinned else None)
         changes |= row if fresh and place == 0 else {"search": row["search"]} if fresh and replace else {}
         connection.execute(sa.update(WinnerRow).filter_by(**address._asdict()).values(changes))
         outdate_answers(connection, address.version, address.key)
-    return answer(_ENTRIES.validate_python(as_served(_dump(ranking), stored.pinned)), problem)
+    return _first_to_serve(_as_served(ranking, stored.pinned), problem)
 
 
 def withdraw(
@@ -168,16 +226,21 @@ def withdraw(
     ended = []
     for row in connection.execute(query.order_by(WinnerRow.device).with_for_update()).all():
         address = Address(version, row.device, key)
-        ranking = [entry for entry in row.ranking if entry["name"] not in candidates]
+        before = records.load_ranking(row.ranking)
+        ranking = [entry for entry in before if entry.name not in candidates]
         if is_unpinned := row.pinned in candidates:
             ended.append((address, row.pinned))
         if not ranking:
             connection.execute(sa.delete(WinnerRow).filter_by(**address._asdict()))
-        elif ranking != row.ranking:
-            changes = {"ranking": ranking, "pinned": None if is_unpinned else row.pinned, "updated_at": time.time()}
+        elif ranking != before:
+            changes = _new_ranking(ranking, None if is_unpinned else row.pinned)
             connection.execute(sa.update(WinnerRow).filter_by(**address._asdict()).values(changes))
     outdate_answers(connection, version, key)
     return ended
+
+
+def _new_ranking(ranking: list[RankingEntry], pinned: str | None) -> dict[str, Any]:
+    return {"ranking": records.dump_ranking(ranking), "pinned": pinned, "updated_at": time.time()}
 
 
 def pin(connection: sa.Connection, address: Address, candidate: str | None) -> None:
@@ -213,19 +276,21 @@ def inherit(connection: sa.Connection, version: str, earlier: str) -> None:
 
 def shapes(
     connection: sa.Connection, version: str, device: str, keys: Collection[str] | None, limit: int
-) -> Sequence[Row]:
+) -> list[TimedShape]:
     """What these keys, or all, were timed at on the device, or else with an earlier toolchain of its hardware."""
     query = sa.select(WinnerRow.key, WinnerRow.problem, WinnerRow.cold).filter_by(version=version).limit(limit)
     query = query if keys is None else query.where(WinnerRow.key.in_(keys))
-    sources, by_key = toolchains.sources(connection, version, device), dict[str, Row]()
+    sources, by_key = toolchains.sources(connection, version, device), dict[str, TimedShape]()
     for source in (*sources.valid, *sources.outdated):
         for row in connection.execute(query.where(WinnerRow.device == source)):
-            by_key.setdefault(row.key, row)
+            by_key.setdefault(row.key, TimedShape(*row))
     return list(by_key.values())[:limit]
 
 
-def faults(connection: sa.Connection, address: Address) -> Sequence[Row]:
-    return connection.execute(_FAULTS, address._asdict() | {"devices": _sources(connection, address).valid}).all()
+def faults(connection: sa.Connection, address: Address) -> list[Any]:
+    """Those of the version on this device, this key's first."""
+    rows = connection.execute(_FAULTS, address._asdict() | {"devices": _sources(connection, address).valid})
+    return [RecordedFault(row.candidate, Status(row.status), row.detail, row.key, row.problem) for row in rows]
 
 
 def record_faults(
@@ -247,7 +312,3 @@ def forgive(connection: sa.Connection, address: Address, candidates: Collection[
 def storable(text: str) -> str:
     """Kernels print anything, and PostgreSQL takes neither NUL nor lone surrogates."""
     return text.replace("\0", "?").encode(errors="replace").decode()
-
-
-def _dump(ranking: list[messages.Winner]) -> list[dict[str, Any]]:
-    return [entry.model_dump(exclude_defaults=True) for entry in ranking]
