@@ -64,7 +64,8 @@ def tune(connection, address, names, replace=False):
 def served(connection, address):
     listed = listings.tuned_keys(connection, address.version, address.device, listings.Page(10))
     stored = winners.read(connection, address)
-    assert [each.winner for each in listed if each.key == address.key] == (stored.ranking[:1] if stored else [])
+    first = [st.Winner.model_validate(stored.ranking[0])] if stored else []
+    assert [each.winner for each in listed if each.key == address.key] == first
     return stored and stored.ranking[0].name
 
 

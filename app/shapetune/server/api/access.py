@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_args
 import sqlalchemy as sa
 from fastapi import Request
 
+from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
 from shapetune.server.api.response_cache import ResponseCache
 from shapetune.server.store import tokens
@@ -61,8 +62,11 @@ def who(scope: Mapping[str, Any]) -> Grant:
     return grant
 
 
-class Revoked(Exception):
+class Revoked(RequestError):
     """The token of a request that was under way is valid no longer."""
+
+    def __init__(self) -> None:
+        super().__init__(Code.UNAUTHORIZED, "", "the token was revoked")
 
 
 class Access:

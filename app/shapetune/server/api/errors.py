@@ -1,12 +1,9 @@
 """Every error is JSON: `messages.Error`."""
 
-from collections.abc import Awaitable
-
 import sqlalchemy as sa
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.types import Receive, Scope, Send
 
 from shapetune.error_codes import STATUS, Code, RequestError
 from shapetune.protocol import messages
@@ -32,21 +29,12 @@ def outage(error: sa.exc.SQLAlchemyError) -> RequestError:
     return RequestError(Code.UNAVAILABLE, "", "the service's database is not answering; try again")
 
 
-async def respond(pending: Awaitable[Response], scope: Scope, receive: Receive, send: Send) -> None:
-    """Send the reply of a handler that runs outside FastAPI, with its errors answered as `install` has them."""
-    try:
-        response = await pending
-    except RequestError as error:
-        response = error_response(error)
-    except Exception as error:
-        if not (isinstance(error, sa.exc.SQLAlchemyError) and outages.is_outage(error)):
-            await _internal_error()(scope, receive, send)
-            raise  # for uvicorn to log
-        response = error_response(outage(error))
-    await response(scope, receive, send)
-
-
-def _internal_error() -> Response:
+def response_to(error: Exception) -> Response:
+    """The reply to a request whose handler raised this."""
+    if isinstance(error, RequestError):
+        return error_response(error)
+    if isinstance(error, sa.exc.SQLAlchemyError) and outages.is_outage(error):
+        return error_response(outage(error))
     return error_response(RequestError(Code.INTERNAL, "", "the service has failed at this; its log says why"))
 
 
@@ -81,4 +69,4 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(Exception)
     async def failed(request: Request, error: Exception) -> Response:
         """Starlette raises it again once this is sent, and uvicorn logs it."""
-        return _internal_error()
+        return response_to(error)

@@ -11,11 +11,13 @@ from starlette.types import Scope
 from shapetune.protocol import messages
 from shapetune.server.api.forwarded import route_path
 from shapetune.server.api.handlers import Handlers, WinnerQuery
+from shapetune.server.api.response_cache import CachedResponse
 
+Pending = Awaitable[CachedResponse | Response]
 _WINNER_QUERY = TypeAdapter(WinnerQuery)
 
 
-def handle(handlers: Handlers, scope: Scope, body: bytes) -> Awaitable[Response] | None:
+def handle(handlers: Handlers, scope: Scope, body: bytes) -> Pending | None:
     """The handler's reply to a well-formed look-up, whether it hits or misses. Any other request gives None, and is
     left to FastAPI, which also says what is wrong with a malformed one."""
     with suppress(ValidationError):

@@ -1,21 +1,20 @@
 """In front of FastAPI: the token, the limits on bodies, and the cache of replies."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Callable
 
 import sqlalchemy as sa
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shapetune.error_codes import Code, RequestError
+from shapetune.error_codes import STATUS, Code, RequestError
 from shapetune.server.api.access import SCOPE_KEY, Access, Revoked, bearer_token, scope_needed
 from shapetune.server.api.bodies import check_body
-from shapetune.server.api.errors import error_response, outage, respond
+from shapetune.server.api.errors import error_response, outage, response_to
+from shapetune.server.api.fast_path import Pending
 from shapetune.server.api.forwarded import route_path
 from shapetune.server.api.response_cache import CachedResponse, ResponseCache
 
-FastPath = Callable[[Scope, bytes], Awaitable[Response] | None]
+FastPath = Callable[[Scope, bytes], Pending | None]
 MAX_BODY_BYTES = 8 * 2**20
 _SMALL_BODY = 4096  # only such a request takes the fast path, or has its reply cached
 _CHECKED_AT_ONCE = 2**16
@@ -35,7 +34,7 @@ class Middleware:
         try:
             await self._admit(scope, token)
             if path == "/v1/tune/data":  # too large to hold, so its route reads it and has its limits
-                return await self._run(self._app, scope, receive, send, token)
+                return await self._run(scope, receive, send, token)
             body = await _json_body(receive, headers) if (method := scope["method"]) in ("POST", "PUT") else b""
         except RequestError as error:
             return await error_response(error)(scope, receive, send)
@@ -44,9 +43,12 @@ class Middleware:
         request = b"%b %d %b?%b %b" % (method.encode(), len(path), scope["raw_path"], scope["query_string"], body)
         cached = self._responses.get(request)
         if cached is None:
-            generation = self._responses.generation
-            cached = await self._pass_on(scope, body, receive, send, token)
-            if cached and len(body) <= _SMALL_BODY:
+            generation, is_small = self._responses.generation, len(body) <= _SMALL_BODY
+            if is_small and (pending := self._fast_path(scope, body)):
+                cached = await _finish(pending, scope, receive, send)
+            else:
+                cached = await self._pass_on(scope, body, receive, send, token)
+            if cached and is_small:
                 self._responses.put(request, cached, generation)
         if cached:
             self._responses.given += 1
@@ -65,8 +67,8 @@ class Middleware:
             raise RequestError(Code.FORBIDDEN, "", grant.refusal(needed))
         scope[SCOPE_KEY] = grant
 
-    async def _run(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send, token: bytes) -> None:
-        """Run `app` for only as long as the token is valid."""
+    async def _run(self, scope: Scope, receive: Receive, send: Send, token: bytes) -> None:
+        """Run the route for only as long as the token is valid."""
         sent: list[Message] = []
 
         async def note(message: Message) -> None:
@@ -75,17 +77,17 @@ class Middleware:
 
         try:
             async with self._access.while_valid(token):
-                await app(scope, receive, note)
-        except Revoked:
+                await self._app(scope, receive, note)
+        except Revoked as error:
             if not sent:
-                await error_response(RequestError(Code.UNAUTHORIZED, "", "the token was revoked"))(scope, receive, send)
+                await error_response(error)(scope, receive, send)
             elif sent[0].get("more_body"):
                 await send({"type": "http.response.body"})
 
     async def _pass_on(
         self, scope: Scope, body: bytes, receive: Receive, send: Send, token: bytes
     ) -> CachedResponse | None:
-        """Have the request handled. A reply with an ETag is returned to be cached, and any other is sent."""
+        """Give the request to FastAPI. A reply with an ETag is returned to be cached, and any other is sent."""
         unread: list[Message] = [{"type": "http.request", "body": body}]
         etag, content = b"", b""
 
@@ -99,13 +101,25 @@ class Middleware:
             else:
                 await send(message)
 
-        if pending := self._fast_path(scope, body) if len(body) <= _SMALL_BODY else None:
-            await self._run(partial(respond, pending), scope, replay, hold_or_send, token)
-        else:
-            # Every body is JSON, also from a `curl -d` that calls it a form.
-            scope["headers"] = [header for header in scope["headers"] if header[0] != _JSON[0]] + [_JSON]
-            await self._run(self._app, scope, replay, hold_or_send, token)
+        # Every body is JSON, also from a `curl -d` that calls it a form.
+        scope["headers"] = [header for header in scope["headers"] if header[0] != _JSON[0]] + [_JSON]
+        await self._run(scope, replay, hold_or_send, token)
         return CachedResponse(etag, content) if etag else None
+
+
+async def _finish(pending: Pending, scope: Scope, receive: Receive, send: Send) -> CachedResponse | None:
+    """Await the fast path's reply. One that may be cached is returned, and any other is sent."""
+    try:
+        reply = await pending
+    except Exception as error:
+        await (failure := response_to(error))(scope, receive, send)
+        if failure.status_code == STATUS[Code.INTERNAL]:
+            raise  # for uvicorn to log
+        return None
+    if isinstance(reply, CachedResponse):
+        return reply
+    await reply(scope, receive, send)
+    return None
 
 
 async def _json_body(receive: Receive, headers: dict[bytes, bytes]) -> bytes:

@@ -6,7 +6,6 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from fastapi import Response
-from pydantic import BaseModel
 
 _ENTRY_OVERHEAD = 200
 _ETAG_BYTES = 22
@@ -14,6 +13,8 @@ _WINDOW = -12  # raw deflate, with a window that is quick to set up
 
 
 class CachedResponse(NamedTuple):
+    """A 200 that is sent again for the same request, until the store changes."""
+
     etag: bytes
     body: bytes
 
@@ -21,17 +22,16 @@ class CachedResponse(NamedTuple):
     def of(cls, body: bytes) -> "CachedResponse":
         return cls(b'"%b"' % hashlib.sha256(body).hexdigest()[: _ETAG_BYTES - 2].encode(), body)
 
-
-def cacheable(reply: BaseModel) -> Response:
-    """A 200 with an ETag. The middleware sends such a reply again for the same request, until the store changes."""
-    etag, body = CachedResponse.of(reply.model_dump_json().encode())
-    return Response(body, headers={"etag": etag.decode()}, media_type="application/json")
+    def as_response(self) -> Response:
+        """For a route to return. The middleware caches any reply that has an ETag."""
+        return Response(self.body, headers={"etag": self.etag.decode()}, media_type="application/json")
 
 
 class ResponseCache:
-    """Least recently used goes first. For the event loop's thread only.
+    """Replies by their requests. The least recently used goes first. For the event loop's thread only.
 
-    Entries are compressed: that costs a few microseconds a hit, and fits three times as many keys.
+    Entries are compressed: that costs a few microseconds a hit, and fits three times as many keys. It is not a
+    `cachetools.LRUCache`, which keeps three dictionary entries for each, and so would fit fewer.
     """
 
     def __init__(self, max_bytes: int) -> None:
@@ -48,12 +48,12 @@ class ResponseCache:
         self._entries.move_to_end(request)
         return CachedResponse(packed[:_ETAG_BYTES], zlib.decompress(packed[_ETAG_BYTES:], _WINDOW, 2048))
 
-    def put(self, request: bytes, answer: CachedResponse, generation: int) -> None:
-        """`generation` is from before the answer was read: one read across a change may be the old one."""
+    def put(self, request: bytes, response: CachedResponse, generation: int) -> None:
+        """`generation` is from before the store was read: a reply that was read across a change may be the old one."""
         if generation != self.generation or request in self._entries:
             return
         packer = zlib.compressobj(wbits=_WINDOW, memLevel=4)
-        self._entries[request] = packed = answer.etag + packer.compress(answer.body) + packer.flush()
+        self._entries[request] = packed = response.etag + packer.compress(response.body) + packer.flush()
         self._bytes += _size(request, packed)
         while self._bytes > self._max_bytes:
             self._bytes -= _size(*self._entries.popitem(last=False))

@@ -44,4 +44,4 @@ class AppState:
         self.listings = Listings(engine, self.resolver, self.lookups)
         self.published, self.imported = PublishedResults(engine, settings.max_published_bytes), ImportedResults(engine)
         self.metrics = Metrics(engine, lambda: (self.responses.given, self.misses.total))
-        self.handlers = Handlers(self.lookups, self.tuning, self.watcher, has_write_ahead_log(engine))
+        self.handlers = Handlers(self.lookups, self.tuning, self.watcher, self.access, has_write_ahead_log(engine))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
 from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
@@ -18,6 +19,8 @@ from shapetune.spec.problem.shapes import shape_of_key
 from shapetune.spec.properties import Properties
 from shapetune.tuning.exploration import RACED_WHOLE
 from shapetune.tuning.key import format_key, parse_key, read_value
+
+_WINNERS = TypeAdapter(list[messages.Winner])
 
 
 class Missing(RequestError):
@@ -123,6 +126,7 @@ def _ranking(
     name: str, address: winners.Address, stored: winners.Stored, winner: RankingEntry | None
 ) -> messages.Ranking:
     """The reply, made from the store's records."""
+    ranking = _WINNERS.validate_python(stored.ranking)
     return messages.Ranking.model_validate(
         {
             "set": name,
@@ -132,8 +136,8 @@ def _ranking(
             "checked": stored.publication.checked if stored.publication else "reference",
             "cache": "cold" if stored.cold else "warm",
             "timed_at": stored.problem,
-            "winner": winner,
-            "ranking": stored.ranking,
+            "winner": ranking[stored.ranking.index(winner)] if winner else None,
+            "ranking": ranking,
             "search": stored.search,
         }
     )

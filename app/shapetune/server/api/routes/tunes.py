@@ -46,7 +46,8 @@ def make_router(app_state: AppState) -> APIRouter:
     @router.post("/tune", response_model=messages.Job, responses=_UNFINISHED | TOO_MANY)
     async def tune(request: TuneBody, http: Request) -> Response:
         """The winner for these shapes: from the store, or from a job that this starts or joins."""
-        return await handlers.tune(http, request)
+        reply = await handlers.tune(http, request)
+        return reply if isinstance(reply, Response) else reply.as_response()
 
     @router.post(
         "/tune/data", response_model=messages.Job, responses=_UNFINISHED | _UPLOAD_ERRORS, openapi_extra=_UPLOAD

@@ -32,7 +32,8 @@ def make_router(app_state: AppState) -> APIRouter:
     ) -> Response:
         """The stored winner and ranking. This never waits, and starts a tune only for a key that had a winner before
         the toolchain changed."""
-        return await app_state.handlers.winner(http, WinnerQuery(name, key, device, version, dims, shape))
+        reply = await app_state.handlers.winner(http, WinnerQuery(name, key, device, version, dims, shape))
+        return reply.as_response()
 
     @router.get("/binaries/{digest}", response_class=Response)
     def get_binary(digest: Annotated[Word, Path()]) -> Response:
