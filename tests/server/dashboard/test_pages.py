@@ -9,7 +9,7 @@ import sqlalchemy as sa
 import shapetune as st
 from shapetune.protocol import messages
 from shapetune.server.dashboard import quantities
-from shapetune.server.dashboard.roofline import roofline
+from shapetune.server.dashboard.charts import roofline
 from shapetune.server.store import measurements
 from shapetune.server.store.models import JobRow, WinnerRow
 from shapetune.tuning.outcome import Outcome, Status

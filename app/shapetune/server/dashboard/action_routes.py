@@ -9,9 +9,9 @@ from shapetune.protocol import messages
 from shapetune.server.api.access import actor_of
 from shapetune.server.api.routes.parameters import Filter, Where
 from shapetune.server.api.state import AppState
+from shapetune.server.dashboard.forms import NEEDED
 from shapetune.server.dashboard.pages import require
 from shapetune.server.dashboard.rendering import redirect
-from shapetune.server.dashboard.scopes import NEEDED
 from shapetune.server.store.changes import Actor
 
 T = TypeVar("T")

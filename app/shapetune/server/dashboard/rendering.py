@@ -13,7 +13,7 @@ from shapetune.protocol import messages
 from shapetune.server.api.access import who
 from shapetune.server.api.forwarded import route_path
 from shapetune.server.dashboard import quantities
-from shapetune.server.dashboard.scopes import NEEDED
+from shapetune.server.dashboard.forms import NEEDED
 from shapetune.server.store.jobs import Priority
 from shapetune.tuning.outcome import gist
 

@@ -1,12 +1,12 @@
-"""The form that starts a tune: its fields, from what was typed to a request, and where a refusal is shown."""
+"""The form that starts a tune: its fields, reading what was typed, and where a refusal is shown."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
+from cachetools.func import lru_cache
 from pydantic import ValidationError
 
 from shapetune.error_codes import Code, RequestError
@@ -15,9 +15,10 @@ from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.model import Arg
-from shapetune.spec.problem import MAX_DIMENSION
+from shapetune.spec.problem.shape_text import read_named
 from shapetune.spec.problem.shapes import bind_named
 from shapetune.spec.properties import Properties
+from shapetune.tuning.key import read_value
 
 SHAPE = "shape"  # where a mistake goes that is in no one value
 _VALUE = "value."  # so that a dimension may be named `device` or `force`
@@ -30,6 +31,8 @@ _FLAGS = ("false", "true")
 
 @dataclass(frozen=True)
 class Variable:
+    """One field of the form: a dimension, a dtype variable or a free scalar."""
+
     name: str
     kind: str
     default: str = ""
@@ -39,21 +42,18 @@ class Variable:
     def field(self) -> str:
         return _VALUE + self.name
 
-    def read(self, text: str) -> float | str:
+    def read(self, kernel_set: KernelSet, text: str) -> Any:
         """Raises `ValueError`, in words for whoever typed it."""
-        if self.options:
-            if text not in self.options:
-                raise ValueError(f"choose one of {', '.join(self.options)}")
-            return text == "true" if self.options == _FLAGS else text
-        number = _number(text)
-        if self.kind != "dimension":
-            if number is None:
-                raise ValueError(f"give a number, such as {self.default}")
-        elif not isinstance(number, int) or number < 1:
+        if self.options and text not in self.options:
+            raise ValueError(f"choose one of {', '.join(self.options)}")
+        is_size = self.kind == "dimension"
+        if is_size and not (text.removeprefix("+").isdecimal() and text.strip("+0")):
             raise ValueError("give a size of 1 or more in digits, such as 1000" if text else "give a size")
-        elif number > MAX_DIMENSION:
-            raise ValueError("this is too large")
-        return number
+        with suppress(SpecError):
+            value = read_named(kernel_set, self.name, text)
+            if self.options or not isinstance(value, bool):
+                return value
+        raise ValueError("this is too large" if is_size else f"give a number, such as {self.default}")
 
 
 class Mistakes(Exception):
@@ -77,16 +77,17 @@ def fields_of(values: Mapping[str, Any]) -> dict[str, str]:
     return {_VALUE + name: _FLAGS[value] if isinstance(value, bool) else str(value) for name, value in values.items()}
 
 
-def read_typed(variables: list[Variable], form: Mapping[str, str]) -> tuple[dict[str, Any], messages.BudgetChoice]:
+def read_typed(
+    kernel_set: KernelSet, variables: list[Variable], form: Mapping[str, str]
+) -> tuple[dict[str, Any], messages.BudgetChoice]:
     """The shape's values, and the budget. Raises `Mistakes`, with all that single fields have."""
     values, mistakes = {}, {}
     for variable in variables:
         try:
-            values[variable.name] = variable.read(form.get(variable.field) or variable.default)
+            values[variable.name] = variable.read(kernel_set, form.get(variable.field) or variable.default)
         except ValueError as error:
             mistakes[variable.field] = str(error)
-    # Text that is no number fails as zero does.
-    limits = {name: _number(form[name]) or 0 for name in _LIMITS if form.get(name)}
+    limits = {name: _limit(form[name]) for name in _LIMITS if form.get(name)}
     try:
         budget = messages.Budget.model_validate(limits) if limits else None
     except ValidationError as error:
@@ -118,13 +119,10 @@ def _scalar(arg: Arg) -> Variable:
     return Variable(arg.name, f"{arg.dtype} scalar", str(int(arg.value) if isinstance(arg.value, bool) else arg.value))
 
 
-def _number(text: str) -> float | None:
-    if re.fullmatch(r"[+-]?[0-9]{1,100}", text):
-        return int(text)
-    try:
-        return number if math.isfinite(number := float(text)) else None
-    except ValueError:
-        return None
+def _limit(text: str) -> float:
+    """Text that is no finite number becomes zero, which a budget refuses."""
+    number = read_value(text)
+    return 0 if isinstance(number, bool | str) or not -math.inf < number < math.inf else number
 
 
 @lru_cache(maxsize=8)

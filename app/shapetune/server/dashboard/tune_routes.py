@@ -11,10 +11,9 @@ from shapetune.protocol import messages
 from shapetune.server.api.access import actor_of
 from shapetune.server.api.routes.parameters import Filter, Where
 from shapetune.server.api.state import AppState
-from shapetune.server.dashboard.forms import read_form
+from shapetune.server.dashboard.forms import NEEDED, read_form
 from shapetune.server.dashboard.pages import require
 from shapetune.server.dashboard.rendering import redirect, render
-from shapetune.server.dashboard.scopes import NEEDED
 from shapetune.server.dashboard.tune_form import Mistakes, field_of, read_typed, variables_of
 from shapetune.server.service.tuning import BoundRequest
 from shapetune.server.store import dashboard, devices, jobs
@@ -39,7 +38,7 @@ def add_routes(router: APIRouter, app_state: AppState) -> None:
         kernel_set, properties, values = form["kernel_set"], None, dict[str, Any]()
         try:
             require(request, NEEDED["tune"])
-            values, budget = read_typed(form["variables"], typed)
+            values, budget = read_typed(kernel_set, form["variables"], typed)
             with engine.connect() as connection:
                 device = resolver.device(connection, typed.get("device"), kernel_set)
             properties = Properties(**device.properties)

@@ -9,9 +9,8 @@ import sqlalchemy as sa
 
 from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
+from shapetune.server.dashboard.charts import roofline, search_chart
 from shapetune.server.dashboard.paging import paged
-from shapetune.server.dashboard.roofline import roofline
-from shapetune.server.dashboard.search_chart import search_chart
 from shapetune.server.dashboard.tune_form import fields_of
 from shapetune.server.service.names import NameResolver
 from shapetune.server.store import checks, dashboard, jobs, records, winners

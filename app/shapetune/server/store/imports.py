@@ -1,4 +1,4 @@
-"""Other tuners' results. Only `precedents.py` reads their rows, so none can become a winner."""
+"""Other tuners' results. Only `history.py` reads their trials, to guide a search, so none can become a winner."""
 
 import math
 import time

@@ -7,10 +7,10 @@ import hashlib
 import json
 import math
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Annotated, Any, get_args
 
 import sqlalchemy as sa
+from cachetools.func import lru_cache
 from pydantic import FailFast, StrictFloat, TypeAdapter, ValidationError
 
 from shapetune.protocol import messages

@@ -225,8 +225,8 @@ def _opened(path: Path) -> Iterator[sa.Connection]:
             engine = stack.enter_context(_copy_of(path))
             with engine.connect() as connection:
                 connection.exec_driver_sql("SELECT version_num FROM alembic_version, set_versions LIMIT 0")
-                if (verdict := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()) != "ok":
-                    raise SpecError("", verdict)
+                if (finding := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()) != "ok":
+                    raise SpecError("", finding)
                 integrity.check_before_migrating(connection)
             migrate(engine)
             connection = stack.enter_context(engine.connect())
