@@ -161,7 +161,7 @@ class _Rules:
 
     def winners(self, row: Fields) -> None:
         ranking, kernel_set = records.load_ranking(row["ranking"]), self._kernel_set(row["version"])
-        _require(bool(ranking), "ranking", "it is empty")
+        _require(bool(ranking), "ranking", "it must have at least 1 item")
         if row["search"]:
             records.load(records.SearchRecord, row["search"])
         is_published = kernel_set is None
