@@ -28,8 +28,10 @@ def test_binaries_are_reused_across_shapes_and_restarts_but_not_across_compilers
     newer.chmod(0o755)
     service.environment["CC"] = str(newer)
     service.restart()
-    other = run(service.client, document, size=10)
+    # At a new key, since an outdated winner is compiled for its own check before the tune starts counting.
+    other = run(service.client, document, size=40)
     assert (other.cached, other.timings.compiled) == (False, 3)
+    assert not run(service.client, document, size=10).cached
     assert other.device != first.device
     assert other.device.partition(".")[0] == first.device.partition(".")[0]
     assert service.client.ranking(document["name"], first.key, device=first.device).job == first.job
