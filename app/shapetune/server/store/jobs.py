@@ -148,7 +148,7 @@ def _at_any_budget(connection: sa.Connection, slot: str) -> Sequence[sa.Row[*tup
     return connection.execute(_LATEST_AT_ANY_BUDGET, {"slot": slot, "first": first, "last": first + "z"}).all()
 
 
-def existing(connection: sa.Connection, slot: str, problem: Problem, terms: Terms) -> Any:
+def existing(connection: sa.Connection, slot: str, problem: Problem, terms: Terms) -> JobRecord | None:
     """A job that makes a new one needless: one under way, or one that failed for this very shape and would again."""
     rows = _at_any_budget(connection, slot)
     if rows and rows[0].slot == slot and rows[0].status in messages.ACTIVE:
@@ -270,7 +270,7 @@ def of_sweep(connection: sa.Connection, sweep: str, limit: int, offset: int) -> 
     ]
 
 
-def row_of(connection: sa.Connection, job: str) -> Any:
+def row_of(connection: sa.Connection, job: str) -> JobRecord | None:
     row = connection.execute(_READ, {"job": job}).first()
     return JobRecord(**row._asdict()) if row else None
 

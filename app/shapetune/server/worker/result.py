@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -146,7 +146,7 @@ class JobResult:
         if row.force:
             winners.forgive(connection, address, [outcome.name for outcome in self.outcomes if outcome.samples])
         winners.record_faults(connection, address, problem, self.new_crashes)
-        checks.reject_on_data(connection, problem.kernel_set.name, address, self.wrong_on_data, cast(Any, row))
+        checks.reject_on_data(connection, problem.kernel_set.name, address, self.wrong_on_data, row)
         failed = {outcome.name for outcome in self.outcomes if outcome.status.failed}
         if self.disturbance:
             winners.merge(connection, address, row.id, problem, [], failed, False, None)
