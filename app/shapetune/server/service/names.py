@@ -103,8 +103,10 @@ class NameResolver:
         return Problem(kernel_set, Properties(**device.properties), job.problem, job.cold)
 
     def device(self, connection: sa.Connection, wanted: str | None, kernel_set: KernelSet | None) -> messages.Device:
-        # The list at hand is a moment old, so a worker that has just started is worth a second look.
         matches = _matching(self._known_devices(), wanted, kernel_set)
+        if len(matches) == 1 and matches[0].workers:
+            return matches[0]
+        # The list at hand is a moment old, so a worker that has just started is worth a second look.
         if not any(device.workers for device in matches):
             matches = _matching(listing := devices.listing(connection), wanted, kernel_set)
             if not matches and wanted:

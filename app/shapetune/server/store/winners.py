@@ -103,8 +103,10 @@ def _served_row(connection: sa.Connection, address: Address, lock: bool) -> Row 
 
 def _first_row(connection: sa.Connection, address: Address, devices: Sequence[str], lock: bool = False) -> Row | None:
     query = _READ.with_for_update() if lock else _READ
-    rows = (connection.execute(query, address._asdict() | {"device": device}).first() for device in devices)
-    return next(filter(None, rows), None)
+    for device in devices:
+        if row := connection.execute(query, {"version": address.version, "device": device, "key": address.key}).first():
+            return row
+    return None
 
 
 def _sources(connection: sa.Connection, address: Address) -> toolchains.Sources:
