@@ -11,6 +11,7 @@ import pytest
 from shapetune.devices.cuda import headers as cuda_headers
 from shapetune.devices.cuda import nvrtc
 from shapetune.devices.sources import CompileError
+from shapetune.server.sandbox.calls import RemoteCall
 from shapetune.server.sandbox.children import ForkServer
 from shapetune.server.sandbox.confinement import Policy
 from shapetune.server.worker.binary_cache import BinaryCache
@@ -67,7 +68,7 @@ def confined(tmp_path_factory):
     secret = tmp_path_factory.mktemp("hidden") / "secret.h"
     secret.touch()
     with closing(ForkServer(Compiler, "cuda")) as fork_server:
-        folders = fork_server.spawn(None).call("toolchain", "cuda", timeout=60)["folders"]
+        folders = fork_server.spawn(None).call(RemoteCall.to(Compiler.toolchain, "cuda"), timeout=60).folders
         policy = Policy((secret.parent, *TOOLKITS), tuple(map(Path, folders)))
         with closing(CompilePool(fork_server, policy, BinaryCache(secret.parent, "", 2**24), 80, timeout=150)) as pool:
 
