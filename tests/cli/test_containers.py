@@ -5,11 +5,12 @@ import re
 import shlex
 import tomllib
 
+import click
 import pytest
 import sqlalchemy as sa
 import yaml
 
-from shapetune.cli.main import make_parser
+from shapetune.cli.main import commands
 from shapetune.server.settings import Settings
 from tests.sets import ROOT
 
@@ -27,13 +28,20 @@ def stage(target):
     return DOCKERFILE.split(f" AS {target}\n")[1].partition("\nFROM")[0]
 
 
+def parsed(words):
+    """The command's name, and its options."""
+    root = click.Context(commands, **commands.context_settings)
+    name, command, rest = commands.resolve_command(root, words)
+    return name, command.make_context(name, rest, root).params
+
+
 def test_the_images_commands_exist():
     for command in instructions("HEALTHCHECK .*CMD"):
         program, *arguments = json.loads(command)
         assert program in PROJECT["project"]["scripts"]
-        assert make_parser().parse_args(arguments).command == "health"
+        assert parsed(arguments)[0] == "health"
     (default,) = instructions("CMD")
-    assert make_parser().parse_args(json.loads(default)).command == "serve"
+    assert parsed(json.loads(default))[0] == "serve"
 
 
 def test_the_image_is_given_what_the_wheel_needs_and_nothing_else():
@@ -54,17 +62,17 @@ def test_a_service_has_valid_settings_and_is_not_root(name, monkeypatch):
         if variable.startswith("SHAPETUNE_"):
             assert variable.removeprefix("SHAPETUNE_").lower() in {*Settings.model_fields, "locks"}
             monkeypatch.setenv(variable, value)
-    settings, options = Settings(), make_parser().parse_args(service["command"])
+    settings, (command, options) = Settings(), parsed(service["command"])
     assert (settings.token, sa.make_url(settings.database).password) == (None, None)
     assert instructions("USER", target) == ["10001:10001"]
 
     for major in ("12", "13"):
         extras = set(re.search(r"/src\[(.*)\]", target)[1].replace("$CUDA", major).split(","))
         assert extras <= PROJECT["project"]["optional-dependencies"].keys()
-    assert ("cuda13" in extras) == (options.devices == "cuda") == ("profiles" in service)
+    assert ("cuda13" in extras) == (options["devices"] == "cuda") == ("profiles" in service)
     mounts = dict(volume.split(":") for volume in service["volumes"])
     assert mounts[name] == image["SHAPETUNE_DATA"]
-    if options.command == "worker":
+    if command == "worker":
         assert mounts["locks"] == image["SHAPETUNE_LOCKS"]
     else:
         assert service["ports"][0].endswith(f":{settings.port}")

@@ -1,15 +1,16 @@
-"""A set, and the `NAME=VALUE` words that follow it on a command line."""
+"""What a command that tunes is given: a set or its file, `NAME=VALUE` words, `.npy` files, and a budget."""
 
-import argparse
-from collections.abc import Callable, Mapping
+import math
+import stat
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.lib import format as npy
 
 from shapetune import client as sdk
-from shapetune.cli import session
-from shapetune.cli.array_files import read_array
 from shapetune.cli.failure import BAD_INPUT, Failure
 from shapetune.client.operations import body_of
 from shapetune.client.upload import name_of_dtype
@@ -25,19 +26,58 @@ from shapetune.spec.properties import LANGUAGES, Properties
 T = TypeVar("T")
 
 
-def document_in(set_or_file: str) -> dict[str, Any] | None:
-    """None for the name of a registered set."""
-    return read_set(Path(set_or_file)) if names_a_file(set_or_file) else None
+class GivenSet:
+    """A command `read`s it, checks its own arguments, `store`s it, and calls `make_current` once it has tuned. The
+    last two do nothing to a registered set. The check comes first because a set's first version is current as soon
+    as it is stored."""
+
+    def __init__(self, set_or_file: str, version: str | None) -> None:
+        document = read_set(Path(set_or_file)) if names_a_file(set_or_file) else None
+        if document is not None and version:
+            raise Failure("a file is a version of its own, so it does not go with --version", BAD_INPUT)
+        self._file = None if document is None else KernelSet.parse(document)
+        self.name, self._version = (self._file.name, self._file.version) if self._file else (set_or_file, version)
+        self.is_a_file = self._file is not None
+
+    def read(self, client: sdk.Client) -> KernelSet:
+        if self._file:
+            return self._file
+        stored = client.get_set(self.name, version=self._version)
+        if stored.kind == "functions":
+            raise SpecError("set", f"{stored.name} is a set of functions, which only the programs that call it can run")
+        self._version = stored.version
+        return KernelSet.stored(stored.document, stored.version)
+
+    def store(self, client: sdk.Client) -> str | None:
+        """Returns its version."""
+        if self._file:
+            self._version = client.register(self._file.document, current=False).version
+        return self._version
+
+    def make_current(self, client: sdk.Client) -> None:
+        if self._file:
+            client.register(self._file.document)
+
+    def waits_to_be_current(self, client: sdk.Client) -> bool:
+        return self.is_a_file and client.get_set(self.name).version != self._version
+
+    def other_version(self, client: sdk.Client, wanted: str) -> str:
+        """To a file that is not current yet, `previous` is the version that it will replace."""
+        is_the_current = wanted == "previous" and self.waits_to_be_current(client)
+        return client.get_set(self.name, version=None if is_the_current else wanted).version
 
 
-def checked_choices(options: argparse.Namespace) -> dict[str, Any]:
-    """The options of a tune or a sweep, refused here if the service would refuse them."""
-    choices = session.tuning_choices(options)
+def checked_choices(seconds: float | None, evaluations: int | None, exhaustive: bool, **others: Any) -> dict[str, Any]:
+    """The options of a tune or a sweep as the SDK takes them, refused here if the service would refuse them."""
+    limits = {name: value for name, value in (("seconds", seconds), ("evaluations", evaluations)) if value is not None}
+    if limits and exhaustive:
+        raise Failure(f"--exhaustive has no limit, so it does not go with --{min(limits)}", BAD_INPUT)
+    choices = others | {"budget": "exhaustive" if exhaustive else limits or None}
     body_of(messages.Order, {"set": "", **choices})
     return choices
 
 
-def words_of(arguments: list[str]) -> dict[str, str]:
+def words_of(arguments: Sequence[str]) -> dict[str, str]:
     words: dict[str, str] = {}
     for argument in arguments:
         name, _, value = (part.strip() for part in argument.partition("="))
@@ -99,3 +139,35 @@ def on_a_device(client: sdk.Client, wanted: str | None, kernel_set: KernelSet, b
         except SpecError as error:
             errors.append(error)
     raise errors[0]
+
+
+def read_array(name: str, file: str) -> np.ndarray:
+    """Mapped, so that nothing but its header is read until it is sent. It never unpickles."""
+    try:
+        return _mapped(Path(file).expanduser())
+    except OSError as error:
+        raise SpecError(name, f"cannot read {file}: {error.strerror}") from None
+    except (ValueError, RuntimeError) as error:
+        raise SpecError(name, f"{file}: {error}") from None
+
+
+def _mapped(path: Path) -> np.ndarray:
+    if not stat.S_ISREG((facts := path.stat()).st_mode):
+        raise ValueError("it is not a regular file")
+    with path.open("rb") as file:
+        if not (magic := file.read(npy.MAGIC_LEN)).startswith(npy.MAGIC_PREFIX):
+            kind = "an archive, such as .npz or .pt" if magic.startswith(b"PK") else "not a .npy file"
+            raise ValueError(f"it is {kind if magic else 'empty'}; write each array with numpy.save")
+        read_header = npy.read_array_header_1_0 if magic.endswith(b"\1\0") else npy.read_array_header_2_0
+        try:
+            shape, is_fortran, dtype = read_header(file)
+        except (ValueError, SyntaxError, TokenError, TypeError, LookupError):
+            raise ValueError("its .npy header is damaged or cut short") from None
+        start = file.tell()
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects, not numbers")
+    if min(shape, default=1) < 1:
+        raise ValueError(f"each dimension must be 1 or more, and its shape is {shape}")
+    if (needed := math.prod(shape) * dtype.itemsize) > facts.st_size - start:
+        raise ValueError(f"it is cut short: its array takes {needed:,} bytes, and it has {facts.st_size - start:,}")
+    return np.memmap(path, dtype, "r", start, shape, "F" if is_fortran else "C")

@@ -1,6 +1,5 @@
 """`shapetune compile`."""
 
-import argparse
 import json
 import math
 from collections import Counter
@@ -8,7 +7,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from shapetune.cli import session
+import click
+
+from shapetune.cli import options, session
 from shapetune.cli.arguments import read_shape, words_of
 from shapetune.cli.failure import BAD_INPUT, Failure
 from shapetune.cli.report import show_table
@@ -19,10 +20,20 @@ from shapetune.tools.compiling import set_from
 from shapetune.tuning.outcome import gist
 
 
-def run(options: argparse.Namespace) -> None:
+@click.command("compile")
+@click.argument("set_or_file")
+@options.words
+@options.dtype
+@click.option("--arch", default="sm_90", help="Default: sm_90.")
+@options.as_json
+def compile_cuda(set_or_file: str, words: tuple[str, ...], dtype: str | None, arch: str, as_json: bool) -> None:
+    """Compile a set's CUDA candidates with no GPU, and show what they use.
+
+    The set, and the shape to compile for, are given as for tune.
+    """
     with session.plain_errors():
-        device, kernel_set = typical_gpu(options.arch), set_from(options.set)
-        dry_run = DryRun(kernel_set, device, read_shape(kernel_set, words_of(options.arguments), options.dtype))
+        device, kernel_set = typical_gpu(arch), set_from(set_or_file)
+        dry_run = DryRun(kernel_set, device, read_shape(kernel_set, words_of(words), dtype))
     try:
         compiler = nvrtc.version()
     except RuntimeError:  # its bindings are there, and the library is not
@@ -36,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
             reports.append(report)
             progress(f"compiling {len(dry_run.chosen)} candidates", len(reports), len(dry_run.chosen))
     arch = nvrtc.architecture(device.compute_capability)
-    if options.json:
+    if as_json:
         about = {"set": kernel_set.name, "version": kernel_set.version, "arch": arch, "compiler": compiler}
         extent = {"dims": dry_run.dims, "total": dry_run.total, "sampled": dry_run.is_sample}
         print(json.dumps(about | extent | {"candidates": list(map(asdict, reports))}, indent=2))

@@ -1,19 +1,19 @@
 """`shapetune devices`, `sets`, `winners`, `jobs`, `misses` and `changes`: a page of them, or one in full."""
 
-import argparse
 import json
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+import click
 from pydantic import BaseModel
 
 from shapetune import client as sdk
-from shapetune.cli import session
-from shapetune.cli.failure import Failure, printable
-from shapetune.cli.report import date, microseconds, show, show_table
-from shapetune.protocol.messages import ACTIVE
+from shapetune.cli import options, session
+from shapetune.cli.failure import BAD_INPUT, Failure, printable
+from shapetune.cli.report import date, microseconds, show_job, show_table
+from shapetune.protocol.messages import ACTIVE, Device, JobStatus, StoredSet
 from shapetune.spec.candidates import count
 from shapetune.spec.errors import unknown
 from shapetune.spec.kernel_set import KernelSet
@@ -21,49 +21,71 @@ from shapetune.tuning.key import format_key
 from shapetune.tuning.outcome import gist
 
 M = TypeVar("M", bound=BaseModel)
+_limit = click.option("--limit", type=click.IntRange(1), default=50, metavar="N", help="Rows to list. Default: 50.")
+_offset = click.option("--offset", type=click.IntRange(0), default=0, metavar="N", help="Rows to pass over.")
 
 
-def run(options: argparse.Namespace) -> None:
-    with session.plain_errors(), session.service(None if options.command == "devices" else "none") as (client, _):
-        _COMMANDS[options.command](client, options)
-
-
-def _page(options: argparse.Namespace, fetch: Callable[..., Sequence[M]], row: Callable[[M], dict[str, Any]]) -> None:
-    items = fetch(limit=options.limit + 1, offset=options.offset)
-    if options.json:
-        print(json.dumps([item.model_dump(mode="json") for item in items[: options.limit]], indent=2))
+def _show_page(
+    fetch: Callable[..., Sequence[M]], row: Callable[[M], dict[str, Any]], limit: int, offset: int, as_json: bool
+) -> None:
+    items = fetch(limit=limit + 1, offset=offset)
+    if as_json:
+        print(json.dumps([item.model_dump(mode="json") for item in items[:limit]], indent=2))
     elif items:
-        show_table([row(item) for item in items[: options.limit]])
+        show_table([row(item) for item in items[:limit]])
     else:
         print("None.")
-    if len(items) > options.limit:
-        print(f"There are more: --offset {options.offset + options.limit}", file=sys.stderr)
+    if len(items) > limit:
+        print(f"There are more: --offset {offset + limit}", file=sys.stderr)
 
 
-def _devices(client: sdk.Client, options: argparse.Namespace) -> None:
-    if not options.id:
-        return _page(options, client.devices, lambda d: d.model_dump(include={"id", "name", "workers", "confined"}))
-    devices = client.devices()
-    found = [device for device in devices if options.id in (device.id, device.hardware, device.kind)]
+@click.command()
+@click.argument("wanted", required=False, metavar="[DEVICE]")
+@_limit
+@_offset
+@options.as_json
+def devices(wanted: str | None, limit: int, offset: int, as_json: bool) -> None:
+    """List the devices, or show one."""
+
+    def row(device: Device) -> dict[str, Any]:
+        return device.model_dump(include={"id", "name", "workers", "confined"})
+
+    with session.client(device=None) as client:  # a service of the command's own knows a device by its worker
+        if not wanted:
+            return _show_page(client.devices, row, limit, offset, as_json)
+        known = client.devices()
+    found = next((device for device in known if wanted in (device.id, device.hardware, device.kind)), None)
     if not found:
-        raise sdk.NotFound(unknown("device", options.id, (device.id for device in devices)), 404)
-    if options.json:
-        return print(found[0].model_dump_json(indent=2))
-    facts = found[0].model_dump(exclude={"toolchain", "properties"}) | found[0].toolchain | found[0].properties
+        raise Failure(unknown("device", wanted, (device.id for device in known)), BAD_INPUT)
+    if as_json:
+        return print(found.model_dump_json(indent=2))
+    facts = found.model_dump(exclude={"toolchain", "properties"}) | found.toolchain | found.properties
     return show_table([{"fact": name, "value": value} for name, value in facts.items()])
 
 
-def _sets(client: sdk.Client, options: argparse.Namespace) -> None:
+@click.command()
+@click.argument("name", required=False, metavar="[SET]")
+@options.version
+@click.option("--versions", is_flag=True, help="List its versions.")
+@_limit
+@_offset
+@options.as_json
+def sets(name: str | None, version: str | None, versions: bool, limit: int, offset: int, as_json: bool) -> None:
+    """List the sets, or show one."""
+
     def row(entry: sdk.SetVersion) -> dict[str, Any]:
-        notes = ["current"] * (entry.current and bool(options.name)) + ["built in"] * entry.builtin
+        notes = ["current"] * (entry.current and bool(name)) + ["built in"] * entry.builtin
         notes += ["functions"] * (entry.kind == "functions")
         return {"name": entry.name, "version": entry.version, "stored": date(entry.created_at), "": ", ".join(notes)}
 
-    if options.versions or not options.name:
-        return _page(options, partial(client.versions, options.name) if options.name else client.sets, row)
-    stored = client.get_set(options.name, version=options.version)
-    if options.json:
-        return print(stored.model_dump_json(indent=2))
+    with session.client() as client:
+        if versions or not name:
+            return _show_page(partial(client.versions, name) if name else client.sets, row, limit, offset, as_json)
+        stored = client.get_set(name, version=version)
+        return print(stored.model_dump_json(indent=2)) if as_json else _show_set(stored)
+
+
+def _show_set(stored: StoredSet) -> None:
     if stored.kind == "functions":
         return print(printable(f"{stored.name}, version {stored.version}\nIts code is in the programs that call it."))
     spec = KernelSet.stored(stored.document).spec
@@ -94,7 +116,19 @@ def _sets(client: sdk.Client, options: argparse.Namespace) -> None:
     )
 
 
-def _winners(client: sdk.Client, options: argparse.Namespace) -> None:
+@click.command()
+@options.set_name
+@click.argument("key", required=False)
+@options.device
+@options.version
+@_limit
+@_offset
+@options.as_json
+def winners(
+    name: str, key: str | None, device: str | None, version: str | None, limit: int, offset: int, as_json: bool
+) -> None:
+    """List a set's tuned keys, or show the ranking of one KEY, such as M=512,N=256,T=float32."""
+
     def row(winner: sdk.Winner) -> dict[str, Any]:
         notes = ["pinned"] * winner.pinned + [f"requires {text}" for text in winner.requires if not winner.serves_key]
         return {"time (us)": microseconds(winner), "candidate": winner.name, "": ", ".join(notes)}
@@ -103,13 +137,14 @@ def _winners(client: sdk.Client, options: argparse.Namespace) -> None:
         publisher = {"published by": _publisher(tuned.publisher)} if tuned.publisher else {}
         return {"key": tuned.key} | row(tuned.winner) | publisher
 
-    where = {"device": options.device, "version": options.version}
-    if not options.key:
-        return _page(options, partial(client.winners, options.set, **where), key_row)
-    ranking = client.ranking(options.set, options.key, **where)
+    with session.client() as client:
+        if not key:
+            fetch = partial(client.winners, name, device=device, version=version)
+            return _show_page(fetch, key_row, limit, offset, as_json)
+        ranking = client.ranking(name, key, device=device, version=version)
     if ranking is None:
-        raise Failure(f"{options.set} has no winner for {options.key}")
-    if options.json:
+        raise Failure(f"{name} has no winner for {key}")
+    if as_json:
         return print(ranking.model_dump_json(indent=2))
     origin = f"timed at {format_key(ranking.timed_at)} in job {ranking.job}"
     origin = f"published by {_publisher(ranking.publisher)}" if ranking.publisher else origin
@@ -121,7 +156,27 @@ def _publisher(publisher: sdk.Publisher) -> str:
     return f"{publisher.who or 'an unknown token'}, from {publisher.origin}"
 
 
-def _jobs(client: sdk.Client, options: argparse.Namespace) -> None:
+@click.command()
+@click.argument("job_id", required=False, metavar="[JOB]")
+@click.option("--set", "name", help="Only this set's.")
+@click.option("--device", help="Only this device's.")
+@click.option("--status", type=click.Choice(["queued", "running", "done", "failed", "cancelled"]))
+@click.option("--all", "show_all", is_flag=True, help="List every candidate of the job, with whole logs.")
+@_limit
+@_offset
+@options.as_json
+def jobs(
+    job_id: str | None,
+    name: str | None,
+    device: str | None,
+    status: JobStatus | None,
+    show_all: bool,
+    limit: int,
+    offset: int,
+    as_json: bool,
+) -> None:
+    """List the latest jobs, or show one."""
+
     def row(job: sdk.JobSummary) -> dict[str, Any]:
         result = job.winner.name if job.winner else gist(job.detail or "")[:80]
         return {
@@ -133,38 +188,46 @@ def _jobs(client: sdk.Client, options: argparse.Namespace) -> None:
             "result": result,
         }
 
-    if not options.id:
-        return _page(options, partial(client.jobs, options.set, device=options.device, status=options.status), row)
-    job = client.job(options.id)
-    if options.json:
+    with session.client() as client:
+        if not job_id:
+            return _show_page(partial(client.jobs, name, device=device, status=status), row, limit, offset, as_json)
+        job = client.job(job_id)
+    if as_json:
         return print(job.model_dump_json(indent=2))
-    show(session.output(), job, options.all)
+    show_job(job, show_all)
     if job.status in ACTIVE and job.provisional:
         print(f"Provisional: {job.provisional.name}, from {job.provisional.from_key}")
     return None if job.winner else print(printable(f"{job.status.capitalize()}: {job.detail or session.stage(job)}"))
 
 
-def _misses(client: sdk.Client, options: argparse.Namespace) -> None:
+@click.command()
+@options.set_name
+@options.device
+@_limit
+@_offset
+@options.as_json
+def misses(name: str, device: str | None, limit: int, offset: int, as_json: bool) -> None:
+    """List the keys that were asked for and have no winner."""
+
     def row(miss: sdk.Miss) -> dict[str, Any]:
         return {"key": miss.key, "asked": miss.count, "shape": format_key(miss.shape) if miss.shape else "unknown"}
 
-    _page(options, partial(client.misses, options.set, device=options.device), row)
+    with session.client() as client:
+        _show_page(partial(client.misses, name, device=device), row, limit, offset, as_json)
 
 
-def _changes(client: sdk.Client, options: argparse.Namespace) -> None:
+@click.command()
+@click.argument("name", required=False, metavar="[SET]")
+@_limit
+@_offset
+@options.as_json
+def changes(name: str | None, limit: int, offset: int, as_json: bool) -> None:
+    """List who changed what is served."""
+
     def row(change: sdk.Change) -> dict[str, Any]:
         return {"when": date(change.at)} | change.model_dump(
             include={"who", "action", "set", "version", "key", "detail"}
         )
 
-    _page(options, partial(client.changes, options.set), row)
-
-
-_COMMANDS = {
-    "devices": _devices,
-    "sets": _sets,
-    "winners": _winners,
-    "jobs": _jobs,
-    "misses": _misses,
-    "changes": _changes,
-}
+    with session.client() as client:
+        _show_page(partial(client.changes, name), row, limit, offset, as_json)

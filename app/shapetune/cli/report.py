@@ -1,13 +1,13 @@
 """Results as tables. Names and logs go in as text, never as markup or escape codes."""
 
+import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import click
+from pydantic import BaseModel
 
 from shapetune.cli.failure import printable
 from shapetune.protocol.messages import Job, Searched, Sweep, Swept, Winner
@@ -23,54 +23,74 @@ _ENDINGS = {
 }
 
 
-def show(console: Console, job: Job, everything: bool) -> None:
+def show_reply(reply: BaseModel, words: str, as_json: bool) -> None:
+    print(reply.model_dump_json(indent=2) if as_json else printable(words))
+
+
+def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    for line in _table(rows):
+        print(line)
+
+
+def show_job(job: Job, everything: bool) -> None:
+    """Its ranking, why candidates failed, and its winner."""
     best = job.winner
     ranked = [c for c in job.candidates if c.time_us is not None]
     ranked.sort(key=lambda c: (not best or c.name != best.name, c.time_us))
     failed = [c for c in job.candidates if c.status.failed]
     if everything:
-        rows = ranked + [c for c in job.candidates if c.time_us is None]
+        shown = ranked + [c for c in job.candidates if c.time_us is None]
     else:
-        rows = ranked[:_RANKED_ROWS] + failed[:_FAILED_ROWS]
+        shown = ranked[:_RANKED_ROWS] + failed[:_FAILED_ROWS]
 
-    console.print(_text(f"{job.set} {job.key} on {job.device}, {job.cache} cache"), soft_wrap=True)
-    table = Table(box=None, pad_edge=False)
-    for heading in ("#", "candidate", "time (us)", "ratio", "samples", "status"):
-        table.add_column(heading, justify="left" if heading in ("candidate", "status") else "right", overflow="fold")
-    for place, row in enumerate(rows, 1):
-        timing = [str(place), f"{row.time_us:,.2f}"] if row.time_us else ["", ""]
-        behind = f"{row.time_us / best.time_us:.2f}x" if row.time_us and best else ""
-        style = "red" if row.status.failed else "bold green" if best and row.name == best.name else None
-        table.add_row(timing[0], _text(row.name), timing[1], behind, str(row.samples or ""), row.status, style=style)
-    if rows:
-        console.print(table)
+    _say(f"{job.set} {job.key} on {job.device}, {job.cache} cache")
+    rows = [
+        {
+            "#": place if candidate.time_us else None,
+            "candidate": candidate.name,
+            "time (us)": f"{candidate.time_us:,.2f}" if candidate.time_us else None,
+            "ratio": f"{candidate.time_us / best.time_us:.2f}x" if candidate.time_us and best else None,
+            "samples": candidate.samples or None,
+            "status": candidate.status,
+        }
+        for place, candidate in enumerate(shown, 1)
+    ]
+    if lines := _table(rows, right=("#", "time (us)", "ratio", "samples")):
+        _say(lines[0], bold=True)
+    for line, candidate in zip(lines[1:], shown, strict=True):
+        is_best = best is not None and candidate.name == best.name
+        _say(line, "red" if candidate.status.failed else "green" if is_best else None, bold=is_best)
 
-    listed = {row.name for row in rows}
+    listed = {candidate.name for candidate in shown}
     if rest := Counter(c.status for c in job.candidates if c.name not in listed):
-        console.print(_text(f"Also {', '.join(f'{n} {status}' for status, n in rest.items())} (--all lists them)."))
-    for row in rows:
-        if row.detail and (everything or row.status.failed):
-            console.print(_text(f"{row.name}: {row.detail if everything else gist(row.detail)}"), soft_wrap=True)
+        _say(f"Also {', '.join(f'{n} {status}' for status, n in rest.items())} (--all lists them).")
+    for candidate in shown:
+        if candidate.detail and (everything or candidate.status.failed):
+            _say(f"{candidate.name}: {candidate.detail if everything else gist(candidate.detail)}")
     for rejection in job.rejections:
-        console.print(_text(f"Rejected on {date(rejection.at)}: {rejection.summary}"), style="red", soft_wrap=True)
+        _say(f"Rejected on {date(rejection.at)}: {rejection.summary}", "red")
     if job.search:
-        console.print(_text(_searched(job.search)), soft_wrap=True)
+        _say(_searched(job.search))
     if best and job.detail:
-        console.print(_text(f"Note: {job.detail}"), soft_wrap=True)
+        _say(f"Note: {job.detail}")
     if best:
-        facts = [f"{best.time_us:,.2f} us", "checked against the reference"]
-        facts += [f"{best.roofline:.0%} of the roofline"] if best.roofline else []
-        facts += [f"{best.speedup:.2f}x the baseline's speed"] if best.speedup else []
-        facts += [f"packed by {best.optimization_factor}"] if best.optimization_factor else []
-        facts += ["on the arrays that were sent"] if job.has_data else []
-        facts += ["since rejected"] if any(rejection.candidate == best.name for rejection in job.rejections) else []
-        facts += ["pinned"] if best.pinned else []
-        facts += ["from the store" if job.cached or not job.timings else f"tuned in {job.timings.total:.2f} s"]
-        console.print(_text(f"Winner: {best.name} ({', '.join(facts)})"), style="bold", soft_wrap=True)
+        _say(f"Winner: {best.name} ({', '.join(_facts(job, best))})", bold=True)
 
 
-def show_sweep(console: Console, sweep: Sweep, swept: Sequence[Swept]) -> None:
-    console.print(_text(f"Sweep {sweep.sweep} of {sweep.set} on {sweep.device}"), soft_wrap=True)
+def _facts(job: Job, best: Winner) -> list[str]:
+    facts = [f"{best.time_us:,.2f} us", "checked against the reference"]
+    facts += [f"{best.roofline:.0%} of the roofline"] if best.roofline else []
+    facts += [f"{best.speedup:.2f}x the baseline's speed"] if best.speedup else []
+    facts += [f"packed by {best.optimization_factor}"] if best.optimization_factor else []
+    facts += ["on the arrays that were sent"] if job.has_data else []
+    facts += ["since rejected"] if any(rejection.candidate == best.name for rejection in job.rejections) else []
+    facts += ["pinned"] if best.pinned else []
+    facts += ["from the store" if job.cached or not job.timings else f"tuned in {job.timings.total:.2f} s"]
+    return facts
+
+
+def show_sweep(sweep: Sweep, swept: Sequence[Swept]) -> None:
+    _say(f"Sweep {sweep.sweep} of {sweep.set} on {sweep.device}")
     rows = [
         {
             "key": shape.key,
@@ -83,16 +103,7 @@ def show_sweep(console: Console, sweep: Sweep, swept: Sequence[Swept]) -> None:
     show_table(rows)
     counts = [f"{count} {status}" for status, count in sweep.counts.items()] or [sweep.detail or "nothing to tune"]
     counts += [f"{sweep.skipped} ruled out by the set"] if sweep.skipped else []
-    console.print(_text(f"{sweep.status.capitalize()}: {', '.join(counts)}"), style="bold")
-
-
-def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
-    """Plain columns, which stay quick at ten thousand rows."""
-    lines = [[printable("" if cell is None else str(cell)) for cell in row.values()] for row in rows]
-    lines = [list(rows[0]), *lines] if rows else []
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    _say(f"{sweep.status.capitalize()}: {', '.join(counts)}", bold=True)
 
 
 def microseconds(winner: Winner | None) -> str | None:
@@ -112,5 +123,16 @@ def _searched(search: Searched) -> str:
     return f"Searched {search.evaluated:,} of {size} candidates ({100 * search.share:.3g}%){lessons}{ending}."
 
 
-def _text(text: str) -> Text:
-    return Text(printable(text))
+def _table(rows: Sequence[Mapping[str, Any]], right: Collection[str] = ()) -> list[str]:
+    """The headings, and a line for each row. Plain columns stay quick at ten thousand rows, where Rich's do not."""
+    if not rows:
+        return []
+    lines = [list(rows[0]), *([printable("" if cell is None else str(cell)) for cell in row.values()] for row in rows)]
+    columns = zip(*lines, strict=True)
+    layouts = [f"{'>' if column[0] in right else '<'}{max(map(len, column)) or ''}" for column in columns]
+    return ["  ".join(map(format, line, layouts)).rstrip() for line in lines]
+
+
+def _say(text: str, colour: str | None = None, bold: bool = False) -> None:
+    """Click leaves the style out unless this goes to a terminal."""
+    click.secho(printable(text), fg=None if os.environ.get("NO_COLOR") else colour, bold=bold)

@@ -1,6 +1,5 @@
 """`shapetune serve` and `shapetune worker`."""
 
-import argparse
 import logging
 import os
 import resource
@@ -13,7 +12,10 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
+import click
+
 from shapetune import local
+from shapetune.cli import options
 from shapetune.cli.failure import Failure
 from shapetune.cli.service_settings import make_data_folder, settings_of, store_name, store_of
 from shapetune.server import logs
@@ -27,26 +29,70 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def run(options: argparse.Namespace) -> None:
-    settings = settings_of(options)
+_devices = click.option("--devices", metavar="LIST", help="Such as cpu, cuda or cpu,cuda:2. Default: all.")
+_unconfined = click.option("--unconfined", is_flag=True, help="Run uploaded code even where it cannot be confined.")
+
+
+@click.command()
+@click.option("--host", help="Default: 127.0.0.1.")
+@click.option("--port", type=int, help="Default: 8700.")
+@click.option("--no-worker", is_flag=True, help="Run the API alone.")
+@click.option("--embedded", is_flag=True, hidden=True)
+@_devices
+@_unconfined
+@options.data
+@options.database
+def serve(
+    host: str | None,
+    port: int | None,
+    no_worker: bool,
+    embedded: bool,
+    devices: str | None,
+    unconfined: bool,
+    data: str | None,
+    database: str | None,
+) -> None:
+    """Run the API, and a worker for each local device."""
+    devices = "none" if no_worker else devices
+    settings = settings_of(
+        host=host, port=port, devices=devices, unconfined=unconfined or None, data=data, database=database
+    )
+    _prepare(settings)
+    with ExitStack() as stack:
+        # An embedded service has no port, so it leaves none for a stranger to take.
+        listener = None if embedded else stack.enter_context(_listen(settings))
+        supervisor, engine = _start_workers(settings, embedded, stack)
+        _serve(settings, engine, listener, supervisor, stack)
+
+
+@click.command()
+@_devices
+@_unconfined
+@options.data
+@options.database
+def worker(devices: str | None, unconfined: bool, data: str | None, database: str | None) -> None:
+    """Run a worker for each local device, and no API."""
+    settings = settings_of(devices=devices, unconfined=unconfined or None, data=data, database=database)
+    _prepare(settings)
+    with ExitStack() as stack:
+        supervisor, _ = _start_workers(settings, False, stack)
+        _wait_for(supervisor)
+        _show_health(settings, lambda: supervisor.is_healthy, stack)
+        threading.Event().wait()
+
+
+def _prepare(settings: Settings) -> None:
     make_data_folder(settings)
     logs.configure(settings.log_level, settings.log_format)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with ExitStack() as stack:
-        serves = options.command == "serve"
-        embedded = serves and options.embedded
-        # An embedded service has no port, so it leaves none for a stranger to take.
-        port = stack.enter_context(_listen(settings)) if serves and not embedded else None
-        # The workers start first, so that their imports overlap with this process's.
-        supervisor = stack.enter_context(closing(Supervisor(settings, embedded=embedded)))
-        engine = stack.enter_context(store_of(settings, create=True, to_serve=True)).engine
-        _report_deaths(supervisor, engine)
-        if serves:
-            _serve(settings, engine, port, supervisor, stack)
-        else:
-            _wait_for(supervisor)
-            _show_health(settings, lambda: supervisor.is_healthy, stack)
-            threading.Event().wait()
+
+
+def _start_workers(settings: Settings, embedded: bool, stack: ExitStack) -> tuple[Supervisor, "Engine"]:
+    """They start before the store is opened, so that their imports overlap with this process's."""
+    supervisor = stack.enter_context(closing(Supervisor(settings, embedded=embedded)))
+    engine = stack.enter_context(store_of(settings, create=True, to_serve=True)).engine
+    _report_deaths(supervisor, engine)
+    return supervisor, engine
 
 
 def _listen(settings: Settings) -> socket.socket:

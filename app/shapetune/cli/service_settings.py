@@ -1,16 +1,14 @@
 """The settings and the store that `--data` and `--database` name."""
 
-import argparse
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from shapetune import local
-from shapetune.cli.failure import BAD_INPUT, Failure, printable
+from shapetune.cli.failure import BAD_INPUT, Failure, note
 from shapetune.server.settings import Settings
 from shapetune.spec.errors import invalid
 
@@ -18,8 +16,8 @@ if TYPE_CHECKING:
     from shapetune.tools.admin import Store
 
 
-def settings_of(options: argparse.Namespace) -> Settings:
-    given = {name: value for name, value in vars(options).items() if name in Settings.model_fields}
+def settings_of(**given: Any) -> Settings:
+    """What is None comes from the environment, or is the default."""
     try:
         return Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
@@ -67,5 +65,4 @@ def _note_default_store(used: str) -> None:
     """Whoever names no store may well mean their service's."""
     served = [notice.store for notice in local.notices() if os.path.exists(notice.data)]
     if served and used not in served:
-        note = f"shapetune: this uses the store {used}; for your service's, {served[0]}, give --data or --database"
-        print(printable(note), file=sys.stderr)
+        note(f"this uses the store {used}; for your service's, {served[0]}, give --data or --database")

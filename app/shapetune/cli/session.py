@@ -1,18 +1,12 @@
-"""What the commands that tune share: a service to talk to, the set, and a progress bar."""
+"""What the commands that are clients share: a service to talk to, its errors in plain words, and a progress bar."""
 
-import argparse
 import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from shapetune import client as sdk
 from shapetune import local
-from shapetune.cli.failure import BAD_INPUT, Failure, printable
+from shapetune.cli.failure import BAD_INPUT, Failure, note
 from shapetune.spec.errors import SpecError
 from shapetune.tools.hosting import embedded
 
@@ -33,14 +27,21 @@ def plain_errors() -> Iterator[None]:
 def service(device: str | None) -> Iterator[tuple[sdk.Client, bool]]:
     """A client, and whether its service is this command's own. That one has no worker for the device `none`."""
     with ExitStack() as stack:
-        client, is_own = stack.enter_context(sdk.Client()), False
+        connected, is_own = stack.enter_context(sdk.Client()), False
         if not os.environ.get("SHAPETUNE_URL"):
             try:
-                client.devices()
+                connected.devices()
             except sdk.Unavailable:
-                client, is_own = stack.enter_context(embedded(device)), True
+                connected, is_own = stack.enter_context(embedded(device)), True
             _note_other_store(is_own)
-        yield client, is_own
+        yield connected, is_own
+
+
+@contextmanager
+def client(device: str | None = "none") -> Iterator[sdk.Client]:
+    """For a command that tunes nothing. The service's errors become the command's."""
+    with plain_errors(), service(device) as (connected, _):
+        yield connected
 
 
 def _note_other_store(is_own: bool) -> None:
@@ -55,18 +56,9 @@ def _note_other_store(is_own: bool) -> None:
     else:
         from shapetune.cli.service_settings import settings_of, store_name
 
-        used = store_name(settings_of(argparse.Namespace()))
+        used = store_name(settings_of())
     if used != absent[0].store:
-        note = f"shapetune: the service on {absent[0].store} is not running, so this uses the store {used}"
-        print(printable(note), file=sys.stderr)
-
-
-def tuning_choices(options: argparse.Namespace) -> dict[str, Any]:
-    limits = {name: value for name in ("seconds", "evaluations") if (value := getattr(options, name)) is not None}
-    if limits and options.exhaustive:
-        raise Failure(f"--exhaustive has no limit, so it does not go with --{min(limits)}", BAD_INPUT)
-    given = {name: getattr(options, name) for name in ("device", "cache", "force") if name in options}
-    return given | {"budget": "exhaustive" if options.exhaustive else limits or None}
+        note(f"the service on {absent[0].store} is not running, so this uses the store {used}")
 
 
 def stage(job: sdk.Job) -> str:
@@ -84,13 +76,12 @@ def sweep_stage(sweep: sdk.Sweep) -> tuple[str, int, int]:
     return sweep.detail or f"{ended} of {sweep.total} shapes", ended, sweep.total
 
 
-def output() -> Console:
-    return Console(width=None if sys.stdout.isatty() else 200)
-
-
 @contextmanager
 def progress() -> Iterator[ShowProgress]:
     """A bar on a terminal, and a line for each new stage in a log."""
+    from rich.console import Console  # slow to import, and most commands show no progress
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:

@@ -2,10 +2,9 @@
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from rich.console import Console
 
 import shapetune as st
-from shapetune.cli.report import show
+from shapetune.cli.report import show_job
 from shapetune.client.operations import sharing
 from shapetune.protocol import messages
 from tests.server.api.test_access import new_token
@@ -144,5 +143,5 @@ def test_a_rejection_shows_in_the_dashboard_the_metrics_and_the_command(service,
     assert samples["shapetune_rejections"].value == 1
     assert samples["shapetune_rejection_timestamp_seconds"].labels["signature"] == signature
 
-    show(Console(width=200), client.job(job.job), everything=False)
+    show_job(client.job(job.job), everything=False)
     assert "fast was wrong on a caller's data at x=float32[90] <b>[red]" in capsys.readouterr().out

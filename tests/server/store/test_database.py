@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 import shapetune as st
-from shapetune.cli.parser import make_parser
+from shapetune.cli.main import main
 from shapetune.server.store import database, sqlite_support
 from shapetune.server.store.urls import postgresql_name, read_url
 from shapetune.tools import doctor
@@ -55,9 +55,10 @@ def test_a_wrong_url_is_refused_without_being_quoted(url, cause):
 
 
 @pytest.mark.parametrize("line", ["jobs --database={}", "prune --data {}", "prune --dat={}", "{}"])
-def test_a_misplaced_url_is_not_quoted(capsys, line):
+def test_a_misplaced_url_is_not_quoted(capsys, monkeypatch, line):
+    monkeypatch.setattr("sys.argv", ["shapetune", *line.format("postgresql://u:secret@h/d").split()])
     with pytest.raises(SystemExit):
-        make_parser().parse_args(line.format("postgresql://u:secret@h/d").split())
+        main()
     assert "secret" not in capsys.readouterr().err
 
 
