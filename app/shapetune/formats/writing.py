@@ -1,12 +1,12 @@
 """Files that we write: which format a name asks for, and a file that appears whole or not at all."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from shapetune.disk import atomic_write
 from shapetune.formats import spreadsheet, t4
 from shapetune.protocol.transfers import ExportFormat
 from shapetune.spec.errors import SpecError
@@ -30,9 +30,7 @@ def new_file(path: Path, encoding: str) -> Iterator[TextIO]:
     if os.path.lexists(path):
         raise SpecError("", f"{path} exists already; give a new name")
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".shapetune-") as folder:
-            with Path(folder, "draft").open("w", encoding=encoding, newline="") as draft:
-                yield draft
-            os.rename(draft.name, path)
+        with atomic_write(path, mode=0o666) as draft, draft.open("w", encoding=encoding, newline="") as file:
+            yield file
     except OSError as error:
         raise SpecError("", f"cannot write {path}: {error.strerror}") from None

@@ -15,6 +15,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from shapetune.disk import atomic_write
 from shapetune.protocol import messages
 from shapetune.server.store import changes, integrity, locking, published, records, winners
 from shapetune.server.store.changes import Actor
@@ -70,16 +71,13 @@ def export_store(engine: sa.Engine, path: Path) -> dict[str, int]:
         raise BadFile(f"{path} exists already; give a new name")
     counts = dict.fromkeys((model.__tablename__ for model in _MODELS), 0)
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".shapetune-") as folder:
-            draft = Path(folder, "store")
-            draft.touch(mode=0o600)
+        with atomic_write(path) as draft:
             migrate(copy := _sqlite_at(draft))
             with copy.begin() as target, _snapshot(engine) as source:
                 for model in _MODELS:
                     for rows in _rows(source, model):
                         target.execute(sa.insert(_verbatim(model)), rows)
                         counts[model.__tablename__] += len(rows)
-            draft.rename(path)
     except OSError as error:
         raise BadFile(f"cannot write {path}: {error.strerror}") from None
     return counts
