@@ -13,7 +13,8 @@ from shapetune.devices.cuda import headers
 from shapetune.tools import doctor
 from tests.sets import GPU, ROOT
 
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+EXTRAS, GROUPS = PYPROJECT["project"]["optional-dependencies"], PYPROJECT["dependency-groups"]
 THIRTEEN = {"cupy-cuda13x": "14.2", "nvidia-cublas": "13.1"}
 TWELVE = {"cupy-cuda12x": "14.2", "nvidia-cublas-cu12": "12.9"}
 
@@ -21,7 +22,10 @@ TWELVE = {"cupy-cuda12x": "14.2", "nvidia-cublas-cu12": "12.9"}
 def needs(extra):
     """Its packages, each with its own extras as `package[extra]`."""
     found = set()
-    for requirement in PROJECT["optional-dependencies"][extra]:
+    for requirement in (EXTRAS | GROUPS)[extra]:
+        if isinstance(requirement, dict):
+            found |= needs(requirement["include-group"])
+            continue
         name, extras = re.match(r"([\w-]+)(?:\[(.*)\])?", requirement).groups("")
         for part in extras.split(","):
             found |= needs(part) if name == "shapetune" else {f"{name}[{part}]" if part else name}
@@ -34,6 +38,7 @@ def test_a_worker_gets_the_wheels_that_it_needs_and_not_the_whole_toolkit():
     assert needs("cuda12") == both | {"cuda-toolkit[nvcc]", "cupy-cuda12x"}
     assert needs("cuda13") - needs("dev") == {"cuda-toolkit[cublas]"}
     assert not [name for name in needs("test") if name.startswith("cu")]
+    assert GROUPS.keys() - EXTRAS.keys() == {"dev", "test", "bench", "frameworks"}
 
 
 @pytest.fixture
@@ -50,7 +55,9 @@ def run(tmp_path):
     def call(command, gpus="", extras=""):
         env = {"PATH": f"{programs}:{os.environ['PATH']}", "GPUS": gpus, "EXTRAS": extras}
         done = subprocess.run([tmp_path / "run", *command.split()], env=env, capture_output=True, text=True, check=True)
-        return re.findall(r"(?m)^(?:install .*\[|uninstall .* )([\w,-]+)", done.stderr)
+        lines = done.stderr.splitlines()
+        told = (re.findall(r"(?:^uninstall .* |pyproject\.toml:|\[)([\w,-]+)", line) for line in lines)
+        return [",".join(names) for names in told if names]
 
     return call
 
