@@ -1,6 +1,5 @@
 """A Triton kernel's configs at one key: how they are tuned in this process, and how a first call is checked."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -18,6 +17,7 @@ from shapetune.client.calls.trials import CallTrials, LocalCandidates
 from shapetune.client.functions.fingerprint import fingerprint
 from shapetune.client.functions.keys import key_text
 from shapetune.devices.cuda.errors import as_memory_error
+from shapetune.devices.identity import usable_cores
 from shapetune.devices.protocol import Prepare
 from shapetune.triton.effects import effects_of
 from shapetune.tuning.plan import RacePlan
@@ -126,7 +126,7 @@ class ConfigCandidates:
         with (
             suppress(Exception),
             closing(candidates.buffers(call)) as buffers,
-            ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+            ThreadPoolExecutor(usable_cores()) as pool,
             triton.AsyncCompileMode(pool, ignore_errors=True),
         ):
             for name, config in self.tunables.items():

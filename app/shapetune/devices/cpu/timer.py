@@ -1,7 +1,6 @@
 """The CPU's timer, for compiled kernels and for Python calls, in a worker or in the caller's process."""
 
 import ctypes
-import resource
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,6 +10,18 @@ from shapetune.devices.cpu import launcher
 from shapetune.devices.protocol import Pair, Prepare
 from shapetune.spec.recipe import Binary
 from shapetune.tuning.outcome import Sample
+
+try:
+    from resource import RUSAGE_THREAD, getrusage
+except ImportError:  # only Linux says how often a thread has slept
+
+    def _sleeps() -> int | None:
+        return None
+else:
+
+    def _sleeps() -> int | None:
+        return getrusage(RUSAGE_THREAD).ru_nvcsw
+
 
 TICK = 1e-9
 _BATCH_SECONDS = 80e-6  # with 25 us, loops of about a microsecond were ranked 4% off their steady state
@@ -41,15 +52,14 @@ class Stopwatch(ABC):
     def _attempt(self, cutoff: float | None) -> tuple[Sample, float]:
         """A sample, and the share of its time for which another process had the core."""
         cutoff = max(cutoff, _EARLIEST_STOP) if cutoff else 0
-        before, busy, started = (resource.getrusage(resource.RUSAGE_THREAD), time.thread_time(), time.perf_counter())
+        before, busy, started = _sleeps(), time.thread_time(), time.perf_counter()
         seconds = self._warm_run(cutoff)
         if seconds is not None and seconds < _BRIEF:
             runs = min(self._most_runs, 1 + int(_BATCH_SECONDS / max(seconds, TICK)))
             seconds = min(self._mean_of(runs) for _ in range(3))
         elapsed, busy = time.perf_counter() - started, time.thread_time() - busy
-        after = resource.getrusage(resource.RUSAGE_THREAD)
         # A thread that never slept, yet ran for less time than passed, was pushed aside.
-        lost = 1 - busy / elapsed if after.ru_nvcsw == before.ru_nvcsw else 0
+        lost = 1 - busy / elapsed if before is not None and _sleeps() == before else 0
         preempted = lost if lost > _PREEMPTED_SHARE else 0
         if seconds is None:
             return Sample(cutoff, stopped=True), preempted
