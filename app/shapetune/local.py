@@ -14,8 +14,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from shapetune.disk import atomic_write
-
 DEFAULT_PORT = 8700
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 SOCKET_DOMAIN = ".socket.invalid"  # http://NAME.socket.invalid stands for a socket, and no resolver answers for it
@@ -86,6 +84,8 @@ def is_trusted(connection: socket.socket, owner: int | None) -> bool:
 
 def announce(notice: Notice) -> None:
     """In the user's own folder, and in the service's for clients whose `SHAPETUNE_DATA` names it."""
+    from shapetune.disk import atomic_write  # a health check has no time for its imports
+
     for data in {default_data_folder(), Path(notice.data)}:
         folder = _notice_folder(data)
         with suppress(OSError):  # a service account may have no home

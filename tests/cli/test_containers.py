@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 import yaml
 
-from shapetune.cli.main import commands
+from shapetune.cli.group import commands
 from shapetune.server.settings import Settings
 from tests.sets import ROOT
 

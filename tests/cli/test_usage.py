@@ -6,7 +6,8 @@ import sys
 import click
 import pytest
 
-from shapetune.cli.main import commands, main
+from shapetune.cli.group import commands
+from shapetune.cli.main import main
 
 NAMES = commands.list_commands(click.Context(commands))
 
@@ -19,6 +20,7 @@ def ending(monkeypatch, capsys):
         monkeypatch.setattr("sys.argv", ["shapetune", *line.split()])
         with pytest.raises(SystemExit) as ended:
             main()
+            sys.exit(0)
         return ended.value.code, "".join(capsys.readouterr())
 
     return run
@@ -26,6 +28,7 @@ def ending(monkeypatch, capsys):
 
 def test_help_groups_every_command_with_the_everyday_ones_first(ending):
     code, text = ending("--help")
+    assert ending("-h") == (code, text)
     groups = text.partition("Everyday commands:\n")[2]
     assert (code, [line.split()[0] for line in groups.splitlines() if line.startswith("  ")]) == (0, NAMES)
     assert NAMES[:2] == ["tune", "sweep"] and "\nRunning a service:\n" in groups
@@ -42,7 +45,7 @@ def test_help_and_the_health_check_load_no_large_library(word):
     command = [sys.executable, "-X", "importtime", "-m", "shapetune", word]
     lines = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
     loaded = {line.rpartition("|")[2].strip() for line in lines}
-    assert loaded & {"click", "httpx", "numpy", "pydantic", "rich"} == {"click"}
+    assert loaded & {"shapetune", "click", "httpx", "numpy", "pydantic", "rich"} == {"shapetune"}
 
 
 @pytest.mark.parametrize(

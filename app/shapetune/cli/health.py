@@ -1,21 +1,15 @@
-"""`shapetune health`, for a container's health check. It loads next to nothing, since it runs all the time."""
+"""The check of `shapetune health`, for containers. It loads next to nothing, since it runs all the time."""
 
 import time
 from pathlib import Path
 
-import click
-
 from shapetune import local
-from shapetune.cli import options
 from shapetune.cli.failure import Failure
 
 _STALE_SECONDS = 6.0
 
 
-@click.command()
-@options.data
-def health(data: str | None) -> None:
-    """Exit with 0 if the serve or worker on a data folder is healthy."""
+def check_health(data: str | None) -> None:
     folder = Path(data).expanduser() if data else local.default_data_folder()
     try:
         age = time.time() - local.health_file(folder).stat().st_mtime
