@@ -12,13 +12,18 @@ from shapetune.server.store.models import Base
 from tests.service_process import eventually
 from tests.sets import CRASH, kernel, make_set, run, start_job
 
+HEARTBEATS = ("served_at", "uploads_served_at")  # which a live worker moves on
+
 
 def contents(url):
     engine = database.open_database(url)
     with engine.connect() as connection:
         tables = (table for table in Base.metadata.sorted_tables if table.name not in ("workers", "revision"))
         lasting = {
-            table.name: sa.select(table).where(table.c.get("expires_at", sa.null()).is_(None)) for table in tables
+            table.name: sa.select(*(column for column in table.c if column.name not in HEARTBEATS)).where(
+                table.c.get("expires_at", sa.null()).is_(None)
+            )
+            for table in tables
         }
         rows = {name: sorted(map(repr, connection.execute(query))) for name, query in lasting.items()}
     engine.dispose()
