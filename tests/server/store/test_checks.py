@@ -11,6 +11,7 @@ from shapetune.protocol import messages
 from shapetune.server.store import checks, database, devices, jobs, pruning, published, sets, transfer, uploads, winners
 from shapetune.server.store.changes import Actor
 from shapetune.server.store.models import UploadRow
+from shapetune.server.store.records import RankingEntry
 from shapetune.server.worker.result import JobResult
 from shapetune.tuning.outcome import Outcome, Status
 from tests.sets import CPU, kernel, make_set, problem_of
@@ -22,7 +23,7 @@ TARGET = checks.Target(DOCUMENT["name"], ADDRESS.version, ADDRESS.device, "cpu-t
 SUBJECT = messages.Subject(set="functions", version="1", device="cpu-test", key="鍵" * 4000)
 PUBLISHED = published.address_of(SUBJECT)
 FUNCTIONS = checks.Target("functions", PUBLISHED.version, "cpu-test", "cpu-test", PUBLISHED.key)
-RANKING = [st.Winner(name=name, tunable=name, params={}, time_us=1) for name in "ab"]
+RANKING = [RankingEntry(name=name, tunable=name, params={}, time_us=1) for name in "ab"]
 
 
 def opened(url):

@@ -42,7 +42,8 @@ def connection(database_url):
 
 
 def test_a_ranking_and_its_search_are_stored_with_these_fields(connection):
-    fresh, search = [LaterWinner(**entry, added=1) for entry in RANKING], messages.Searched(**SEARCH)
+    fresh = [records.from_message(records.RankingEntry, LaterWinner(**entry, added=1)) for entry in RANKING]
+    search = records.SearchRecord(**SEARCH)
     winners.merge(connection, ADDRESS, "job", PROBLEM, fresh, (), False, search)
     winners.pin(connection, ADDRESS, "b")
     row = connection.execute(sa.select(WinnerRow)).one()

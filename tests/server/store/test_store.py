@@ -12,9 +12,9 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-import shapetune as st
 from shapetune.server.store import database, devices, jobs, sets, winners
 from shapetune.server.store.models import Base
+from shapetune.server.store.records import RankingEntry
 from shapetune.spec.kernel_set import KernelSet
 from tests.service_process import eventually
 from tests.sets import CPU, kernel, make_set, problem_of, python, racing, run, sleeper, start_job
@@ -42,7 +42,7 @@ def keyed(engine):
 
 
 def merged(engine, address, problem, names, failed=(), replace=False):
-    fresh = [st.Winner(name=n, tunable=n, params={}, time_us=1, serves_key=n != "by4") for n in names]
+    fresh = [RankingEntry(name=n, tunable=n, params={}, time_us=1, serves_key=n != "by4") for n in names]
     with engine.begin() as connection:
         answer = winners.merge(connection, address, "job", problem, fresh, failed, replace)
         stored = winners.read(connection, address)

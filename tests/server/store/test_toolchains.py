@@ -6,6 +6,7 @@ import shapetune as st
 from shapetune.protocol import messages
 from shapetune.server.store import checks, database, devices, listings, sets, winners
 from shapetune.server.store.neighbours import Neighbours
+from shapetune.server.store.records import RankingEntry
 from shapetune.spec.dependencies import agree, parts_used
 from shapetune.spec.kernel_set import KernelSet
 from tests.sets import CPU, kernel, make_set, problem_of, python
@@ -57,7 +58,7 @@ def at(toolchain, key=PROBLEM.key, version=VERSION):
 
 
 def tune(connection, address, names, replace=False):
-    ranking = [st.Winner(name=name, tunable=name, params={}, time_us=1) for name in names]
+    ranking = [RankingEntry(name=name, tunable=name, params={}, time_us=1) for name in names]
     return winners.merge(connection, address, "job", PROBLEM, ranking, (), replace).name
 
 

@@ -20,6 +20,7 @@ from shapetune.server.store import (
     jobs,
     pruning,
     published,
+    records,
     sets,
     tokens,
     transfer,
@@ -35,9 +36,9 @@ PROBLEM = problem_of(DOCUMENT, x=[100])
 ADDRESS = winners.Address(PROBLEM.kernel_set.version, "cpu-test.1", PROBLEM.key)
 CODE = {hashlib.sha256(b"code").hexdigest(): b"code"}
 (DIGEST,) = CODE
-BUILD = messages.Build(digest=DIGEST, symbols=["f"], unit="unit", alignment=16)
-ENTRY = st.Winner(name="k", tunable="k", params={}, time_us=1, build=BUILD)
-RESULT = st.Published(origin="here", checked="none", ranking=[ENTRY.model_copy(update={"build": None})])
+BUILD = records.BuildRecord(digest=DIGEST, symbols=["f"], unit="unit", alignment=16)
+ENTRY = records.RankingEntry(name="k", tunable="k", params={}, time_us=1, build=BUILD)
+RESULT = st.Published(origin="here", checked="none", ranking=[st.Winner(name="k", tunable="k", params={}, time_us=1)])
 PUBLICATION = messages.Publication(set="functions", version="1", device="cpu-test", key="key", result=RESULT)
 FUNCTIONS = published.address_of(PUBLICATION)
 
@@ -49,7 +50,7 @@ def register(connection):
 
 def tune(connection):
     job = jobs.create(connection, "ended", ADDRESS, PROBLEM, jobs.Terms())
-    jobs.end(connection, job, "done", winner=ENTRY.model_dump())
+    jobs.end(connection, job, "done", winner=records.dump_winner(ENTRY))
     binaries.keep(connection, CODE)
     winners.merge(connection, ADDRESS, job, PROBLEM, [ENTRY], (), False)
     return job
@@ -163,7 +164,7 @@ def test_another_stores_users_have_a_say_only_with_their_tokens(export, engine, 
     rights += "; UPDATE jobs SET owners = 'embedded '"
     transfer.import_store(engine, edited(export, tmp_path, rights), tokens=is_own)
     with engine.connect() as connection:
-        assert list(map(messages.Winner.model_validate, winners.read(connection, ADDRESS).ranking)) == [ENTRY]
+        assert winners.read(connection, ADDRESS).ranking == [ENTRY]
         assert published.read(connection, FUNCTIONS) == RESULT.model_copy(update={"retune": is_own})
         assert connection.scalar(sa.select(WinnerRow.token).filter_by(job="")) == ("service" if is_own else None)
         waiting = connection.execute(sa.select(JobRow.status, JobRow.owners).filter_by(slot="waiting")).one()
@@ -197,7 +198,7 @@ def test_pruning_keeps_the_job_behind_a_winner_that_a_later_version_took_over(en
     prune(engine)
     with engine.begin() as connection:
         assert winners.read(connection, ADDRESS._replace(version=described.version)).job == job
-        assert jobs.read(connection, job).winner == ENTRY
+        assert jobs.read(connection, job).winner == st.Winner.model_validate(ENTRY)
         sets.register(connection, KernelSet.parse(DOCUMENT | {"tunables": [kernel("new")]}))
     assert [prune(engine)["versions"] for _ in range(2)] == [1, 1]
     assert contents(engine)["binaries"] == []

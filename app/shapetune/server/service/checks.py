@@ -106,7 +106,7 @@ class FirstCalls:
                 return created
             found = jobs.existing(connection, slot, problem, terms)
             if found and found.force and found.problem == problem.values:
-                return str(found.id)
+                return found.id
         return None
 
 

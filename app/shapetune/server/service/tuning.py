@@ -113,7 +113,6 @@ class Tuning:
         if found is None:
             return None
         (winner, stored), address = found, address_of(request.problem, request.device)
-        search = messages.Searched.model_validate(stored.search) if stored.search else None
         return messages.Job(
             job=stored.job,
             status="done",
@@ -121,8 +120,8 @@ class Tuning:
             set=request.problem.kernel_set.name,
             cache="cold" if stored.cold else "warm",
             winner=messages.Winner.model_validate(winner),
-            search=search,
-            detail=None if stored.satisfies(budget) else budgets.cap_notice(budget, max_seconds, search),
+            search=messages.Searched.model_validate(stored.search) if stored.search else None,
+            detail=None if stored.satisfies(budget) else budgets.cap_notice(budget, max_seconds, stored.search),
             rejections=list(map(messages.Rejected.model_validate, checks.rejections_at(connection, address))),
             **address._asdict(),
         )

@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from shapetune.protocol import messages
+from shapetune.server.store.records import SearchRecord
 
 DEFAULT_SECONDS = 60.0
 _ROUNDING = 0.001  # of a stored search's seconds
@@ -23,7 +24,7 @@ def limits_of(budget: messages.BudgetChoice) -> Limits:
     return Limits(seconds, given.evaluations or messages.MAX_EVALUATIONS, given.stop_early)
 
 
-def is_enough(search: messages.Searched | None, budget: messages.BudgetChoice) -> bool:
+def is_enough(search: SearchRecord | None, budget: messages.BudgetChoice) -> bool:
     """Would a search with this budget have stopped by now? With no search, every candidate was raced."""
     if search is None or search.stopped not in ("budget", "settled"):
         return True
@@ -39,7 +40,7 @@ def capped(budget: messages.BudgetChoice, max_seconds: float) -> messages.Budget
     return (budget or messages.Budget()).model_copy(update={"seconds": max_seconds})
 
 
-def cap_notice(budget: messages.BudgetChoice, max_seconds: float, search: messages.Searched | None) -> str | None:
+def cap_notice(budget: messages.BudgetChoice, max_seconds: float, search: SearchRecord | None) -> str | None:
     """For a budget that names more seconds than the cap, or whose search ran into it."""
     seconds = limits_of(budget).seconds
     is_cut = search and search.seconds + _ROUNDING >= max_seconds and not is_enough(search, budget)

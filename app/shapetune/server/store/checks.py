@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -138,18 +138,8 @@ def add_rejection(
     connection.execute(sa.delete(PassedCheckRow).filter_by(subject=target.subject, candidate=check.candidate))
 
 
-class _Job(Protocol):
-    """What is needed of a `jobs.JobRecord`, whose module imports this one."""
-
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def token(self) -> str | None: ...
-
-
 def reject_on_data(
-    connection: sa.Connection, name: str, address: Address, candidates: Sequence[str], job: _Job
+    connection: sa.Connection, name: str, address: Address, candidates: Sequence[str], job: str, token: str | None
 ) -> None:
     """Those that a job found wrong on a caller's own arrays. A tune on other data must not bring them back."""
     if not candidates:
@@ -159,9 +149,9 @@ def reject_on_data(
     known = {rejection.candidate for rejection in rejections(connection, target)}
     with suppress(TooManyRejections):
         for candidate in (candidate for candidate in candidates if candidate not in known):
-            signature = f"the arrays of job {job.id}"
+            signature = f"the arrays of job {job}"
             check = messages.FirstCall(candidate=candidate, signature=signature, passed=False, detail=None, shape=None)
-            add_rejection(connection, target, check, job.token or "", None)
+            add_rejection(connection, target, check, token or "", None)
 
 
 def forget(connection: sa.Connection, scope: Mapping[str, str]) -> int:

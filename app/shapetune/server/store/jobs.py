@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from shapetune.protocol import messages
 from shapetune.server.settings import MAX_SEARCH_SECONDS
-from shapetune.server.store import budgets, checks, measurements, owners, uploads
+from shapetune.server.store import budgets, checks, measurements, owners, records, uploads
 from shapetune.server.store.database import insert_if_new
 from shapetune.server.store.listings import ASKED_BY
 from shapetune.server.store.models import IS_ACTIVE, JobRow, SetVersionRow, SweepJobRow
@@ -230,10 +230,12 @@ def report(connection: sa.Connection, job: str, holder: str, **fields: Any) -> b
     return bool(connection.execute(UPDATE_IF_HELD, {"job": job, "holder": holder, **fields}).rowcount)
 
 
-def keep_search(connection: sa.Connection, job: str, holder: str, search: messages.Searched) -> bool:
+def keep_search(connection: sa.Connection, job: str, holder: str, search: records.SearchRecord) -> bool:
     """Returns whether this worker may add measurements, as it may for a moment after a cancellation."""
     is_ours = sa.and_(JobRow.id == job, JobRow.worker == holder, JobRow.status.in_(["running", "cancelled"]))
-    return bool(connection.execute(sa.update(JobRow).where(is_ours).values(search=search.model_dump())).rowcount)
+    return bool(
+        connection.execute(sa.update(JobRow).where(is_ours).values(search=records.dump_search(search))).rowcount
+    )
 
 
 def end(
@@ -250,8 +252,8 @@ def end(
     return ended is not None
 
 
-def set_winner(connection: sa.Connection, job: str, winner: messages.Winner) -> None:
-    connection.execute(sa.update(JobRow).where(JobRow.id == job).values(winner=winner.model_dump()))
+def set_winner(connection: sa.Connection, job: str, winner: records.RankingEntry) -> None:
+    connection.execute(sa.update(JobRow).where(JobRow.id == job).values(winner=records.dump_winner(winner)))
 
 
 def forget_failures(connection: sa.Connection, scope: Mapping[str, str]) -> int:
@@ -287,7 +289,7 @@ def describe(connection: sa.Connection, row: JobRecord) -> messages.Job:
 
 def with_cap_notice(row: JobRecord, detail: str | None) -> str | None:
     """`detail`, and a notice if the job's budget was capped. One that ended with no search had no use for a budget."""
-    search = messages.Searched(**row.search) if row.search else None
+    search = records.load(records.SearchRecord, row.search) if row.search else None
     applies = row.budget and (search or row.is_active)
     notice = budgets.cap_notice(budgets.load(row.budget), row.max_seconds, search) if applies else None
     return "; ".join(filter(None, (detail, notice))) or None

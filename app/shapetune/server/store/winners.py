@@ -41,7 +41,7 @@ class Stored:
     publication: PublicationRecord | None
 
     def satisfies(self, budget: messages.BudgetChoice) -> bool:
-        return self.search is None or budgets.is_enough(messages.Searched.model_validate(self.search), budget)
+        return budgets.is_enough(self.search, budget)
 
     def winner_for(self, problem: Problem) -> RankingEntry | None:
         return _first_to_serve(self.ranking, problem)
@@ -144,30 +144,7 @@ def _first_to_serve(ranking: Sequence[RankingEntry], problem: Problem) -> Rankin
     return next((entry for entry in ranking if problem.is_served_by(entry.name)), None)
 
 
-def answer(ranking: Sequence[RankingEntry], problem: Problem) -> messages.Winner | None:
-    """`Stored.winner_for`, in the worker's form."""
-    entry = _first_to_serve(ranking, problem)
-    return messages.Winner.model_validate(entry) if entry else None
-
-
 def merge(
-    connection: sa.Connection,
-    address: Address,
-    job: str,
-    problem: Problem,
-    fresh: list[messages.Winner],
-    failed: Collection[str],
-    replace: bool,
-    search: messages.Searched | None = None,
-) -> messages.Winner | None:
-    """`_merge`, in the worker's forms."""
-    entries = [records.from_message(RankingEntry, entry) for entry in fresh]
-    record = records.from_message(SearchRecord, search) if search else None
-    entry = _merge(connection, address, job, problem, entries, failed, replace, record)
-    return messages.Winner.model_validate(entry) if entry else None
-
-
-def _merge(
     connection: sa.Connection,
     address: Address,
     job: str,
@@ -289,7 +266,7 @@ def shapes(
     return list(by_key.values())[:limit]
 
 
-def faults(connection: sa.Connection, address: Address) -> list[Any]:
+def faults(connection: sa.Connection, address: Address) -> list[RecordedFault]:
     """Those of the version on this device, this key's first."""
     rows = connection.execute(_FAULTS, address._asdict() | {"devices": _sources(connection, address).valid})
     return [RecordedFault(row.candidate, Status(row.status), row.detail, row.key, row.problem) for row in rows]

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
-from shapetune.protocol import messages
 from shapetune.server.store import budgets, jobs, measurements, winners
 from shapetune.server.store.jobs import JobRecord
+from shapetune.server.store.records import SearchRecord
 from shapetune.server.worker.data import redacted
 from shapetune.spec.problem import Problem
 from shapetune.tuning.outcome import Status
@@ -44,7 +44,7 @@ class Checkpoint:
             # An exhaustive search has no budget to use up, and gets the whole cap each time that it is asked for.
             self.spent = (0, 0) if budgets.load(row.budget) == "exhaustive" else _spent(earlier)
 
-    def write(self, engine: sa.Engine, states: Mapping[str, CandidateState], search: messages.Searched) -> None:
+    def write(self, engine: sa.Engine, states: Mapping[str, CandidateState], search: SearchRecord) -> None:
         with self._lock:
             # A commit that seemed to fail may have gone through, so after one everything is written anew.
             written, self._written = self._written, set()

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from shapetune.server.store import checks, winners
-from shapetune.server.store.models import Row
 from shapetune.server.store.neighbours import Neighbours
 from shapetune.spec.problem import Problem
 from shapetune.tuning.outcome import Outcome, Status
@@ -41,9 +40,7 @@ def recall(
     nearby_winners = dict.fromkeys(entry.name for _, stored in nearest for entry in stored.ranking)
     faults = winners.faults(connection, address)
     known_failures = {
-        fault.candidate: Outcome(
-            fault.candidate, Status(fault.status), detail=f"remembered from {fault.key}: {fault.detail}"
-        )
+        fault.candidate: Outcome(fault.candidate, fault.status, detail=f"remembered from {fault.key}: {fault.detail}")
         for fault in faults
         if not force and _would_recur(fault, address, problem)
     }
@@ -59,7 +56,7 @@ def rejected(connection: sa.Connection, address: winners.Address) -> dict[str, O
     }
 
 
-def _would_recur(fault: Row, address: winners.Address, problem: Problem) -> bool:
+def _would_recur(fault: winners.RecordedFault, address: winners.Address, problem: Problem) -> bool:
     if fault.key == address.key:
         return True
     dims = problem.dims

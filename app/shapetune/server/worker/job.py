@@ -16,6 +16,7 @@ from shapetune.server.store import history as store_history
 from shapetune.server.store.jobs import JobRecord
 from shapetune.server.store.neighbours import Neighbours
 from shapetune.server.store.outages import retry_transaction
+from shapetune.server.store.records import RankingEntry
 from shapetune.server.worker import data
 from shapetune.server.worker.bench import WorkerBench
 from shapetune.server.worker.checkpoint import Checkpoint
@@ -51,7 +52,7 @@ class TuneJob:
         self._search: tuple[Rounds, Checkpoint] | None = None
         self._started = time.perf_counter()
         self._data: dict[str, np.ndarray] | None = None
-        self._incumbent: messages.Winner | None = None
+        self._incumbent: RankingEntry | None = None
 
     @property
     def can_pause(self) -> bool:
@@ -111,7 +112,7 @@ class TuneJob:
                     builder = RankingBuilder(problem, coverage, bench)
                     build = builder.build(provisional.name, is_an_answer=True)
                     retry_transaction(self._engine, partial(binaries.keep, code_by_digest=builder.binaries))
-                    return provisional.model_copy(update={"checked": True, "build": build})
+                    return messages.Provisional.model_validate(dict(provisional) | {"checked": True, "build": build})
         return None
 
     def _is_still_valid(self, result: JobResult) -> bool:
@@ -129,10 +130,10 @@ class TuneJob:
         """Has a search with a smaller budget, on an identical device, stored another winner meanwhile?"""
         return bool(result.search and result.ranking and self._has_unraced_winner(result.ranking[0]))
 
-    def _has_unraced_winner(self, winner: messages.Winner) -> bool:
+    def _has_unraced_winner(self, winner: RankingEntry) -> bool:
         """One that this job would replace, and has not raced."""
         stored = retry_transaction(self._engine, partial(winners.read, address=self._address))
-        served = winners.answer(stored.ranking, self._problem) if stored and improves(self.row, stored) else None
+        served = stored.winner_for(self._problem) if stored and improves(self.row, stored) else None
         return bool(served and served.name not in (winner.name, self._incumbent and self._incumbent.name))
 
     def _run(self) -> JobResult:
@@ -144,7 +145,7 @@ class TuneJob:
             return stored, history, Checkpoint(connection, row, problem, stored)
 
         stored, history, checkpoint = retry_transaction(self._engine, read_history)
-        self._incumbent = incumbent = winners.answer(stored.ranking, problem) if stored else None
+        self._incumbent = incumbent = stored.winner_for(problem) if stored else None
         if stored and incumbent and not improves(row, stored):
             return JobResult(cached=incumbent)  # a job for another shape of the key, or another budget, got there first
         problem.ensure_tunable()

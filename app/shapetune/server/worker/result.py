@@ -10,6 +10,7 @@ from shapetune.devices.protocol import ALIGNMENTS, SHIFT_BYTES
 from shapetune.protocol import messages
 from shapetune.server.store import binaries, budgets, checks, counters, jobs, measurements, winners
 from shapetune.server.store.jobs import JobRecord
+from shapetune.server.store.records import BuildRecord, RankingEntry, SearchRecord, dump_search, dump_winner
 from shapetune.server.worker.bench import WorkerBench
 from shapetune.server.worker.history import rejected
 from shapetune.spec.candidates import Candidate
@@ -35,7 +36,7 @@ class RankingBuilder:
         self.binaries: dict[str, bytes] = {}
         self._problem, self._coverage, self._bench = problem, coverage, bench
 
-    def ranking(self, ranked: Sequence[Outcome], baseline_seconds: float | None) -> list[messages.Winner]:
+    def ranking(self, ranked: Sequence[Outcome], baseline_seconds: float | None) -> list[RankingEntry]:
         """The first few, and after them only those that serve shapes which none before them does."""
         entries = []
         seen: set[object] = set()
@@ -45,11 +46,14 @@ class RankingBuilder:
             is_an_answer = not {None, restriction} & seen
             seen.add(restriction)
             if outcome.seconds and (is_an_answer or place < _RUNNERS_UP):
+                timed = messages.CandidateResult.of(outcome)  # rounded as the job's candidates are shown
                 share = roofline_share(self._problem.bounds, outcome.seconds)
-                entry = messages.Winner.of(
-                    outcome,
+                entry = RankingEntry(
+                    name=outcome.name,
                     tunable=candidate.kernel.name,
                     params=dict(candidate.params),
+                    time_us=timed.time_us or 0.0,
+                    spread=timed.spread,
                     roofline=share and round(share, 4),
                     speedup=baseline_seconds and round(baseline_seconds / outcome.seconds, 3),
                     optimization_factor=resolve(candidate, self._problem)[1].optimization_factor,
@@ -60,7 +64,7 @@ class RankingBuilder:
                 entries.append(entry)
         return entries
 
-    def build(self, name: str, is_an_answer: bool) -> messages.Build | None:
+    def build(self, name: str, is_an_answer: bool) -> BuildRecord | None:
         candidate, kind = self._problem.kernel_set.candidates[name], self._problem.device.kind
         if candidate.kernel.language == "python":
             return None
@@ -72,11 +76,11 @@ class RankingBuilder:
         built = self._built(reference, ALIGNMENTS[kind], None) if is_native else None
         return self._built(candidate, SHIFT_BYTES if loose else ALIGNMENTS[kind], built)
 
-    def _built(self, candidate: Candidate, alignment: int, reference: messages.Build | None) -> messages.Build:
+    def _built(self, candidate: Candidate, alignment: int, reference: BuildRecord | None) -> BuildRecord:
         unit, binary = self._bench.binary(candidate)
         self.binaries[binary.digest] = binary.code
         symbols = list(binary.symbols)
-        return messages.Build(
+        return BuildRecord(
             digest=binary.digest, symbols=symbols, unit=unit.fingerprint, alignment=alignment, reference=reference
         )
 
@@ -88,8 +92,8 @@ class JobResult:
     A job that failed has a `failure`, which is its kind, and a `detail`. It is `conclusive` if it would again.
     After a `disturbance` the winner answers this job, and is not stored for others."""
 
-    ranking: list[messages.Winner] = field(default_factory=list)
-    cached: messages.Winner | None = None
+    ranking: list[RankingEntry] = field(default_factory=list)
+    cached: RankingEntry | None = None
     outcomes: Sequence[Outcome] = ()
     new_crashes: Mapping[str, Rejection] = field(default_factory=dict)
     wrong_on_data: Sequence[str] = ()
@@ -99,10 +103,10 @@ class JobResult:
     detail: str | None = None
     conclusive: bool = False
     timings: messages.Timings | None = None
-    search: messages.Searched | None = None
+    search: SearchRecord | None = None
 
     @property
-    def winner(self) -> messages.Winner | None:
+    def winner(self) -> RankingEntry | None:
         return self.cached or next(iter(self.ranking), None)
 
     def store(self, connection: sa.Connection, row: JobRecord, problem: Problem | None) -> bool:
@@ -124,8 +128,9 @@ class JobResult:
         return job_result
 
     def _store(self, connection: sa.Connection, row: JobRecord, problem: Problem | None) -> bool:
-        parts = {"winner": self.winner, "timings": self.timings, "search": self.search}
-        ending: dict[str, Any] = {name: part.model_dump() for name, part in parts.items() if part}
+        ending: dict[str, Any] = {"winner": dump_winner(self.winner)} if self.winner else {}
+        ending |= {"timings": self.timings.model_dump()} if self.timings else {}
+        ending |= {"search": dump_search(self.search)} if self.search else {}
         ending |= {"search": None} if self.outcomes and not self.search else {}  # it was raced whole in the end
         detail = f"the winner is not stored, since {self.disturbance}" if self.disturbance else self.detail
         ending |= {"cached": self.cached is not None, "detail": detail, "conclusive": self.conclusive}
@@ -146,13 +151,13 @@ class JobResult:
         if row.force:
             winners.forgive(connection, address, [outcome.name for outcome in self.outcomes if outcome.samples])
         winners.record_faults(connection, address, problem, self.new_crashes)
-        checks.reject_on_data(connection, problem.kernel_set.name, address, self.wrong_on_data, row)
+        checks.reject_on_data(connection, problem.kernel_set.name, address, self.wrong_on_data, row.id, row.token)
         failed = {outcome.name for outcome in self.outcomes if outcome.status.failed}
         if self.disturbance:
             winners.merge(connection, address, row.id, problem, [], failed, False, None)
             return
         stored = winners.read(connection, address, lock=True)
-        is_answered = stored and winners.answer(stored.ranking, problem)
+        is_answered = stored and stored.winner_for(problem)
         replaces = row.force or row.has_data or bool(stored and is_answered and improves(row, stored))
         answer = winners.merge(connection, address, row.id, problem, self.ranking, failed, replaces, self.search)
         if self.ranking and answer and answer != self.winner:  # an identical device answered this key meanwhile

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from shapetune.protocol import messages
 from shapetune.server.store import budgets
+from shapetune.server.store.records import SearchRecord
 from shapetune.server.worker.samplers import ListSampler, RoundCandidates, SearchSampler
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
@@ -45,14 +46,14 @@ class Rounds:
         self._earlier_tunes = 0
 
     @property
-    def summary(self) -> messages.Searched | None:
+    def summary(self) -> SearchRecord | None:
         """May be read from another thread."""
         if not (searches := list(self._searches)):
             return None
         evaluated = sum(len(recalled.union(list(search.entered))) for search, recalled, _ in searches)
         candidates, exact = sum(size[0] for *_, size in searches), all(size[1] for *_, size in searches)
         stopped = searches[-1][0].stopped if not searches[-1][0].is_running else None
-        return messages.Searched(
+        return SearchRecord(
             evaluated=evaluated,
             candidates=max(candidates, evaluated),
             exact=exact,
