@@ -1,4 +1,4 @@
-# Two targets: `cpu`, the default, and `cuda`. See docs/containers.md.
+# Two targets: `cpu`, the default, and `cuda`. See docs/operations.md.
 FROM debian:bookworm-slim AS base
 
 # A worker compiles as it runs, so the compilers stay. Triton needs Python's headers.

@@ -1,5 +1,5 @@
 # POSTGRES_PASSWORD=... docker compose up --build --wait
-# Add `--profile gpu` before `up` for the GPU worker. See docs/containers.md.
+# Add `--profile gpu` before `up` for the GPU worker. See docs/operations.md.
 name: shapetune
 
 x-unprivileged: &unprivileged

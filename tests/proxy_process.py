@@ -1,4 +1,4 @@
-"""A real nginx in front of a service, with TLS and a path prefix, set up as docs/service.md says."""
+"""A real nginx in front of a service, with TLS and a path prefix, set up as docs/operations.md says."""
 
 import shutil
 import socket

@@ -161,7 +161,13 @@ class _Replacer:
 
 
 def _forget_the_driver():
-    for name in ("devices.driver", "devices.identity", "devices.cuda_kernel", "devices.cuda_timer", "client.arrays"):
+    for name in (
+        "devices.cuda.driver",
+        "devices.identity",
+        "devices.cuda.launcher",
+        "devices.cuda.timer",
+        "client.arrays",
+    ):
         for attribute, value in vars(importlib.import_module(f"shapetune.{name}")).items():
             if hasattr(value, "cache_clear") and attribute not in ("cpu_hardware", "numpy_dtype"):
                 value.cache_clear()

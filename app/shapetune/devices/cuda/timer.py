@@ -1,7 +1,7 @@
 """The one CUDA timer, for workers, `Tuner` and Triton. It takes only the driver.
 
 A run is timed between two events, behind a kernel that holds the stream until the host has queued all of it. So what
-a launch costs the host stays out. docs/gpu.md has the whole method.
+a launch costs the host stays out. docs/cuda.md has the whole method.
 """
 
 import math
