@@ -64,7 +64,7 @@ def _nvrtc(if_missing: State) -> tuple[State, str]:
 
         major = nvrtc.release()[0]
     except (ImportError, RuntimeError):
-        return if_missing, "it comes with shapetune's cuda12 and cuda13 extras"
+        return if_missing, "it comes with shapetune's nvrtc, cuda12 and cuda13 extras"
     if missing := [part for part, folder in headers.nvidia_folders(major).items() if not folder]:
         lacks = f"lacks the {' and '.join(missing)} headers, which come with shapetune's cuda{major} extra"
         return if_missing, f"{nvrtc.version()} {lacks}"
