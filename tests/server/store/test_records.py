@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from shapetune.protocol import messages
-from shapetune.server.store import checks, database, devices, published, records, sets, winners
+from shapetune.server.store import checks, database, devices, jobs, published, records, sets, winners
 from shapetune.server.store.changes import Actor
 from shapetune.server.store.models import RejectionRow, WinnerRow
 from tests.sets import CPU, kernel, make_set, problem_of
@@ -58,7 +58,27 @@ def test_a_ranking_and_its_search_are_stored_with_these_fields(connection):
 def test_a_job_s_winner_is_stored_with_every_field():
     unset = dict.fromkeys(["spread", "roofline", "speedup", "optimization_factor", "build"])
     entry = records.from_message(records.RankingEntry, LaterWinner(**RANKING[1], added=1))
-    assert records.dump_winner(entry) == RANKING[1] | unset | {"requires": [], "serves_key": True, "pinned": False}
+    assert records.dump_for_job(entry) == RANKING[1] | unset | {"requires": [], "serves_key": True, "pinned": False}
+
+
+def test_a_job_s_other_columns_have_these_fields_and_read_back_as_its_reply(connection):
+    provisional = {"name": "a", "tunable": "a", "params": {"U": 4}, "from_key": "N=64", "from_device": "cpu-test.0"}
+    provisional |= {"from_version": "v", "checked": True, "build": BUILD | {"reference": None}}
+    progress = {"entered": 1, "planned": 2, "best": CANDIDATES[0]}
+    timings = {"total": 3.0, "compiling": 1.0, "running": 1.5, "compiled": 2}
+    budget = {"seconds": 5.0, "evaluations": None, "stop_early": False}
+    job = jobs.create(connection, "slot", ADDRESS, PROBLEM, jobs.Terms(budget=messages.Budget(**budget)))
+    jobs.start(connection, job, None, "worker")
+    columns = {
+        "provisional": records.from_message(records.ProvisionalRecord, messages.Provisional(**provisional)),
+        "progress": records.ProgressRecord(1, 2, records.load(records.OutcomeSummary, CANDIDATES[0])),
+        "timings": records.TimingsRecord(**timings),
+    }
+    jobs.report(connection, job, "worker", **{name: records.dump_for_job(each) for name, each in columns.items()})
+
+    row, reply = jobs.row_of(connection, job), jobs.read(connection, job)
+    assert (row.provisional, row.progress, row.timings, row.budget) == (provisional, progress, timings, budget)
+    assert reply.model_dump(include=set(columns)) == {name: getattr(row, name) for name in columns}
 
 
 def test_a_publication_is_stored_with_these_fields(connection):

@@ -50,7 +50,7 @@ def register(connection):
 
 def tune(connection):
     job = jobs.create(connection, "ended", ADDRESS, PROBLEM, jobs.Terms())
-    jobs.end(connection, job, "done", winner=records.dump_winner(ENTRY))
+    jobs.end(connection, job, "done", winner=records.dump_for_job(ENTRY))
     binaries.keep(connection, CODE)
     winners.merge(connection, ADDRESS, job, PROBLEM, [ENTRY], (), False)
     return job

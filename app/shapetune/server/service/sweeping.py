@@ -184,7 +184,7 @@ class Sweeping:
             row = jobs.new_row(slot, address_of(problem, device), problem, terms)
             row |= {"cached": False, "winner": None, "ended_at": None}
             if found := stored_winner(connection, order, problem, device, terms.max_seconds):
-                winner = records.dump_winner(found[0])
+                winner = records.dump_for_job(found[0])
                 yield row | {"status": "done", "cached": True, "winner": winner, "ended_at": time.time()}
             else:
                 untuned.append((problem, row))

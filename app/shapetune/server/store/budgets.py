@@ -53,7 +53,7 @@ def cap_notice(budget: messages.BudgetChoice, max_seconds: float, search: Search
 def dump(budget: messages.BudgetChoice) -> dict[str, Any] | None:
     if budget == "exhaustive":
         return {"exhaustive": True}
-    return budget.model_dump() if budget else None
+    return budget.model_dump(include={"seconds", "evaluations", "stop_early"}) if budget else None
 
 
 def load(stored: dict[str, Any] | None) -> messages.BudgetChoice:

@@ -17,7 +17,7 @@ _SUMMARY = (ImportedTuneRow.id, ImportedTuneRow.name, ImportedTuneRow.about, Imp
 
 def add(connection: sa.Connection, history: ForeignHistory) -> Added:
     fastest = min(history.results, key=lambda trial: trial.seconds or math.inf)
-    about: dict[str, Any] = history.model_dump(exclude={"set", "results"})
+    about: dict[str, Any] = history.model_dump(include={"format", "file", "device", "params"})
     about["results"] = len(history.results)
     about["failed"] = sum(trial.seconds is None for trial in history.results)
     about["fastest"] = {n: value for n, value in zip(history.params, fastest.values, strict=True) if value is not None}

@@ -253,7 +253,7 @@ def end(
 
 
 def set_winner(connection: sa.Connection, job: str, winner: records.RankingEntry) -> None:
-    connection.execute(sa.update(JobRow).where(JobRow.id == job).values(winner=records.dump_winner(winner)))
+    connection.execute(sa.update(JobRow).where(JobRow.id == job).values(winner=records.dump_for_job(winner)))
 
 
 def forget_failures(connection: sa.Connection, scope: Mapping[str, str]) -> int:

@@ -1,4 +1,4 @@
-"""The stored format of a key's result: what the JSON columns of `winners` hold.
+"""The stored format of results and jobs: what the JSON columns of `winners` and `jobs` hold.
 
 These forms are the store's own, and stores and exports of every release must load in them. The HTTP models with the
 same fields are made from them at the edge, so a new field of a reply is not stored until it is added here.
@@ -63,8 +63,8 @@ class SearchRecord:
 
 
 @dataclass(frozen=True)
-class PublishedOutcome:
-    """What became of one candidate in a client's tune. A client sends the number of its samples, not their times."""
+class OutcomeSummary:
+    """What became of one candidate, with the number of its samples in place of their times."""
 
     name: str
     status: Status
@@ -81,16 +81,50 @@ class PublicationRecord:
 
     origin: str
     checked: Literal["reference", "agreement", "partial", "none"]
-    candidates: _List[PublishedOutcome] = field(default_factory=list)
+    candidates: _List[OutcomeSummary] = field(default_factory=list)
     token: str | None = None  # like `who`, None in a result from before 0.3.0
     who: str | None = None
     key: str | None = None  # the client's own, where the row has a shortened one
     retune: bool = False
 
 
+@dataclass(frozen=True)
+class ProvisionalRecord:
+    """What won at another key, version or toolchain, and is offered while a job runs."""
+
+    name: str
+    tunable: str
+    params: dict[str, Any]
+    from_key: str
+    from_device: str | None = None
+    from_version: str | None = None
+    checked: bool = False
+    build: BuildRecord | None = None
+
+
+@dataclass(frozen=True)
+class ProgressRecord:
+    """How far a running job has got."""
+
+    entered: int
+    planned: int
+    best: OutcomeSummary | None = None
+
+
+@dataclass(frozen=True)
+class TimingsRecord:
+    """Where a job's seconds went, and how many kernels it compiled."""
+
+    total: float
+    compiling: float
+    running: float
+    compiled: int
+
+
 _RANKING = TypeAdapter(_List[RankingEntry])
 _ADAPTERS: dict[type, TypeAdapter[Any]] = {
-    form: TypeAdapter(form) for form in (RankingEntry, SearchRecord, PublicationRecord)
+    form: TypeAdapter(form)
+    for form in (RankingEntry, SearchRecord, PublicationRecord, ProvisionalRecord, OutcomeSummary)
 }
 
 
@@ -118,9 +152,9 @@ def dump_ranking(ranking: Sequence[RankingEntry]) -> list[dict[str, Any]]:
     return [_ADAPTERS[RankingEntry].dump_python(entry, exclude={"pinned"}, exclude_defaults=True) for entry in ranking]
 
 
-def dump_winner(entry: RankingEntry) -> dict[str, Any]:
-    """As a job keeps its answer: with every field."""
-    return asdict(entry)
+def dump_for_job(record: RankingEntry | ProvisionalRecord | ProgressRecord | TimingsRecord) -> dict[str, Any]:
+    """A job's columns have every field, even those at their defaults."""
+    return asdict(record)
 
 
 def dump_search(search: SearchRecord) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from shapetune.server.store.jobs import JobRecord, Priority
 from shapetune.server.store.neighbours import Neighbours
 from shapetune.server.store.outages import retry_transaction
 from shapetune.server.store.queue_entries import QueueEntries
+from shapetune.server.store.records import dump_for_job
 from shapetune.server.worker.device_session import DeviceSession, DeviceUnavailable
 from shapetune.server.worker.job import TuneJob
 from shapetune.server.worker.result import JobResult
@@ -97,7 +98,7 @@ class JobExecutor:
                 row,
                 priority=Priority.REQUEST,
                 provisional_sought=True,
-                provisional=provisional and provisional.model_dump(),
+                provisional=provisional and dump_for_job(provisional),
             )
         space_errors = self._device_session.space_errors
         result = job.run()

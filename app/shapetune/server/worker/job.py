@@ -16,7 +16,15 @@ from shapetune.server.store import history as store_history
 from shapetune.server.store.jobs import JobRecord
 from shapetune.server.store.neighbours import Neighbours
 from shapetune.server.store.outages import retry_transaction
-from shapetune.server.store.records import RankingEntry
+from shapetune.server.store.records import (
+    OutcomeSummary,
+    ProgressRecord,
+    ProvisionalRecord,
+    RankingEntry,
+    TimingsRecord,
+    dump_for_job,
+    from_message,
+)
 from shapetune.server.worker import data
 from shapetune.server.worker.bench import WorkerBench
 from shapetune.server.worker.checkpoint import Checkpoint
@@ -70,10 +78,10 @@ class TuneJob:
             self._search[1].write(self._engine, self._states, summary)
             entered, planned = summary.evaluated, int(min(summary.candidates, self._search[0].budget.evaluations))
         leader = min((state for state in states if state.trusted and not state.rejection), key=_seconds, default=None)
-        best = leader and messages.CandidateResult.of(replace(leader.outcome(), status=Status.MEASURED))
-        progress = messages.Progress(entered=entered, planned=max(entered, planned), best=best)
+        best = messages.CandidateResult.of(replace(leader.outcome(), status=Status.MEASURED)) if leader else None
+        progress = ProgressRecord(entered, max(entered, planned), from_message(OutcomeSummary, best) if best else None)
         with self._engine.begin() as connection:
-            return jobs.report(connection, self.row.id, self.row.holder, progress=progress.model_dump())
+            return jobs.report(connection, self.row.id, self.row.holder, progress=dump_for_job(progress))
 
     def run(self) -> JobResult:
         if self.row.has_data:
@@ -93,7 +101,7 @@ class TuneJob:
             except SpecError as error:
                 return JobResult(failure="set", detail=str(error), conclusive=True)
 
-    def check_provisional(self) -> messages.Provisional | None:
+    def check_provisional(self) -> ProvisionalRecord | None:
         """Check what won at the nearest keys at this shape, as a winner is checked, and race nothing."""
         problem = self._problem
         provisionals = retry_transaction(
@@ -112,7 +120,7 @@ class TuneJob:
                     builder = RankingBuilder(problem, coverage, bench)
                     build = builder.build(provisional.name, is_an_answer=True)
                     retry_transaction(self._engine, partial(binaries.keep, code_by_digest=builder.binaries))
-                    return messages.Provisional.model_validate(dict(provisional) | {"checked": True, "build": build})
+                    return replace(from_message(ProvisionalRecord, provisional), checked=True, build=build)
         return None
 
     def _is_still_valid(self, result: JobResult) -> bool:
@@ -202,7 +210,7 @@ class TuneJob:
             failure=None if ranking else "candidates",
             detail=None if ranking else why_all_failed(outcomes),
             conclusive=not ranking,
-            timings=messages.Timings(
+            timings=TimingsRecord(
                 total=total, compiling=bench.programs.seconds, running=bench.clock(), compiled=bench.programs.compiled
             ),
             search=rounds.summary,

@@ -10,7 +10,14 @@ from shapetune.devices.protocol import ALIGNMENTS, SHIFT_BYTES
 from shapetune.protocol import messages
 from shapetune.server.store import binaries, budgets, checks, counters, jobs, measurements, winners
 from shapetune.server.store.jobs import JobRecord
-from shapetune.server.store.records import BuildRecord, RankingEntry, SearchRecord, dump_search, dump_winner
+from shapetune.server.store.records import (
+    BuildRecord,
+    RankingEntry,
+    SearchRecord,
+    TimingsRecord,
+    dump_for_job,
+    dump_search,
+)
 from shapetune.server.worker.bench import WorkerBench
 from shapetune.server.worker.history import rejected
 from shapetune.spec.candidates import Candidate
@@ -102,7 +109,7 @@ class JobResult:
     failure: str | None = None
     detail: str | None = None
     conclusive: bool = False
-    timings: messages.Timings | None = None
+    timings: TimingsRecord | None = None
     search: SearchRecord | None = None
 
     @property
@@ -128,8 +135,8 @@ class JobResult:
         return job_result
 
     def _store(self, connection: sa.Connection, row: JobRecord, problem: Problem | None) -> bool:
-        ending: dict[str, Any] = {"winner": dump_winner(self.winner)} if self.winner else {}
-        ending |= {"timings": self.timings.model_dump()} if self.timings else {}
+        ending: dict[str, Any] = {"winner": dump_for_job(self.winner)} if self.winner else {}
+        ending |= {"timings": dump_for_job(self.timings)} if self.timings else {}
         ending |= {"search": dump_search(self.search)} if self.search else {}
         ending |= {"search": None} if self.outcomes and not self.search else {}  # it was raced whole in the end
         detail = f"the winner is not stored, since {self.disturbance}" if self.disturbance else self.detail
