@@ -5,6 +5,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -52,12 +53,15 @@ def library(request):
 
 
 class Counting(httpx.HTTPTransport):
+    """It leaves out the reports of passed checks, which one timer sends for the whole process at any moment."""
+
     def __init__(self):
         super().__init__(verify=False)
         self.paths = []
 
     def handle_request(self, request):
-        self.paths.append(request.url.path)
+        if not isinstance(threading.current_thread(), threading.Timer):
+            self.paths.append(request.url.path)
         return super().handle_request(request)
 
 
