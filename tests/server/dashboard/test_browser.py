@@ -371,6 +371,8 @@ def operate(page, service):
     assert served()["job"] != old.job
     page.go_back()
 
+    # The page must load before the pin does, or it has no such button.
+    expect(page.get_by_role("button", name="Invalidate", exact=True)).to_be_visible()
     service.client.pin(old.set, old.key, device=old.device)
     press(page, "Invalidate")
     expect(page.get_by_role("alert")).to_contain_text("unpin it first")
