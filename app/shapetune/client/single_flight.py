@@ -1,12 +1,13 @@
 """Single flight: work that many threads want at once, such as a tune, is done by one of them."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from contextvars import copy_context
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, TypeVar, cast, get_args
 
 from shapetune.client import errors, forking
 
@@ -16,10 +17,13 @@ _RETRY_SECONDS = 30.0
 log = logging.getLogger("shapetune")
 
 
-def valid_on_miss(choice: OnMiss) -> OnMiss:
-    if choice not in get_args(OnMiss):
-        raise errors.InvalidRequest(f"on_miss must be 'wait', 'fallback' or 'fail', not {choice!r}")
-    return choice
+def valid_on_miss(choice: OnMiss | None) -> OnMiss:
+    """None stands for the default: `SHAPETUNE_ON_MISS`, or else "wait"."""
+    field = "SHAPETUNE_ON_MISS" if choice is None else "on_miss"
+    chosen = os.environ.get(field) or "wait" if choice is None else choice
+    if chosen not in get_args(OnMiss):
+        raise errors.InvalidRequest(f"{field} must be 'wait', 'fallback' or 'fail', not {chosen!r}")
+    return cast(OnMiss, chosen)
 
 
 class SingleFlight:

@@ -68,7 +68,7 @@ class Chooser:
         self,
         service: CircuitBreaker | None,
         local_cache: LocalCache,
-        on_miss: OnMiss,
+        on_miss: OnMiss | None,
         timeout: float | None,
         checks: bool,
     ) -> None:

@@ -43,7 +43,7 @@ class Tuner:
         self,
         client: Client | None = None,
         *,
-        on_miss: OnMiss = "wait",
+        on_miss: OnMiss | None = None,
         timeout: float | None = 600,
         lock: StrPath | None = None,
         check: Checking | None = None,
