@@ -57,11 +57,15 @@ def split_name(name: str) -> tuple[str, dict[str, str]]:
 
 def combinations(kernel: TunableSpec | Reference, names: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
     """Each choice of values for the params among `names`, or for all of them."""
+    if kernel.configs and names is None:
+        return (config.params for config in kernel.configs)
     chosen = {name: values for name, values in kernel.params.items() if names is None or name in names}
     return (dict(zip(chosen, values, strict=True)) for values in product(*chosen.values()))
 
 
 def count(kernel: TunableSpec | Reference, names: Collection[str] | None = None) -> int:
+    if kernel.configs and names is None:
+        return len(kernel.configs)
     return math.prod(len(values) for name, values in kernel.params.items() if names is None or name in names)
 
 
@@ -93,7 +97,7 @@ class Candidates(Mapping[str, Candidate]):
             tunable, texts = split_name(name)
             params = {param: self._values[tunable, param, text] for param, text in texts.items()}
             candidate = Candidate.of(self._tunables[tunable], params)
-        if candidate.name != name or candidate.is_family:
+        if candidate.name != name or candidate.is_family or (candidate.kernel.configs and name not in self.planned):
             raise KeyError(name)
         return candidate
 
@@ -112,14 +116,16 @@ class Candidates(Mapping[str, Candidate]):
 
 
 def _listed(tunables: Sequence[TunableSpec]) -> set[str]:
-    """The baselines, which are all measured, and then the smallest."""
+    """The baselines, which are all measured, those with `configs`, and then the smallest."""
     listed, total = set(), 0
-    for tunable in sorted(tunables, key=lambda tunable: (not tunable.baseline, count(tunable))):
+    for tunable in sorted(tunables, key=lambda tunable: (not (tunable.baseline or tunable.configs), count(tunable))):
         total += count(tunable)
         if total <= MAX_LISTED:
             listed.add(tunable.name)
         elif tunable.baseline:
             raise SpecError("tunables", f"each baseline is measured, so there may be only {MAX_LISTED} of them")
+        elif tunable.configs:
+            raise SpecError("tunables", f"a set may list {MAX_LISTED} configs")
     return listed
 
 

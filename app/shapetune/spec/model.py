@@ -3,7 +3,9 @@
 import keyword
 import math
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -117,7 +119,8 @@ Source = Annotated[
 Shape = Annotated[list[Expr], Field(max_length=16)]
 Extent = Annotated[list[Expr], BeforeValidator(_listed), Field(min_length=1, max_length=3)]
 Conditions = Annotated[list[Expr], BeforeValidator(_listed), Field(max_length=32)]
-Language = Literal["cuda", "c", "c++", "python"]
+Constants = Annotated[dict[Identifier, Annotated[str, Field(max_length=2000)]], Field(max_length=256)]
+Language = Literal["cuda", "triton", "c", "c++", "python"]
 
 
 class SpecModel(StrictModel):
@@ -146,8 +149,12 @@ class Init(SpecModel):
 
 
 class ToleranceSpec(SpecModel):
+    """`precision` is the type whose rounding to expect, and `terms` how many inputs add up to one output."""
+
     rtol: float | None = Field(None, ge=0)
     atol: float | None = Field(None, ge=0)
+    precision: Literal["bfloat16", "float16", "float32", "float64"] | None = None
+    terms: int | None = Field(None, ge=1, le=2**62)
 
 
 class Compare(SpecModel):
@@ -181,10 +188,12 @@ class Scratch(SpecModel):
 
 
 class LaunchArg(SpecModel):
-    """An argument's or a scratch array's name, or an expression, which is passed as `dtype`."""
+    """An argument's or a scratch array's name, or an expression, which is passed as `dtype`. In a recorded call,
+    a pointer may lie `offset` elements into its array."""
 
     value: Expr
     dtype: DTypeName | None = None
+    offset: int = Field(0, ge=0, le=2**48)
 
 
 class LaunchSpec(SpecModel):
@@ -204,6 +213,18 @@ class Packing(SpecModel):
     when: Expr = Field(default_factory=lambda: Expression(True))
 
 
+class ConfigSpec(SpecModel):
+    """One of a Triton kernel's listed configs. A bare table stands for `{"params": table}`."""
+
+    params: dict[Identifier, ParamValue] = Field(min_length=1, max_length=64)
+    grid: Extent | None = None
+    constants: Constants = Field({})
+
+
+def _config(value: object) -> object:
+    return {"params": value} if isinstance(value, dict) and not isinstance(value.get("params"), dict) else value
+
+
 class KernelSpec(LaunchSpec):
     """Code and how to call it: by its own `entry`, or by several `launches`."""
 
@@ -219,6 +240,29 @@ class KernelSpec(LaunchSpec):
     requires: Conditions = Field([])
     scratch: list[Scratch] = Field([], max_length=16)
     launches: list[LaunchSpec] | None = Field(None, min_length=1, max_length=32)
+    constants: Constants = Field({})
+    configs: list[Annotated[ConfigSpec, BeforeValidator(_config)]] = Field([], max_length=10_000)
+
+    @model_validator(mode="after")
+    def _take_params_from_configs(self) -> Self:
+        if self.configs:
+            names = self.configs[0].params.keys()
+            if any(config.params.keys() != names for config in self.configs):
+                raise ValueError(f"every one of its configs must have the same params: {', '.join(names)}")
+            params = {n: list({str(c.params[n]): c.params[n] for c in self.configs}.values()) for n in names}
+            if self.params not in ({}, params):
+                raise ValueError("give params or configs, not both")
+            self.__dict__["params"] = params
+        return self
+
+    def config_index(self, params: Mapping[str, Any]) -> int | None:
+        """The place in `configs` of the first that has these params."""
+        return self._config_indices.get(tuple(str(params[name]) for name in self.params))
+
+    @cached_property
+    def _config_indices(self) -> dict[tuple[str, ...], int]:
+        places = reversed(list(enumerate(self.configs)))
+        return {tuple(str(config.params[name]) for name in self.params): place for place, config in places}
 
     @property
     def steps(self) -> list[LaunchSpec]:
@@ -231,7 +275,7 @@ class KernelSpec(LaunchSpec):
         for step in self.steps:
             found += [*(step.grid or ()), *(step.block or ()), *(arg.value for arg in step.args or ())]
             found += [step.shared] if step.shared else []
-        return found
+        return found + [size for config in self.configs for size in config.grid or () if size.names]
 
 
 class TunableSpec(KernelSpec):
@@ -260,6 +304,21 @@ def _reference(value: object, info: ValidationInfo) -> "Reference | str":
     return value if isinstance(value, str) else Reference.model_validate(value, context=info.context)
 
 
+class Recorded(SpecModel):
+    """What makes a set the replay of one call of a Triton kernel, whose configs are its one tunable's.
+
+    The result that most configs give is right, and the ranking is published for the `kernel` at this `version` and
+    `key`, with each config under its entry in `names`. `triton` is the release that the program had."""
+
+    kernel: Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+    version: Annotated[str, _matching(r"[\w.+-]{1,200}", "a version")]
+    key: Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
+    names: list[Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]] = Field(max_length=10_000)
+    triton: Annotated[str, _matching(r"[\w.+-]{1,200}", "a version")]
+    interpreted: bool = False
+    draws_random: bool = False
+
+
 class SetSpec(SpecModel):
     name: Name
     description: str = Field("", max_length=10_000)
@@ -272,6 +331,7 @@ class SetSpec(SpecModel):
     timeout: float = Field(10.0, gt=0, le=3600)
     compile_timeout: float = Field(30.0, gt=0, le=3600)
     tunables: list[TunableSpec] = Field(min_length=1, max_length=1000)
+    recorded: Recorded | None = None
 
     @property
     def arrays(self) -> list[Arg]:

@@ -7,7 +7,10 @@ from typing import Literal
 from shapetune.spec.errors import SpecError, unknown
 
 Kind = Literal["cpu", "cuda"]
-LANGUAGES: dict[Kind, tuple[str, ...]] = {"cpu": ("c", "c++", "python"), "cuda": ("cuda", "python")}
+LANGUAGES: dict[Kind, tuple[str, ...]] = {
+    "cpu": ("c", "c++", "python", "triton"),  # the last only in its interpreter
+    "cuda": ("cuda", "python", "triton"),
+}
 # Compute capability -> the KiB of shared memory that a block may have.
 _SHARED = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
 

@@ -32,6 +32,7 @@ class Array:
     atol: float | None = None
     terms: int = 1  # about how many input elements add up to one of this output's
     compare: tuple[str, str] | None = None  # the source and entry of the author's own test
+    precision: str | None = None  # the type whose rounding to expect, if not its own
 
     @cached_property
     def nbytes(self) -> int:
@@ -84,7 +85,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Entry:
-    """A function to export. Each parameter is a scalar's dtype, or None for a pointer."""
+    """A function to export. Each parameter is a scalar's dtype, or None for a pointer. For Triton, see `triton.py`."""
 
     name: str
     parameters: tuple[str | None, ...]
@@ -160,6 +161,7 @@ class Call:
     keywords: tuple[tuple[str, Any], ...] = ()
     stoppable: bool = False  # it starts no threads, so a hopeless run can be abandoned
     optimization_factor: int | None = None  # if its operands are packed
+    views: tuple[tuple[str, str, int], ...] = ()  # further names for arrays: the name, the array, and an offset
 
 
 Arrays = Mapping[str, Any]  # by name; it may also hold a free scalar's value for one call

@@ -35,6 +35,9 @@ def valid_candidates(
 ) -> tuple[list[Candidate], bool]:
     """Those that meet `requires` at one shape, in the order of their params, and whether that is all of them. If there
     are more than `most`, this is a sample of up to that many, and the same one each time."""
+    if kernel.configs:
+        listed = [c.params for c in kernel.configs if all(_holds(each, scope, c.params) for each in requires)]
+        return [Candidate.of(kernel, params) for params in listed[:most]], len(listed) <= most
     space = space_of(kernel, scope, requires)
     rows = every = space.rows(most)
     if rows is None:

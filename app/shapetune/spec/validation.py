@@ -14,6 +14,11 @@ from shapetune.tuning.plan import PRIORITIES
 
 CACHE_FIELD = "cache"
 _INIT_FIELDS = {"range": {"low", "high"}, "indices": {"high"}, "offsets": {"high"}, "generator": {"source", "entry"}}
+_ONLY_IN_TRITON = ("constants", "configs")
+_NOT_IN = {
+    "python": ("headers", "flags", "launches", "args", *_ONLY_IN_TRITON),
+    "triton": ("headers", "flags", "launches"),
+}
 INIT_ADVICE = (
     "random integers are rarely valid input, so say how to fill it with `init`: "
     '"zeros", "permutation", {"kind": "range", "low": 0, "high": 100}, {"kind": "indices", "high": "N"}, '
@@ -61,6 +66,8 @@ def validate(spec: SetSpec) -> None:
             _priority(f"{field}.groups.{name}", priority, key_scope | set(tunable.params))
     if isinstance(spec.reference, Reference):
         _kernel("reference", spec.reference, spec, visible)
+    if spec.recorded and [len(tunable.configs) for tunable in spec.tunables] != [len(spec.recorded.names)]:
+        raise SpecError("recorded.names", "a recorded call has one tunable, and a name for each of its configs")
 
 
 def validate_flags(spec: SetSpec) -> None:
@@ -143,10 +150,11 @@ def _kernel(field: str, kernel: KernelSpec, spec: SetSpec, visible: frozenset[st
     if kernel.pack:
         _packing(f"{field}.pack", kernel.pack, kernel, spec)
 
-    if kernel.language == "python":
-        for name in ("headers", "flags", "launches", "args"):
-            if getattr(kernel, name):
-                raise SpecError(f"{field}.{name}", "a python kernel takes none")
+    for name in _NOT_IN.get(kernel.language, _ONLY_IN_TRITON):
+        if getattr(kernel, name):
+            raise SpecError(f"{field}.{name}", f"a {kernel.language} kernel takes none")
+    if kernel.language == "triton":
+        _triton(field, kernel, visible)
     for name in LaunchSpec.model_fields if kernel.launches else ():
         if getattr(kernel, name) is not None:
             raise SpecError(f"{field}.{name}", "with launches, this goes inside each launch")
@@ -158,6 +166,17 @@ def _kernel(field: str, kernel: KernelSpec, spec: SetSpec, visible: frozenset[st
             bare_array = arg.value.text in arrays and arg.dtype is None
             _expression(f"{where}.args[{position}]", arg.value, visible | arrays if bare_array else visible)
             _dtype(f"{where}.args[{position}].dtype", arg.dtype or "int32", spec)
+            if arg.offset and not (bare_array and spec.recorded):
+                raise SpecError(f"{where}.args[{position}].offset", "only a recorded call's arrays have one")
+
+
+def _triton(field: str, kernel: KernelSpec, visible: Collection[str]) -> None:
+    if kernel.grid is None and not (kernel.configs and all(config.grid for config in kernel.configs)):
+        raise SpecError(f"{field}.grid", "a triton kernel needs one")
+    for index, config in enumerate(kernel.configs):
+        _each(f"{field}.configs[{index}].grid", config.grid or [], visible, lowest=1)
+        if (first := kernel.config_index(config.params)) != index:
+            raise SpecError(f"{field}.configs[{index}]", f"it has the same params as configs[{first}]")
 
 
 def _packing(field: str, pack: Packing, kernel: KernelSpec, spec: SetSpec) -> None:
@@ -179,9 +198,9 @@ def _packing(field: str, pack: Packing, kernel: KernelSpec, spec: SetSpec) -> No
 def _launch(field: str, launch: LaunchSpec, language: str, visible: Collection[str]) -> None:
     if launch.entry is None:
         raise SpecError(f"{field}.entry", "name the function to call")
-    if language in ("c", "python") and not launch.entry.isidentifier():
+    if language in ("c", "python", "triton") and not launch.entry.isidentifier():
         raise SpecError(f"{field}.entry", f"{language} has no templates or namespaces")
-    for name in ("grid", "block", "shared"):
+    for name in ("block", "shared") if language == "triton" else ("grid", "block", "shared"):
         if language != "cuda" and getattr(launch, name) is not None:
             raise SpecError(f"{field}.{name}", "only a cuda kernel has this")
         if language == "cuda" and name != "shared" and getattr(launch, name) is None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from shapetune.spec import triton
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError
@@ -70,6 +71,8 @@ class Problem:
         if BUILD_FIELD in self.values:
             defines = (value for tunable in self.kernel_set.spec.tunables for value in tunable.defines.values())
             used = sorted({name for value in defines for name in value.names} & self.scope.keys())
+            hinted = triton.hinted_names(self.kernel_set.spec) if self.device.kind == "cuda" else set()
+            fields |= {f"{BUILD_FIELD}{n}": triton.stand_in(self.scope[n]) for n in sorted(hinted & self.scope.keys())}
             fields |= {f"{BUILD_FIELD}{name}": self.scope[name] for name in used}
         return fields | whole | ({CACHE_FIELD: "warm"} if warm_gpu else {})
 
@@ -202,12 +205,11 @@ class Problem:
         if arg.shape is None:
             return Scalar(arg.name, dtype, self.scope[arg.name])
         tolerance = dict(arg.tolerance or ())
+        tolerance["terms"] = tolerance.get("terms") or self._terms(arg)
         shape = tuple(size.integer(self.scope, 0 if self.is_empty else 1, MAX_DIMENSION) for size in arg.shape)
         compare = (arg.compare.source, arg.compare.entry) if arg.compare else None
         fill, constant = self._fill(arg), arg.memory == "constant"
-        return Array(
-            arg.name, shape, dtype, arg.role, fill, constant, **tolerance, terms=self._terms(arg), compare=compare
-        )
+        return Array(arg.name, shape, dtype, arg.role, fill, constant, **tolerance, compare=compare)
 
     def _fill(self, arg: Arg) -> Fill:
         dtype = DTYPES[self.dtype(arg.dtype)]

@@ -1,9 +1,11 @@
 """A candidate at one shape: what to compile, and how to call it."""
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from shapetune.spec import triton
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.expression import Scope
@@ -15,6 +17,10 @@ from shapetune.spec.validation import fit_scalar
 
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 _MAX_EXTENT = 2**31 - 1
+_INTERPRETED = """
+from shapetune.devices.triton.interpreter import entry_for as shapetune_entry
+shapetune_entry = shapetune_entry(globals())
+"""
 
 
 def resolve(candidate: Candidate, problem: Problem) -> tuple[Unit, Call]:
@@ -31,6 +37,8 @@ def resolve(candidate: Candidate, problem: Problem) -> tuple[Unit, Call]:
         )
         for array in kernel.scratch
     )
+    if kernel.language == "triton":
+        return _triton(candidate, problem, scratch, settings)
     steps = tuple(_step(launch, problem, scratch, scope) for launch in kernel.steps)
     if kernel.language == "python":
         unit = Unit("python", kernel.source, (Entry(kernel.entry or "", ()),))
@@ -61,6 +69,44 @@ def resolve(candidate: Candidate, problem: Problem) -> tuple[Unit, Call]:
     headers = tuple(kernel.headers.items())
     unit = Unit(kernel.language, kernel.source, tuple(entries), headers, tuple(kernel.flags), macros, types)
     return unit, Call(steps, scratch, stoppable=not threads, optimization_factor=factor)
+
+
+def _triton(
+    candidate: Candidate, problem: Problem, scratch: tuple[Array, ...], settings: dict[str, Any]
+) -> tuple[Unit, Call]:
+    """A unit's macros are what the kernel is given by name, as Python expressions."""
+    kernel, spec, scope = candidate.kernel, problem.kernel_set.spec, {**problem.scope, **candidate.params}
+    index = kernel.config_index(candidate.params)
+    config = None if index is None else kernel.configs[index]
+    step = _step(
+        kernel.model_copy(update={"grid": config.grid}) if config and config.grid else kernel, problem, scratch, scope
+    )
+    # A recorded call's params only describe its configs, for the search.
+    named = {} if spec.recorded else {name: repr(value) for name, value in settings.items()}
+    named |= kernel.constants | (config.constants if config else {})
+    dtypes = {array.name: array.dtype for array in (*problem.layout.arrays, *scratch)}
+    offsets = [arg.offset for arg in kernel.args] if kernel.args is not None else [0] * len(step.args)
+    args, views, parameters = list(step.args), [], []
+    for place, (arg, expression, offset) in enumerate(
+        zip(step.args, triton.passed(kernel, spec), offsets, strict=True)
+    ):
+        if isinstance(arg, Scalar):
+            parameters.append(triton.scalar(arg.dtype, expression, scope))
+            continue
+        parameters.append(triton.pointer(dtypes[arg], offset))
+        if offset:
+            args[place] = view = f"{arg}+{offset}"
+            views.append((view, arg, offset))
+    types = tuple((name, problem.dtype(name)) for name in spec.dtype_variables)
+    entry = Entry(kernel.entry or "", tuple(parameters))
+    unit = Unit("triton", kernel.source, (entry,), macros=tuple(named.items()), types=types)
+    call = Call((Step(tuple(args), step.grid),), scratch, views=tuple(views))
+    if problem.device.kind == "cuda":
+        return unit, call
+    # On the CPU it is a Python kernel, whose function hands the launch to Triton's interpreter.
+    keywords = (("shapetune_launch", (replace(unit, source=""), call, tuple(a.name for a in problem.layout.args))),)
+    interpreted = Unit("python", kernel.source + _INTERPRETED, (Entry("shapetune_entry", ()),))
+    return interpreted, Call(call.steps, scratch, keywords)
 
 
 def _operands(
