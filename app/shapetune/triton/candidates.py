@@ -1,12 +1,13 @@
 """A Triton kernel's configs at one key: how they are tuned in this process, and how a first call is checked."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import triton
 
 from shapetune.client import errors
@@ -15,12 +16,16 @@ from shapetune.client.calls.bench import LocalBench, Timer, Tuned, timer_for
 from shapetune.client.calls.buffers import Writes
 from shapetune.client.calls.trials import CallTrials, LocalCandidates
 from shapetune.client.functions.fingerprint import fingerprint
-from shapetune.client.functions.keys import key_text
+from shapetune.client.functions.keys import Exact, key_text, ranged_key
+from shapetune.client.recording import RecordedCall
 from shapetune.devices.cuda.errors import as_memory_error
 from shapetune.devices.identity import usable_cores
 from shapetune.devices.protocol import Prepare
+from shapetune.protocol import messages
+from shapetune.triton import recording
 from shapetune.triton.effects import effects_of
 from shapetune.tuning.plan import RacePlan
+from shapetune.tuning.ranges import Ranged
 from shapetune.verify.first_call import Finding
 from shapetune.verify.inputs import NEAR_ONE, Values
 from shapetune.verify.voting import Origin
@@ -44,7 +49,7 @@ class ConfigCandidates:
             self.tunables[f"{name}#{len(self.tunables)}" if name in self.tunables else name] = config
         # Pruning may look beyond the key, so who takes part is a part of what is shared.
         self.version = fingerprint((kernel.version, list(self.tunables)))
-        self._kernel, self._effects = kernel, effects_of(kernel.base_fn)
+        self._kernel, self._key, self._effects = kernel, key, effects_of(kernel.base_fn)
 
     def tune(self, call: Arguments, deadline: float, rejected: Mapping[str, str], on_the_call: bool = False) -> Tuned:
         candidates = self._candidates(call)
@@ -57,9 +62,25 @@ class ConfigCandidates:
         return self._race(self._candidates(call, in_place=True), call, deadline, rejected)
 
     def check(self, call: Arguments, ranked: Sequence[str]) -> Finding:
-        if self._writes_unseen(call):  # which a run too many might change
+        if not self.can_check(call):
             return Finding(ranked[0], is_checked=False)
         return self._candidates(call).check(call, ranked)
+
+    def can_check(self, call: Arguments) -> bool:
+        return not self._writes_unseen(call)  # which a run too many might change
+
+    def ranged(self, extents: Container[int], call: Arguments | None = None) -> Ranged | None:
+        """A constexpr stays exact, since each of its values is other code."""
+        kernel = self._kernel
+        names = [name for name in kernel.keys if name in kernel.arg_names and (not call or name in call.by_name)]
+        constants = {place for place, name in enumerate(names) if name in kernel.constants}
+        parts = (self._sizes_in(value, place in constants) for place, value in enumerate(self._key))
+        return ranged_key(tuple(parts), extents, (self.name, id(kernel)))
+
+    def recorded(self, call: Arguments, subject: messages.Subject) -> RecordedCall:
+        line = recording.describe(self._kernel, self.tunables, call, subject)
+        reason = "its key or its configs hold an object that means nothing to another process"
+        return line if self.is_shared else line.model_copy(update={"document": None, "reason": reason})
 
     def needs_the_foreground(self, call: Arguments) -> bool:
         """A table of addresses leads to the caller's own tensors, not to a snapshot of them."""
@@ -174,6 +195,12 @@ class ConfigCandidates:
                 launch()
 
         return max(float(self._kernel.own_do_bench(run, quantiles=(0.5, 0.2, 0.8))[0]) / 1e3, 1e-9)
+
+    def _sizes_in(self, value: Any, is_constant: bool) -> Any:
+        """The value, with all but the integers that may be sizes written out."""
+        if isinstance(value, tuple):
+            return tuple(self._sizes_in(each, is_constant) for each in value)
+        return value if isinstance(value, int | np.integer) and not is_constant else Exact(self._text(value))
 
     def _text(self, value: Any) -> str:
         if isinstance(value, tuple):

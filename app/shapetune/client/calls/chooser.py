@@ -1,66 +1,28 @@
 """From a call to the candidate that serves it, for functions and Triton kernels alike."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
-from shapetune.client import arrays, errors
+from shapetune.client import arrays, errors, recording
 from shapetune.client.calls import random_state
 from shapetune.client.calls.arguments import Arguments
 from shapetune.client.calls.bench import Tuned
-from shapetune.client.calls.first_calls import Choice, KeyChecks
+from shapetune.client.calls.events import Event, emit
+from shapetune.client.calls.first_calls import Choice
 from shapetune.client.calls.fleet import Fleet
+from shapetune.client.calls.known import CacheEntry, Key, KeyCandidates, KnownKeys, usable
 from shapetune.client.calls.signature import signature_text
 from shapetune.client.circuit_breaker import CircuitBreaker
 from shapetune.client.local_cache import LocalCache
+from shapetune.client.replay import tune_remotely
 from shapetune.client.single_flight import OnMiss, SingleFlight, valid_on_miss
 from shapetune.client.updates import CallCaches
 from shapetune.devices.cuda import driver
 from shapetune.devices.identity import hardware_at
 from shapetune.protocol import messages
-from shapetune.tuning.outcome import Status
-from shapetune.verify.first_call import Finding
-
-_MOST_KEYS = 50_000
-
-
-class KeyCandidates(Protocol):
-    """Candidates that are tuned together at one key: a set's functions, or a Triton kernel's configs."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def version(self) -> str: ...
-    @property
-    def key(self) -> str: ...
-    @property
-    def tunables(self) -> Collection[str]: ...
-    @property
-    def is_shared(self) -> bool:
-        """False if its key means nothing to another process."""
-
-    def tune(
-        self, call: Arguments, deadline: float, rejected: Mapping[str, str], on_the_call: bool = False
-    ) -> Tuned: ...
-
-    def check(self, call: Arguments, ranked: Sequence[str]) -> Finding: ...
-
-    def needs_the_foreground(self, call: Arguments) -> bool: ...
-
-
-@dataclass(eq=False)
-class _Key:
-    """What this process knows of one key on one device."""
-
-    subject: messages.Subject
-    ordinal: int | None
-    first_calls: KeyChecks
-    result: messages.Published | None = None
-    was_invalidated: bool = False
-    has_retuned: bool = False  # or tried to, since an operator last asked
+from shapetune.tuning.ranges import SMALL, RecordedLengths, small_extents
 
 
 class Chooser:
@@ -74,17 +36,17 @@ class Chooser:
     ) -> None:
         self._fleet = Fleet(service, local_cache)
         self._on_miss, self._timeout, self._checks = valid_on_miss(on_miss), timeout, checks
-        self._keys: dict[tuple[str, int | None, str], _Key] = {}
         self._single_flight = SingleFlight()
         self.caches = CallCaches()
+        self._known = KnownKeys(self._fleet, self.caches.clear)
+        self._recorded = RecordedLengths()
 
     def choose(
         self, candidates: KeyCandidates, call: Arguments, declined: Collection[str] = (), force: bool = False
     ) -> Choice | None:
         """None means that there is no result yet, and something safe should run. With `force`, the call is checked
         though its signature has been."""
-        gpu = call.gpu()
-        key, signature = self._key(candidates, gpu[1] if gpu else None), signature_text(call.by_name)
+        key, signature = self._key(candidates, call), signature_text(call.by_name)
         while True:
             try:
                 result = self._resolve(candidates, key, call, signature)
@@ -98,94 +60,163 @@ class Chooser:
             if ranking and (not self._checks or result.checked == "none"):
                 return Choice(next(iter(ranking)))
             choice = key.first_calls.choose(ranking, signature, partial(candidates.check, call), force=force)
-            if (rest := _usable(candidates, key, result)) is not result:
-                key.result = rest
+            if (rest := usable(candidates, key.reasons, result)) is not result:
                 self.caches.clear()
-            if choice.name or key.result:
+            if choice.name or rest:
                 return choice if choice.name else self._look_further(candidates, key, call, declined, choice)
 
     def result(self, candidates: KeyCandidates) -> messages.Published | None:
-        keys = [self._key(candidates, ordinal) for ordinal in [*_gpus_in_use(), None]]
-        found = (self._find(candidates, key) for key in keys)
-        return next((key.result for key in keys if key.result), None) or next(filter(None, found), None)
+        ordinals = [*_gpus_in_use(), None]
+        met = (key for ordinal in ordinals for key in self._known.met(candidates, ordinal) if key.was_looked_up)
+        # With no call to tell whether small integers are sizes, both readings are tried.
+        ranges = dict.fromkeys(candidates.ranged(extents) for extents in ((), range(SMALL + 1)))
+        keys = (self._known.key(candidates, at, ranged, self._shuns_ranges) for at in ordinals for ranged in ranges)
+        answer = next(filter(None, (key.answer(candidates) for key in met)), None)
+        answer = answer or next(filter(None, (self._known.find(candidates, key) for key in keys)), None)
+        return answer[1] if answer else None
 
     def known(self, candidates: KeyCandidates, call: Arguments) -> messages.Published | None:
-        gpu = call.gpu()
-        return self._key(candidates, gpu[1] if gpu else None).result
+        answer = self._key(candidates, call).answer(candidates)
+        return answer[1] if answer else None
+
+    def tune_seconds(self, candidates: KeyCandidates, call: Arguments) -> float | None:
+        """How long the tune that answers this call took, if it ran in this process."""
+        answer = self._key(candidates, call).answer(candidates)
+        return answer[0].tune_seconds if answer else None
 
     def wait(self, timeout: float | None = None) -> bool:
         return self._single_flight.finish(timeout)
 
-    def _key(self, candidates: KeyCandidates, ordinal: int | None) -> _Key:
-        address = (candidates.version, ordinal, candidates.key)
-        if (key := self._keys.get(address)) is None:
-            device = hardware_at(ordinal).id
-            subject = messages.Subject(
-                set=candidates.name, version=candidates.version, device=device, key=candidates.key
-            )
-            first_calls = self._fleet.first_calls(subject) if candidates.is_shared else KeyChecks(subject, device)
-            if len(self._keys) >= _MOST_KEYS:
-                self._keys.clear()
-            key = self._keys.setdefault(address, _Key(subject, ordinal, first_calls))
-            if candidates.is_shared:
-                self._fleet.follow(subject, partial(self._replace, key))
-        return key
+    @property
+    def _shuns_ranges(self) -> bool:
+        """With no first-call checks, only a tune shows that a candidate is right at a new length."""
+        return not self._checks and self._on_miss != "fail" and not recording.is_on()
 
-    def _replace(self, key: _Key, result: messages.Published | None) -> None:
-        if result != key.result:
-            key.was_invalidated, key.has_retuned, key.result = result is None, False, result
-            self.caches.clear()
-
-    def _find(self, candidates: KeyCandidates, key: _Key) -> messages.Published | None:
-        if found := candidates.is_shared and self._fleet.find(key.subject, partial(_usable, candidates, key)):
-            key.result = found
-        return key.result
+    def _key(self, candidates: KeyCandidates, call: Arguments) -> Key:
+        gpu = call.gpu()
+        shapes = [array.shape for array in call.arrays.values()]
+        shapes += [(len(value),) for value in call.by_name.values() if isinstance(value, list | bytes)]
+        ranged = candidates.ranged(small_extents(shapes), call)
+        if_locked = bool(ranged) and (self._shuns_ranges or arrays.is_capturing() or not candidates.can_check(call))
+        return self._known.key(candidates, gpu[1] if gpu else None, ranged, if_locked)
 
     def _resolve(
-        self, candidates: KeyCandidates, key: _Key, call: Arguments, signature: str
+        self, candidates: KeyCandidates, key: Key, call: Arguments, signature: str
     ) -> messages.Published | None:
         """By whatever `on_miss` allows."""
-        if (known := key.result) and (usable := _usable(candidates, key, known)) is not known:
-            key.result = usable
-        if not key.result and not self._single_flight.is_handled(key):
-            self._find(candidates, key)
-        if result := key.result:
-            if result.retune and not key.has_retuned and self._on_miss != "fail" and not arrays.is_capturing():
-                key.has_retuned = True
+        answer = self._look_up(candidates, key)
+        if recording.is_on():
+            self._record(candidates, key, call, answer[0] if answer else None)
+            return answer[1] if answer else None
+        if answer:
+            entry, result = answer
+            if result.retune and not entry.has_retuned and self._on_miss != "fail" and not arrays.is_capturing():
+                entry.has_retuned = True
                 with suppress(errors.TuneFailed, errors.TuneTimeout):  # the result so far still serves
-                    return self._tune(candidates, key, call, signature) or result
+                    return self._tune(candidates, key, entry, call, signature) or result
             return result
         if self._on_miss == "fail":
-            if key.was_invalidated:  # its caller had an answer, and does not expect to fail
+            if any(entry.was_invalidated for entry in key.entries):  # its caller does not expect to fail
                 return None
             raise errors.NotTuned(f"{candidates.name} has no result for {candidates.key} on this hardware")
-        if arrays.is_capturing() or (self._on_miss == "fallback" and self._single_flight.is_handled(key)):
+        if arrays.is_capturing():
             return None
-        return self._tune(candidates, key, call, signature)
+        entry = key.target = self._target(key)
+        if self._on_miss == "fallback" and (self._single_flight.is_handled(entry) or self._send(candidates, key, call)):
+            return None
+        return self._tune(candidates, key, entry, call, signature)
 
-    def _tune(self, candidates: KeyCandidates, key: _Key, call: Arguments, signature: str) -> messages.Published | None:
+    def _look_up(self, candidates: KeyCandidates, key: Key) -> tuple[CacheEntry, messages.Published] | None:
+        is_first = not key.was_looked_up
+        if not is_first:
+            answer = key.answer(candidates)
+            if answer or recording.is_on() or self._single_flight.is_handled(key.target):
+                return answer
+        answer = self._known.find(candidates, key)
+        if is_first and key.ranged and (lengths := self._known.lengths(key)):
+            lengths.meet(candidates.key, key.ranged)
+            lengths.are_many |= bool(key.range and key.range.result)
+        if answer and not key.target:
+            emit(Event("hit", key.own.subject))
+        return answer
+
+    def _target(self, key: Key) -> CacheEntry:
+        """What a miss tunes. A key that its range's result does not serve needs a tune of its own."""
+        if not key.range or key.range.result or key.first_calls.rejected or key.own.was_invalidated:
+            return key.own
+        lengths = self._known.lengths(key)
+        return key.target or (key.range if lengths and lengths.are_many else key.own)
+
+    def _record(self, candidates: KeyCandidates, key: Key, call: Arguments, hit: CacheEntry | None) -> None:
+        """The line names the result that answers this key, now or once it is tuned."""
+        if key.is_recorded:
+            return
+        key.is_recorded, line = True, None
+        entry = hit or (key.range if key.ranged and not self._recorded.wants_its_own(key.ranged) else None) or key.own
+        if not entry.is_recorded and not entry.is_tuned_here:
+            line = candidates.recorded(call, entry.subject)
+            entry.is_tuned_here = not line.document
+        if not hit and entry.is_tuned_here and (target := self._target(key)) is not entry:
+            entry, line = target, None  # which a run of the program will tune
+        if not entry.is_recorded:
+            entry.is_recorded = True
+            recording.write(line or candidates.recorded(call, entry.subject))
+            emit(Event("recorded", entry.subject))
+
+    def _send(self, candidates: KeyCandidates, key: Key, call: Arguments) -> bool:
+        """Have a worker tune the key's target, if one may be able to."""
+        entry, service = key.target, self._fleet.service
+        if not entry or not service or entry.is_tuned_here:
+            return False
+        line = candidates.recorded(call, entry.subject)
+        if not line.document:
+            return False
+
+        def tune() -> None:
+            is_done = False
+            try:
+                is_done = tune_remotely(service, line, self._deadline()) and bool(self._known.find(candidates, key))
+            finally:
+                entry.is_tuned_here = not is_done
+
+        emit(Event("sent", entry.subject))
+        self._single_flight.launch(entry, tune)
+        return True
+
+    def _tune(
+        self, candidates: KeyCandidates, key: Key, entry: CacheEntry, call: Arguments, signature: str
+    ) -> messages.Published | None:
         """None if that goes on in the background."""
+        obtain = partial(self._obtain, candidates, key, entry, signature)
         if self._on_miss == "wait" or candidates.needs_the_foreground(call):
-            return self._single_flight.join(
-                key, partial(self._obtain, candidates, key, call, signature, None), self._timeout
-            )
+            return self._single_flight.join(entry, partial(obtain, call, None), self._timeout)
         snapshot, modes = call.copy(), arrays.thread_modes()  # the caller goes on using its arrays
         if gpu := call.gpu():
             (copied := gpu[0].event()).record()
             copied.synchronize()
-        self._single_flight.launch(key, partial(self._obtain, candidates, key, snapshot, signature, modes))
+        self._single_flight.launch(entry, partial(obtain, snapshot, modes))
         return None
 
     def _obtain(
-        self, candidates: KeyCandidates, key: _Key, call: Arguments, signature: str, modes: arrays.ThreadModes | None
+        self,
+        candidates: KeyCandidates,
+        key: Key,
+        entry: CacheEntry,
+        signature: str,
+        call: Arguments,
+        modes: arrays.ThreadModes | None,
     ) -> messages.Published:
         """`modes` are the caller's, for a tune in the background."""
         deadline, gpu = self._deadline(), call.gpu()
 
         def tune() -> Tuned:
-            tuned = candidates.tune(call, deadline, _reasons(key))
+            started = time.monotonic()
+            tuned = candidates.tune(call, deadline, key.reasons)
+            entry.tune_seconds = time.monotonic() - started
             if tuned.is_on_the_call and tuned.result.checked != "none":
                 key.first_calls.note_tuned(tuned.result.winner.name, signature)
+            failed = {each.name: each.detail or each.status for each in tuned.result.candidates if each.status.failed}
+            emit(Event("tuned", entry.subject, entry.tune_seconds, failed))
             return tuned
 
         with ExitStack() as stack:
@@ -194,58 +225,41 @@ class Chooser:
                 driver.spare_other_threads_captures()
             if gpu:
                 stack.enter_context(gpu[0].using(gpu[1], own_stream=modes is not None))
-            usable, serial = partial(_usable, candidates, key), hardware_at(key.ordinal).serial
-            if (before := key.result) and not before.retune:
+            accept = partial(usable, candidates, key.reasons if entry is key.own else {})
+            if (before := entry.result and accept(entry.result)) and not before.retune:
                 return before
+            serial = hardware_at(entry.ordinal).serial
             result = (
-                self._fleet.obtain(key.subject, usable, serial, deadline, tune)
+                self._fleet.obtain(entry.subject, accept, serial, deadline, tune)
                 if candidates.is_shared
                 else tune().result
             )
-        key.result = result
+        entry.result = result
         if before:
             self.caches.clear()
         return result
 
     def _look_further(
-        self, candidates: KeyCandidates, key: _Key, call: Arguments, declined: Collection[str], none: Choice
+        self, candidates: KeyCandidates, key: Key, call: Arguments, declined: Collection[str], none: Choice
     ) -> Choice:
         """Every ranked candidate declines this call, so the plan goes on for it. That is kept for this process."""
-        if self._on_miss != "wait" or arrays.is_capturing() or not key.result:
+        answer = key.answer(candidates)
+        if self._on_miss != "wait" or arrays.is_capturing() or recording.is_on() or not answer:
             return none
-        rejected = _reasons(key) | dict.fromkeys(declined, "it declines this call")
+        rejected = key.reasons | dict.fromkeys(declined, "it declines this call")
         try:
             with random_state.preserved():
                 further = candidates.tune(call, self._deadline(), rejected, on_the_call=True).result
         except errors.TuneFailed as error:
             return Choice(None, error=none.error or error)
-        ranked = {entry.name for entry in key.result.ranking}
-        added = [entry for entry in further.ranking if entry.name not in ranked]
-        key.result = key.result.model_copy(update={"ranking": key.result.ranking + added})
+        entry, result = answer
+        ranked = {each.name for each in result.ranking}
+        added = [each for each in further.ranking if each.name not in ranked]
+        entry.result = (whole := entry.result or result).model_copy(update={"ranking": whole.ranking + added})
         return Choice(further.winner.name, has_run=True)
 
     def _deadline(self) -> float:
         return time.monotonic() + (float("inf") if self._timeout is None else self._timeout)
-
-
-def _reasons(key: _Key) -> dict[str, str]:
-    return {name: rejected.reason for name, rejected in key.first_calls.rejected.items()}
-
-
-def _usable(candidates: KeyCandidates, key: _Key, result: messages.Published) -> messages.Published | None:
-    """Without those that a first call has rejected. None if it names a stranger, or nothing is left."""
-    reasons = _reasons(key)
-    ranking = [entry for entry in result.ranking if entry.name not in reasons]
-    if not ranking or any(entry.name not in candidates.tunables for entry in result.ranking):
-        return None
-    if len(ranking) == len(result.ranking):
-        return result
-    wrong = {"status": Status.WRONG_RESULT, "checked": False}
-    outcomes = [
-        each.model_copy(update=wrong | {"detail": reasons[each.name]}) if each.name in reasons else each
-        for each in result.candidates
-    ]
-    return result.model_copy(update={"ranking": ranking, "candidates": outcomes})
 
 
 def _gpus_in_use() -> list[int]:

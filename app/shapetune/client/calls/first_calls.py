@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args
 from pydantic import ValidationError
 
 from shapetune.client import arrays, errors, forking, operations
-from shapetune.client.calls import random_state
+from shapetune.client.calls import events, random_state
 from shapetune.client.circuit_breaker import CircuitBreaker
 from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import sharing
@@ -126,6 +126,7 @@ class KeyChecks:
         log.warning("%s: %s is wrong at %s, and is not used again: %s", self._subject.set, name, signature, detail)
         self.rejected[name] = messages.Rejected(candidate=name, signature=signature, detail=detail, at=time.time())
         self._save()
+        events.emit(events.Event("rejected", self._subject, rejected={name: self.rejected[name].reason}))
         report = messages.FirstCall(
             candidate=name, signature=signature, passed=False, detail=detail, shape=dict(shape) if shape else None
         )

@@ -32,11 +32,15 @@ class Fleet:
         self._resolver = Resolver(service, local_cache, excused=(errors.Unavailable, errors.ServiceError))
         self._ask = self._resolver.ask
 
-    def first_calls(self, subject: messages.Subject) -> KeyChecks:
-        resolver = self._resolver
-        return KeyChecks(
-            subject, subject.device, resolver.local_cache, resolver.service, resolver.is_locked(_query(subject))
-        )
+    @property
+    def service(self) -> CircuitBreaker | None:
+        return self._resolver.service
+
+    def is_locked(self, subject: messages.Subject) -> bool:
+        return self._resolver.is_locked(_query(subject))
+
+    def first_calls(self, subject: messages.Subject, is_locked: bool) -> KeyChecks:
+        return KeyChecks(subject, subject.device, self._resolver.local_cache, self.service, is_locked)
 
     def follow(self, subject: messages.Subject, on_change: Callable[[messages.Published | None], None]) -> None:
         version, key = messages.function_version(subject.set, subject.version), messages.function_key(subject.key)

@@ -1,7 +1,7 @@
 """A set of functions at one key: how it is tuned in this process, and how its first calls are checked."""
 
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,12 +12,17 @@ from shapetune.client.calls import random_state
 from shapetune.client.calls.arguments import Arguments, is_float
 from shapetune.client.calls.bench import LocalBench, Tuned, timer_for
 from shapetune.client.calls.copies import Copy
+from shapetune.client.calls.signature import signature_text
 from shapetune.client.calls.trials import CallTrials, LocalCandidates, Unfit
 from shapetune.client.calls.values import CompareOptions, real_dtype
-from shapetune.client.functions.fingerprint import origin_of
-from shapetune.client.functions.keys import key_text
+from shapetune.client.functions.fingerprint import fingerprint, origin_of
+from shapetune.client.functions.keys import key_text, ranged_key
 from shapetune.client.functions.tunable_set import TunableSet
+from shapetune.client.recording import RecordedCall
+from shapetune.protocol import messages
 from shapetune.tuning.bounds import round_limit
+from shapetune.tuning.plan import make_plan
+from shapetune.tuning.ranges import Ranged
 from shapetune.verify.first_call import Finding
 from shapetune.verify.inputs import MOST_ARRAYS, NEAR_ONE, Pattern, Values, finite_patterns, large_magnitude
 
@@ -49,9 +54,21 @@ class FunctionCandidates:
             return replace(bench.race(subject, self._set.plan(self._key), limit), is_on_the_call=timed is call)
 
     def check(self, call: Arguments, ranked: Sequence[str]) -> Finding:
-        if self._set.inputs and not call.can_be_copied():
-            return Finding(ranked[0], is_checked=False)
-        return self._candidates.check(call, ranked)
+        return self._candidates.check(call, ranked) if self.can_check(call) else Finding(ranked[0], is_checked=False)
+
+    def can_check(self, call: Arguments) -> bool:
+        return not self._set.inputs or call.can_be_copied()
+
+    def ranged(self, extents: Container[int], call: Arguments | None = None) -> Ranged | None:
+        """Keys share a range only if their plans are the same, since a priority may rule a function out."""
+        ranged, tunables = ranged_key(self._key, extents, self._set.common_version), list(self.tunables.values())
+        if not ranged or not any(tunable.memberships for tunable in tunables):
+            return ranged
+        return replace(ranged, key=f"{ranged.key} plan {fingerprint(make_plan(tunables, self._key).rounds)[:8]}")
+
+    def recorded(self, call: Arguments, subject: messages.Subject) -> RecordedCall:
+        reason = "a Python function's code stays in its program"
+        return RecordedCall(kind="functions", **dict(subject), signature=signature_text(call.by_name), reason=reason)
 
     def next_untuned(self, declined: Collection[str]) -> str | None:
         """What to run while there is no result: None for the reference, or if none is left."""

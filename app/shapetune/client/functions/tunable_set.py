@@ -82,6 +82,11 @@ class TunableSet:
         parts = (self.name, self.key, tunables, self.reference, self.bounds, self.inputs, self.rtol, self.atol)
         return fingerprint((*parts, self.compare) if self.compare else parts)
 
+    @cached_property
+    def common_version(self) -> str:
+        """Of all but the tunables, so it stays the same when one is added."""
+        return fingerprint((self.name, self.key, self.reference, self.inputs, self.rtol, self.atol, self.compare))
+
     def plan(self, key: Any) -> RacePlan:
         plan = make_plan(list(self.tunables.values()), key)
         if not plan.names:
