@@ -63,10 +63,10 @@ class Converter:
             return Output(value, Rule("", compare=compare), _Reader(arrays.NUMPY), kind=_kind(value), before=before)
         library = arrays.library_of(array) or arrays.NUMPY
         numbers, dtype = library.components(array), real_dtype(array)
-        rule = self._rules.stated.get(label) or self._rule(dtype, len(numbers), compare)
+        rule = self._rules.stated.get(label) or self.rule(dtype, len(numbers), compare)
         return Output(value, rule, _Reader(library), numbers, dtype, tuple(array.shape), _kind(value), before)
 
-    def _rule(self, dtype: str, size: int, compare: Callable[..., Any] | None) -> Rule:
+    def rule(self, dtype: str, size: int, compare: Callable[..., Any] | None) -> Rule:
         if dtype not in PRECISIONS:
             return Rule(dtype, compare=compare)
         coarsest = next(name for name in PRECISIONS if name == dtype or name in self._dtypes)
