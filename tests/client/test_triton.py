@@ -259,7 +259,7 @@ def test_no_path_leaves_a_benchmark_in_the_callers_tensor_or_keeps_it_alive(auto
     if trouble == "no memory for copies":
         monkeypatch.setattr("shapetune.client.calls.copies.Copy.private", no_memory)
     if trouble == "another vendor's device":
-        monkeypatch.setattr("shapetune.triton.autotuner._is_supported", lambda call: False)
+        monkeypatch.setattr("shapetune.triton.dispatcher._is_supported", lambda call: False)
     kernel = autotune(blocks(32, 64), key=["n", "TAG"], do_bench=do_bench)(double_in_place)
     reference = weakref.ref(x := ones(64))
     kernel[grid_for(64)](x, 64, object() if trouble == "an object in the key" else 0)
@@ -312,7 +312,9 @@ def writes_through_a_helper(a, b, c, d, indices, n, FUNCTION: tl.constexpr):
 
 
 def test_what_a_kernel_writes_is_read_from_its_source():
-    effects = st.triton.effects.effects_of(writes_through_a_helper)
+    from shapetune.triton.effects import effects_of
+
+    effects = effects_of(writes_through_a_helper)
     assert effects.written - {"n", "FUNCTION"} == {"b", "c", "d"}
     assert not (effects.makes_pointers or effects.draws_random or effects.multiplies_matrices)
 
