@@ -33,7 +33,7 @@ class Interchange:
         device: str | None,
         version: str | None,
     ) -> None:
-        with self._client() as client, session.progress() as progress:
+        with client_on(self.data, self.database) as client, session.progress() as progress:
             report = client.export(
                 name,
                 file,
@@ -53,13 +53,13 @@ class Interchange:
             if to:
                 report = write_set(reading, Path(to))
             else:
-                with self._client(may_be_new=True) as client:
+                with client_on(self.data, self.database, may_be_new=True) as client:
                     report = client.perform(transfers.send(reading))
         lines = [_outcome(report), *(f"  {note.field}: {note.message}" for note in report.notes)]
         show_reply(report, "\n".join(lines), self.as_json)
 
     def list_imports(self, name: str | None) -> None:
-        with self._client() as client:
+        with client_on(self.data, self.database) as client:
             found = client.imports(name)
         if self.as_json:
             print(json.dumps([imported.model_dump() for imported in found], indent=2))
@@ -69,25 +69,26 @@ class Interchange:
             print("No results have been imported.")
 
     def delete(self, import_id: str) -> None:
-        with self._client() as client:
+        with client_on(self.data, self.database) as client:
             deleted = client.delete_import(import_id)
         words = f"Deleted import {deleted.id}: {deleted.results:,} results for {deleted.set}."
         show_reply(deleted, words, self.as_json)
 
-    @contextmanager
-    def _client(self, may_be_new: bool = False) -> Iterator[sdk.Client]:
-        """The usual service; or one with no worker on the store that is named, beside any other that uses it."""
-        if not (self.data or self.database):
-            with session.client() as client:
-                yield client
-            return
-        from shapetune.cli.service_settings import settings_of, store_of
 
-        with store_of(settings := settings_of(data=self.data, database=self.database), may_be_new):
-            # Not on its command line, where others could read a password.
-            os.environ.update(SHAPETUNE_DATA=str(settings.data), SHAPETUNE_DATABASE=settings.database_url)
-        with session.plain_errors(), embedded("none") as client:
+@contextmanager
+def client_on(data: str | None, database: str | None, may_be_new: bool = False) -> Iterator[sdk.Client]:
+    """The usual service; or one with no worker on the store that is named, beside any other that uses it."""
+    if not (data or database):
+        with session.client() as client:
             yield client
+        return
+    from shapetune.cli.service_settings import settings_of, store_of
+
+    with store_of(settings := settings_of(data=data, database=database), may_be_new):
+        # Not on its command line, where others could read a password.
+        os.environ.update(SHAPETUNE_DATA=str(settings.data), SHAPETUNE_DATABASE=settings.database_url)
+    with session.plain_errors(), embedded("none") as client:
+        yield client
 
 
 def _outcome(report: ImportReport) -> str:

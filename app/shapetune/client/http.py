@@ -37,7 +37,7 @@ _CONNECT_SECONDS = 2.0
 
 
 class _OnAMiss(TypedDict, total=False):
-    on_miss: OnMiss
+    on_miss: OnMiss | None
     timeout: float | None
     tune_here: bool
     check: Checking | None
@@ -122,8 +122,8 @@ def _awaitable(operation: Callable[P, Operation[T]]) -> Callable[Concatenate["As
 class Client(_Connection):
     """With no arguments: `SHAPETUNE_URL` and `SHAPETUNE_TOKEN`, or else the service on this machine.
 
-    `timeout` is for a reply that is due. `lock` is a file from `export_lock`, whose answers come before the
-    service's. Safe to share between threads, and across a fork.
+    `timeout` is for a reply that is due. `lock` is a file from `shapetune lock` or `export_lock`, which is then
+    the only source of winners, unless `on_miss` asks for tunes. Safe to share between threads, and across a fork.
     """
 
     def __init__(
@@ -197,7 +197,7 @@ class Client(_Connection):
         name: str | Mapping[str, Any],
         *,
         version: str | None = None,
-        on_miss: OnMiss = "wait",
+        on_miss: OnMiss | None = None,
         timeout: float | None = 600,
         tune_here: bool = False,
         check: Checking | None = None,
@@ -209,20 +209,24 @@ class Client(_Connection):
         tune goes on, run the reference, and then a nearby key's winner once a worker has checked it at this
         shape) or "fail". With `tune_here`, this machine tunes if no worker can. `check="never"` turns off the check
         of each first call on the caller's own data.
+
+        The default is `SHAPETUNE_ON_MISS`, or else "wait". With a lock, it is to tune nothing and run the lock's
+        best guess.
         """
+        policy, local_cache = valid_on_miss(on_miss), self.local_cache.under(on_miss)
         if version and not isinstance(name, str):
             raise errors.invalid_request("version", "a set that is given whole is a version of its own")
         if isinstance(name, Elementwise):
-            options = _OnAMiss(on_miss=valid_on_miss(on_miss), timeout=timeout, tune_here=tune_here, check=check)
+            options = _OnAMiss(on_miss=on_miss, timeout=timeout, tune_here=tune_here, check=check)
             return ElementwiseKernel(name, lambda document: self.kernel(dict(document), **options))
         if not isinstance(name, str):
-            name, version = self._introduce(name)
-        choices = (name, version, on_miss, timeout, tune_here, checks := is_checking(check))
+            name, version = self._introduce(name, local_cache)
+        choices = (name, version, policy, local_cache.is_lock_only, timeout, tune_here, checks := is_checking(check))
         if choices not in self._kernels:
             make_source = partial(
-                SetSource, self.service, self.local_cache, name, version, self._own_service if tune_here else None
+                SetSource, self.service, local_cache, name, version, self._own_service if tune_here else None
             )
-            self._kernels.setdefault(choices, Kernel(make_source, on_miss, timeout, checks))
+            self._kernels.setdefault(choices, Kernel(make_source, policy, timeout, checks))
         return self._kernels[choices]
 
     def perform(self, operation: Operation[T], timeout: float | None = None) -> T:
@@ -236,13 +240,14 @@ class Client(_Connection):
             result: T = done.value
             return result
 
-    def _introduce(self, document: Mapping[str, Any]) -> tuple[str, str]:
+    def _introduce(self, document: Mapping[str, Any], local_cache: LocalCache) -> tuple[str, str]:
         """A set's name and version. With the service down, a lock file or the disk cache may still have it."""
         try:
             kernel_set = KernelSet.parse(dict(document))
         except SpecError as error:
             raise errors.refusal(error) from None
-        if kernel_set.version not in self._introduced:
+        is_locked = local_cache.is_lock_only and local_cache.locks_the_set(kernel_set.name, kernel_set.version)
+        if not is_locked and kernel_set.version not in self._introduced:
             with suppress(errors.Unavailable):
                 try:  # looking first serves a token that may not register
                     self.service.perform(operations.get_set(kernel_set.name, version=kernel_set.version))

@@ -1,118 +1,102 @@
 """The local cache: answers that outlast the process, on disk and in lock files."""
 
-import base64
-import hashlib
-import json
+import copy
+import logging
 import os
 from pathlib import Path
-from typing import Any, Literal
-
-from pydantic import BaseModel, ValidationError
 
 from shapetune import local
 from shapetune.client import errors
-from shapetune.disk import CacheFolder, write_whole
-from shapetune.protocol import messages
-from shapetune.spec.errors import invalid
-from shapetune.spec.properties import Properties
+from shapetune.client.single_flight import OnMiss
+from shapetune.disk import CacheFolder
+from shapetune.formats.lock_file import Lock, read_lock, write_lock
+from shapetune.protocol.lock_records import Record
+from shapetune.spec.errors import SpecError
 
 StrPath = str | os.PathLike[str]
 _CACHE_BYTES = 2**29
 _MOST_EXPORTED = 200_000
-
-
-class _LockFile(BaseModel, defer_build=True):
-    format: Literal[1]
-    records: dict[str, dict[str, Any]]
-    binaries: dict[str, str]
-
-
-class _LockedRanking(BaseModel, defer_build=True):
-    ranking: list[messages.Winner]
-
-
-class _LockedSet(BaseModel, defer_build=True):
-    version: str
-    document: dict[str, Any]
-    device: str | None
-    properties: Properties
-
-
-# By the first word of a record's name.
-_FORMS: dict[str, type[BaseModel]] = {
-    "set": _LockedSet,
-    "winners": _LockedRanking,
-    "functions": messages.Published,
-    "checks": messages.Checks,
-}
-_used_records: dict[str, Any] = {}
-_used_code: dict[str, bytes] = {}
+_used = Lock()
+log = logging.getLogger("shapetune")
 
 
 def export_lock(path: StrPath) -> None:
     """Write every answer that this process has used, with its code, to a file that needs no service."""
-    if len(_used_records) >= _MOST_EXPORTED:
+    if len(_used.records) >= _MOST_EXPORTED:
         raise errors.InvalidRequest(f"this process has used more than the {_MOST_EXPORTED} answers that a lock holds")
-    binaries = {digest: base64.b64encode(code).decode() for digest, code in sorted(_used_code.items())}
-    lock = _LockFile(format=1, records=dict(sorted(_used_records.items())), binaries=binaries)
-    write_whole(Path(path), lock.model_dump_json(indent=1).encode() + b"\n", mode=0o644)
+    write_lock(Path(path), Lock(dict(_used.records), dict(_used.binaries)))
 
 
 class LocalCache:
     """What a lock file holds is final. The disk cache is for when the service cannot be asked."""
 
     def __init__(self, lock: StrPath | None) -> None:
+        self.is_lock_only = False
         self._disk = CacheFolder(local.cache_folder(), _CACHE_BYTES)
         self._lock_file = lock = lock or os.environ.get("SHAPETUNE_LOCK")
-        self._lock = _read_lock(Path(lock)) if lock else _LockFile(format=1, records={}, binaries={})
+        self._warned_of: set[str] = set()
+        try:
+            self._lock = read_lock(Path(lock)) if lock else Lock()
+        except SpecError as error:
+            raise errors.InvalidRequest(str(error)) from None
 
-    def locked(self, name: str) -> dict[str, Any] | None:
-        """Each record is checked as it is used, so that a large lock opens quickly."""
-        if (record := self._lock.records.get(name)) is not None:
-            try:
-                _FORMS[name.partition(" ")[0]].model_validate(record)
-            except ValidationError as error:
-                problem = f"{name[:300]}: {invalid(error.errors())}"
-                raise errors.InvalidRequest(f"cannot use the lock file {self._lock_file}: {problem}") from None
-        return _used(name, record)
+    def under(self, on_miss: OnMiss | None) -> "LocalCache":
+        """As a caller with this `on_miss` sees it. A lock is the only source of winners, so that all runs and ranks
+        choose alike, unless the caller has asked for misses to be tuned."""
+        if not self._lock_file or (on_miss or os.environ.get("SHAPETUNE_ON_MISS")) in ("wait", "fallback"):
+            return self
+        view = copy.copy(self)
+        view.is_lock_only = True
+        return view
 
-    def cached(self, name: str, source: str = "") -> dict[str, Any] | None:
+    def warn_of_a_miss(self, name: str, key: str, instead: str = "runs untuned") -> None:
+        """Once for each set."""
+        if name not in self._warned_of:
+            self._warned_of.add(name)
+            log.warning(
+                "%s has no winner for %s at %s on this hardware, so that call %s. Write the lock again, "
+                "or set SHAPETUNE_ON_MISS=wait to tune what it lacks.",
+                *(self._lock_file, name, key, instead),
+            )
+
+    def locked(self, name: str) -> Record | None:
+        try:
+            return _use(name, self._lock.checked(name))
+        except SpecError as error:
+            raise errors.InvalidRequest(str(error)) from None
+
+    def locks_the_set(self, name: str, version: str) -> bool:
+        """For any hardware."""
+        start = f"set {name} {version} "
+        return any(record.startswith(start) for record in self._lock.records)
+
+    def locks_the_code(self, digest: str) -> bool:
+        return digest in self._lock.binaries
+
+    def cached(self, name: str, source: str = "") -> Record | None:
         """`source` tells services apart, for a record whose name does not fix its contents."""
-        return _used(name, self._disk.record(source + name))
+        return _use(name, self._disk.record(source + name))
 
-    def keep(self, name: str, record: dict[str, Any] | None, source: str = "") -> None:
+    def keep(self, name: str, record: Record | None, source: str = "") -> None:
         """None removes it."""
         if record is None:
-            _used_records.pop(name, None)
+            _used.records.pop(name, None)
             self._disk.drop_record(source + name)
-        elif self._disk.record(source + name) != _used(name, record):
+        elif self._disk.record(source + name) != _use(name, record):
             self._disk.put_record(source + name, record)
             self._disk.prune()
 
     def code(self, digest: str) -> bytes | None:
-        encoded = self._lock.binaries.get(digest)
-        if code := base64.b64decode(encoded) if encoded else self._disk.code(digest):
-            _used_code[digest] = code
+        if code := self._lock.binaries.get(digest) or self._disk.code(digest):
+            _used.binaries[digest] = code
         return code
 
     def keep_code(self, digest: str, code: bytes) -> None:
-        _used_code[digest] = code
+        _used.binaries[digest] = code
         self._disk.put_code(digest, code)
 
 
-def _used(name: str, record: dict[str, Any] | None) -> dict[str, Any] | None:
-    if record and len(_used_records) < _MOST_EXPORTED:
-        _used_records[name] = record
+def _use(name: str, record: Record | None) -> Record | None:
+    if record and len(_used.records) < _MOST_EXPORTED:
+        _used.records[name] = record
     return record
-
-
-def _read_lock(path: Path) -> _LockFile:
-    try:
-        lock = _LockFile.model_validate(json.loads(path.read_text(encoding="utf-8-sig")))
-        for digest, encoded in lock.binaries.items():
-            if hashlib.sha256(base64.b64decode(encoded)).hexdigest() != digest:
-                raise ValueError(f"the binary {digest} does not match its digest")
-    except (OSError, ValueError, RecursionError) as error:
-        problem = invalid(error.errors()) if isinstance(error, ValidationError) else error
-        raise errors.InvalidRequest(f"cannot use the lock file {path}: {problem}") from None
-    return lock

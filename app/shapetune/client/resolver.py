@@ -3,16 +3,17 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from shapetune.client import errors
 from shapetune.client.circuit_breaker import CircuitBreaker
 from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import Operation
 from shapetune.protocol import messages
+from shapetune.protocol.lock_records import Record as Record
+from shapetune.protocol.lock_records import kind_of
 
 T = TypeVar("T")
-Record = dict[str, Any]
 UNSHARED = "unshared"  # marks a record that this host made, and that no service has taken
 _MOST_FOLLOWED = 100_000
 log = logging.getLogger("shapetune")
@@ -39,12 +40,15 @@ class Resolver:
         self._has_been_forbidden = False
 
     def is_locked(self, query: Query) -> bool:
-        return self.local_cache.locked(query.name) is not None
+        """Has the lock the last word, be it that there is no answer?"""
+        return self._is_lock_only(query) or self.local_cache.locked(query.name) is not None
 
     def find(self, query: Query, accept: Callable[[Record], object] = bool) -> Record | None:
         """The first record that the caller can `accept`. This never tunes, and waits for nobody's tune."""
         if (locked := self.local_cache.locked(query.name)) and accept(locked):
             return locked
+        if self._is_lock_only(query):
+            return None
         try:
             record = self._fetch(query, accept)
         except self._excused as error:
@@ -76,6 +80,10 @@ class Resolver:
         except self._excused as error:
             self._note(error)
             return None
+
+    def _is_lock_only(self, query: Query) -> bool:
+        """A set that the lock lacks can still run its reference, so its definition may come from elsewhere."""
+        return self.local_cache.is_lock_only and kind_of(query.name) != "set"
 
     def _fetch(self, query: Query, accept: Callable[[Record], object]) -> Record | None:
         """What the service no longer has leaves the disk too."""

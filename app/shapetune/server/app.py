@@ -22,6 +22,7 @@ from shapetune.server.api.routes import (
     checks,
     control,
     listings,
+    locks,
     monitoring,
     results,
     sweeps,
@@ -55,7 +56,7 @@ def make_app(app_state: AppState) -> ASGIApp:
         redoc_url=None,
     )
     errors.install(app)
-    reading = (tunes, winners, sweeps, listings, transfers)
+    reading = (tunes, winners, sweeps, listings, transfers, locks)
     for module in (*reading, results, checks, control, monitoring, dashboard_routes):
         app.include_router(module.make_router(app_state))
 

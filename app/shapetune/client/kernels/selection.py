@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from shapetune.client import arrays, errors
+from shapetune.client import arrays, errors, recording
 from shapetune.client.calls.first_calls import Choice
 from shapetune.client.kernels.checking import KernelCall
 from shapetune.client.kernels.launcher import Launcher
@@ -42,6 +42,8 @@ class Selector:
     def select(self, source: SetSource, problem: Problem, call: KernelCall, own_build: bool = False) -> Selected:
         if problem.is_empty:
             return Selected(_for_empty_arrays(problem), Choice(None))
+        if recording.is_on():
+            source.record(problem, call.signature(problem))
         task = (id(source), problem.key, problem.standing)
         ranking = source.ranking(problem, not self.single_flight.is_handled(task), note_shape=self._on_miss == "fail")
         if not ranking:
@@ -113,11 +115,16 @@ class Selector:
         self, source: SetSource, problem: Problem, call: KernelCall, task: Hashable
     ) -> list[messages.Winner] | Selected:
         missing = errors.NotTuned(f"{problem.kernel_set.name} has no winner for {problem.key} on this hardware")
-        safe = _reference(problem)
+        safe = _reference(problem) or (_locked_reference(source, problem) if source.is_lock_only else None)
         # The key had a winner, so its caller did not expect to wait or to fail, and the next may be no better.
         has_lost = bool(safe and source.has_lost_its_winner(problem))
         # The service has begun to tune an outdated key, whatever `on_miss` is.
         is_joined = bool(safe and source.is_outdated(problem) and self._on_miss != "wait")
+        if recording.is_on() or (source.is_lock_only and (self._on_miss != "fail" or has_lost)):
+            if source.is_lock_only:
+                source.warn_of_a_miss(problem, "runs the reference" if safe else "needs the service")
+            if safe:
+                return Selected(safe, Choice(None))
         if (self._on_miss == "fail" and not is_joined) or arrays.is_capturing():
             if safe and (has_lost or is_joined or self._on_miss != "fail"):
                 return Selected(safe)
@@ -185,6 +192,12 @@ def _reference(problem: Problem) -> Launcher | None:
         return Launcher(problem, Binary.of_source(unit), call, alignment=1)
     except ImportError:  # on a GPU it takes CuPy, which a compiled winner does not
         return None
+
+
+def _locked_reference(source: SetSource, problem: Problem) -> Launcher | None:
+    """A compiled reference, if the lock has a build that fits this shape."""
+    launchers = (_launcher(source, problem, problem.reference, build) for build in source.locked_references(problem))
+    return next(filter(None, launchers), None)
 
 
 def _for_empty_arrays(problem: Problem) -> Launcher:

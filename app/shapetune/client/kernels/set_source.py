@@ -1,10 +1,11 @@
 """Where one set's definition, rankings and binaries come from, for one model of hardware."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
-from shapetune.client import errors, operations, turns
+from shapetune.client import errors, operations, recording, turns
+from shapetune.client.calls import events
 from shapetune.client.calls.first_calls import KeyChecks
 from shapetune.client.circuit_breaker import CircuitBreaker
 from shapetune.client.local_cache import LocalCache
@@ -14,6 +15,7 @@ from shapetune.client.updates import CallCaches
 from shapetune.devices.identity import Hardware
 from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
+from shapetune.protocol.lock_records import record_name
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import BUILD_FIELD, Problem
 from shapetune.spec.properties import Properties
@@ -42,6 +44,8 @@ class SetSource:
         self._first_calls: dict[str, KeyChecks] = {}
         self._invalidated: set[str] = set()
         self._outdated: set[str] = set()
+        self._recorded: set[Hashable] = set()
+        self.is_lock_only = local_cache.is_lock_only
         record = self._definition(name, version)
         self.kernel_set = KernelSet.stored(record["document"])
         if self.kernel_set.version != (record["version"] if version in _RELATIVE else version):
@@ -55,7 +59,27 @@ class SetSource:
         serving = self._serving(self._rankings.get(problem.key, []), problem)
         if serving or not ask:
             return serving
-        return self._find(problem, problem.key, problem.values if note_shape else None)
+        if serving := self._find(problem, problem.key, problem.values if note_shape else None):
+            events.emit(events.Event("hit", self._subject(problem.key)))
+        return serving
+
+    def record(self, problem: Problem, signature: str) -> None:
+        """One shape of each key, and any other that other candidates serve."""
+        if (problem.key, problem.standing) not in self._recorded:
+            self._recorded.add((problem.key, problem.standing))
+            subject = self._subject(problem.key).model_dump() | {"device": self._hardware.id}
+            call = recording.RecordedCall(kind="set", **subject, signature=signature, shape=dict(problem.values))
+            recording.write(call)
+            events.emit(events.Event("recorded", call.subject))
+
+    def locked_references(self, problem: Problem) -> list[messages.Build]:
+        """Builds of a compiled reference that the lock has for this key."""
+        record = self._local_cache.locked(self._query(problem.key, problem.key).name)
+        builds = (entry.build.reference for entry in (_entries(record) if record else ()) if entry.build)
+        return [build for build in builds if build and self._local_cache.locks_the_code(build.digest)]
+
+    def warn_of_a_miss(self, problem: Problem, instead: str) -> None:
+        self._local_cache.warn_of_a_miss(self.kernel_set.name, problem.key, instead)
 
     def tune(
         self,
@@ -86,6 +110,7 @@ class SetSource:
             timeout=timeout,
             on_progress=on_progress if on_provisional else None,
         )
+        events.emit(events.Event("sent", self._subject(problem.key)))
         with turns.yielding():
             job = service.perform(tuning)
         # A tune that was disturbed is not stored, and its winner is for this process alone.
@@ -125,8 +150,8 @@ class SetSource:
         return code
 
     def _definition(self, name: str, version: str | None) -> Record:
-        def record_name(version: str | None) -> str:
-            return f"set {name} {version or 'current'} {self._hardware.id}"
+        def named(version: str | None) -> str:
+            return record_name("set", name, version or "current", self._hardware.id)
 
         def fetch() -> Operation[Record]:
             stored = yield from operations.get_set(name, version=version)
@@ -142,11 +167,11 @@ class SetSource:
                 "device": device and device.id,
                 "properties": device.properties if device else vars(self._hardware.properties),
             }
-            self._local_cache.keep(record_name(stored.version), record)
+            self._local_cache.keep(named(stored.version), record)
             return record
 
         # Two services may each have a set of this name. A version is the same set everywhere.
-        query = Query(record_name(version), fetch, self._service.url if version in _RELATIVE else "")
+        query = Query(named(version), fetch, self._service.url if version in _RELATIVE else "")
         found = Resolver(self._service, self._local_cache, excused=(errors.Unavailable,)).find(query)
         return found or self._service.perform(fetch())  # which raises, saying why the service is not available
 
@@ -183,6 +208,9 @@ class SetSource:
         record = self._resolver.find(
             self._query(problem.key, key, shape), lambda record: self._serving(_entries(record), problem)
         )
+        if record and self.is_lock_only:  # what other code a host can get hold of is a matter of chance
+            has_code = self._local_cache.locks_the_code
+            record = {"ranking": [e for e in record["ranking"] if not e.get("build") or has_code(e["build"]["digest"])]}
         return self._serving(self._adopt(problem.key, record), problem)
 
     def _query(self, own_key: str, key: str, shape: Mapping[str, Any] | None = None) -> Query:
@@ -196,7 +224,9 @@ class SetSource:
                 return None
             return {"ranking": [entry.model_dump(exclude_defaults=True) for entry in found.ranking]} if found else None
 
-        return Query(f"winners {self.kernel_set.name} {self.kernel_set.version} {self._hardware.id} {own_key}", fetch)
+        return Query(
+            record_name("winners", self.kernel_set.name, self.kernel_set.version, self._hardware.id, own_key), fetch
+        )
 
     def _subject(self, key: str) -> messages.Subject:
         return messages.Subject(set=self.kernel_set.name, version=self.kernel_set.version, device=self._device, key=key)

@@ -10,6 +10,7 @@ from shapetune.server.service.checks import FirstCalls
 from shapetune.server.service.control import Control
 from shapetune.server.service.dispatch import Dispatch
 from shapetune.server.service.listings import Listings
+from shapetune.server.service.locks import LockContents
 from shapetune.server.service.lookups import Lookups
 from shapetune.server.service.metrics import Metrics
 from shapetune.server.service.misses import MissCounter
@@ -42,6 +43,7 @@ class AppState:
         shared = (engine, self.resolver, self.dispatch, Neighbours(), self.misses)
         self.tuning, self.sweeping = Tuning(*shared), Sweeping(*shared)
         self.listings = Listings(engine, self.resolver, self.lookups)
+        self.lock_contents = LockContents(engine, self.resolver)
         self.published, self.imported = PublishedResults(engine, settings.max_published_bytes), ImportedResults(engine)
         self.metrics = Metrics(engine, lambda: (self.responses.given, self.misses.total))
         self.handlers = Handlers(self.lookups, self.tuning, self.watcher, self.access, has_write_ahead_log(engine))

@@ -122,7 +122,7 @@ def _stored(row: Row | None) -> Stored | None:
         job,
         problem,
         cold,
-        _as_served(records.parse_ranking(ranking), pinned),
+        as_served(records.parse_ranking(ranking), pinned),
         records.load(SearchRecord, search) if search else None,
         records.load(PublicationRecord, publication) if publication else None,
     )
@@ -130,10 +130,10 @@ def _stored(row: Row | None) -> Stored | None:
 
 def first_entry(row: Row) -> RankingEntry:
     """The entry that is served first, from a row with the columns of `FIRST_ENTRY`."""
-    return _as_served(records.load_ranking(row.ranking or [row.first]), row.pinned)[0]
+    return as_served(records.load_ranking(row.ranking or [row.first]), row.pinned)[0]
 
 
-def _as_served(ranking: list[RankingEntry], pinned: str | None) -> list[RankingEntry]:
+def as_served(ranking: list[RankingEntry], pinned: str | None) -> list[RankingEntry]:
     if pinned is None:
         return ranking
     first = [dataclasses.replace(entry, pinned=True) for entry in ranking if entry.name == pinned]
@@ -168,7 +168,7 @@ def merge(
         pin = old.pinned if old and any(entry.name == old.pinned for entry in fresh) else None
         first = {**address._asdict(), **row, "ranking": records.dump_ranking(fresh), "pinned": pin}
         if connection.scalar(insert_if_new(connection, WinnerRow), first):
-            return _first_to_serve(_as_served(fresh, pin), problem) if pin else fresh[0]
+            return _first_to_serve(as_served(fresh, pin), problem) if pin else fresh[0]
         stored = _served_row(connection, address, lock=True)
     if stored is None:
         return None
@@ -193,7 +193,7 @@ def merge(
         changes |= row if fresh and place == 0 else {"search": row["search"]} if fresh and replace else {}
         connection.execute(sa.update(WinnerRow).filter_by(**address._asdict()).values(changes))
         outdate_answers(connection, address.version, address.key)
-    return _first_to_serve(_as_served(ranking, stored.pinned), problem)
+    return _first_to_serve(as_served(ranking, stored.pinned), problem)
 
 
 def withdraw(

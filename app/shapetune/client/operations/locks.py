@@ -1,0 +1,67 @@
+"""The operations that gather a lock from a service's store."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from pydantic import RootModel
+
+from shapetune.client.operations import Operation, Request, binary, parse
+from shapetune.client.recording import RecordedCall
+from shapetune.formats.lock_file import Lock
+from shapetune.protocol.lock_records import LockPage, LockPart, Record, RecordKind, digests_in, kind_of, record_name
+
+_RESULTS = ("winners", "functions")
+
+
+def gather(
+    sets: Sequence[str] = (),
+    recorded: Sequence[RecordedCall] | None = None,
+    *,
+    device: str | None = None,
+    version: str | None = None,
+    on_progress: Callable[[int], None] | None = None,
+) -> Operation[Lock]:
+    """The results of these sets, or of all. With `recorded`, only those at its keys."""
+    parts: list[LockPart] = []
+    for name in dict.fromkeys(sets if sets and recorded is None else [None]):
+        response = yield Request("GET", "/v1/lock/parts", params={"set": name, "device": device, "version": version})
+        parts += parse(RootModel[list[LockPart]], response).root
+    wanted: dict[tuple[str, str, str], set[str]] = defaultdict(set)
+    for call in recorded or ():
+        wanted[call.set, call.version, call.device] |= {result_name(call), _name_of("checks", call)}
+    lock = Lock()
+    for part in parts:
+        names = wanted.get((part.set, part.program_version, part.hardware))
+        if recorded is None or names:
+            records = yield from _records(part)
+            records = {n: record for n, record in records.items() if not names or n in names or kind_of(n) == "set"}
+            if count_keys(Lock(records)):
+                lock.records |= records
+            if on_progress:
+                on_progress(count_keys(lock))
+    for digest in {digest for record in lock.records.values() for digest in digests_in(record)}:
+        lock.binaries[digest] = yield from binary(digest)
+    return lock
+
+
+def result_name(call: RecordedCall) -> str:
+    """That of the record which answers it."""
+    return _name_of("winners" if call.kind == "set" else "functions", call)
+
+
+def count_keys(lock: Lock) -> int:
+    return sum(kind_of(name) in _RESULTS for name in lock.records)
+
+
+def _name_of(kind: RecordKind, call: RecordedCall) -> str:
+    return record_name(kind, call.set, call.version, call.device, call.key)
+
+
+def _records(part: LockPart) -> Operation[dict[str, Record]]:
+    records, after = dict[str, Record](), None
+    while True:
+        params = {"set": part.set, "version": part.version, "device": part.device, "after": after}
+        page = parse(LockPage, (yield Request("GET", "/v1/lock/records", params=params)))
+        records |= page.records
+        if (after := page.next) is None:
+            return records
