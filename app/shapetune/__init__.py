@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from shapetune.tools.doctor import diagnose as diagnose
     from shapetune.tools.hosting import embedded as embedded
     from shapetune.tools.starting import init_set as init_set
+    from shapetune.tuning.prediction import Predictor as Predictor
     from shapetune.tuning.search import Search as Search
     from shapetune.tuning.search import Space as Space
 
 # Apart from the SDK's own names, since they need an extra or are seldom wanted.
 _ELSEWHERE = {
+    "Predictor": "tuning.prediction",
     "Search": "tuning.search",
     "Space": "tuning.search",
     "Store": "tools.admin",
