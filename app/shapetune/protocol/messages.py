@@ -47,6 +47,7 @@ class Where(NamedTuple):
 class Input(StrictModel):
     shape: list[StrictInt] = Field(max_length=16)
     dtype: Word | None = Field(None, description="Left out: the set's own dtype for this array, or float32.")
+    strides: list[StrictInt] | None = Field(None, max_length=16, description="In elements. Left out: row-major.")
 
 
 class Budget(StrictModel):
@@ -175,12 +176,14 @@ class CandidateResult(_Reply):
 
 
 class Provisional(_Reply):
-    """What won before an upgrade or at a nearby key, and serves this shape. It has not been raced here."""
+    """What won before an upgrade or at a nearby key, or is predicted to win. It serves this shape, and has not been
+    raced here."""
 
     name: str
     tunable: str
     params: dict[str, Any]
-    from_key: str
+    from_key: str = Field(description="Where it won. If it is `predicted`, only the nearest tuned key.")
+    predicted: bool = Field(False, description="Whether the model of the set's earlier tunes chose it.")
     from_device: str | None = Field(None, description="Set if it won with another toolchain.")
     from_version: str | None = Field(None, description="Set if it won in the version before this one.")
     checked: bool = Field(False, description="Whether it has passed, at this shape, all that a winner must.")
@@ -207,6 +210,15 @@ class Searched(_Reply):
     @property
     def share(self) -> float:
         return self.evaluated / max(self.candidates, self.evaluated, 1)
+
+
+class Shortlisted(_Reply):
+    """A tune timed only the candidates that the model of the set's earlier tunes thought worth it."""
+
+    timed: int = Field(description="How many were on the shortlist. Baselines are timed as well.")
+    candidates: int = Field(description="How many it was chosen from.")
+    loss: float = Field(description="The mean slowdown, as a share, of such shortlists' winners in the full races.")
+    full_races: int = Field(description="How many of the set's full races on this device that was measured on.")
 
 
 class Timings(_Reply):
@@ -249,6 +261,7 @@ class Job(_Reply):
     winner: Winner | None = None
     provisional: Provisional | None = Field(None, description="Only while the job is queued or running.")
     search: Searched | None = None
+    shortlist: Shortlisted | None = None
     candidates: list[CandidateResult] = Field([])
     detail: str | None = None
     progress: Progress | None = None
@@ -279,6 +292,7 @@ class Ranking(_Reply):
     winner: Winner | None = Field(description="Null if each entry serves only some shapes of the key.")
     ranking: list[Winner]
     search: Searched | None = None
+    shortlist: Shortlisted | None = None
 
 
 class Swept(_Reply):
@@ -447,6 +461,10 @@ class Published(_Reply):
     ranking: list[Winner] = Field(min_length=1, max_length=10_000)
     candidates: list[CandidateResult] = Field([], max_length=10_000)
     retune: bool = Field(False, description="An operator has asked for a new tune: the next lease is granted.")
+    unfinished: bool = Field(False, description="Its tune timed out, and the next one goes on from its measurements.")
+    digests: list[Word] = Field(
+        [], max_length=10_000, description="One for each candidate's name and code, by which a later version knows it."
+    )
 
     @property
     def winner(self) -> Winner:
@@ -464,6 +482,9 @@ class Lease(_Reply):
     result: Published | None = None
     granted: bool = False
     seconds: float = Field(0, description="How long the lease lasts unless it is renewed.")
+    earlier: list[Published] = Field(
+        [], description="With a new grant: this key's latest results in other versions of the set."
+    )
 
 
 class Publication(Subject):

@@ -63,7 +63,7 @@ def test_a_job_s_winner_is_stored_with_every_field():
 
 def test_a_job_s_other_columns_have_these_fields_and_read_back_as_its_reply(connection):
     provisional = {"name": "a", "tunable": "a", "params": {"U": 4}, "from_key": "N=64", "from_device": "cpu-test.0"}
-    provisional |= {"from_version": "v", "checked": True, "build": BUILD | {"reference": None}}
+    provisional |= {"from_version": "v", "predicted": True, "checked": True, "build": BUILD | {"reference": None}}
     progress = {"entered": 1, "planned": 2, "best": CANDIDATES[0]}
     timings = {"total": 3.0, "compiling": 1.0, "running": 1.5, "compiled": 2}
     budget = {"seconds": 5.0, "evaluations": None, "stop_early": False}

@@ -164,6 +164,8 @@ class _Rules:
         _require(bool(ranking), "ranking", "it must have at least 1 item")
         if row["search"]:
             records.load(records.SearchRecord, row["search"])
+        if row["shortlist"]:
+            records.load(records.ShortlistRecord, row["shortlist"])
         is_published = kernel_set is None
         is_as_marked = bool(row["publication"]) == (not row["job"]) == is_published
         _require(is_as_marked, "publication", "a result of functions has one, and any other has a job")

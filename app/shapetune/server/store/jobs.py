@@ -107,6 +107,7 @@ class JobRecord:
     ended_at: float | None
     winner: dict[str, Any] | None
     timings: dict[str, Any] | None
+    shortlist: dict[str, Any] | None
     cached: bool
     conclusive: bool
 

@@ -106,6 +106,7 @@ class JobRow(Base):
     owners: Mapped[str] = mapped_column(server_default="")  # the ids of the embedded services that asked for it
     max_seconds: Mapped[float] = mapped_column(server_default="3600")  # the cap on its search, whatever its budget
     yielded_at: Mapped[float] = mapped_column(server_default="0")  # when its last turn ended
+    shortlist: Mapped[dict[str, Any] | None]
 
 
 class UploadRow(Base):
@@ -165,6 +166,20 @@ class WinnerRow(_ForOneKey, Base):
     publication: Mapped[dict[str, Any] | None]  # what else that client sent, and who it was
     token: Mapped[str | None]  # the id of the one that published it
     size: Mapped[int | None]  # the bytes that count against that token
+    shortlist: Mapped[dict[str, Any] | None]
+
+
+class PredictorRow(Base):
+    """The model of a version's tunes on a device. It can be fitted again from them, so nothing depends on it."""
+
+    __tablename__ = "predictors"
+
+    version: Mapped[str] = mapped_column(primary_key=True)
+    device: Mapped[str] = mapped_column(primary_key=True)
+    as_of: Mapped[float]  # when the latest winner that it has seen was stored
+    tuned_keys: Mapped[int]  # how many had winners then
+    audits: Mapped[list[Any]]  # of the full races since then
+    model: Mapped[bytes | None]  # null if those tunes taught nothing
 
 
 class FaultRow(_ForOneKey, Base):

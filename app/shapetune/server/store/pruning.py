@@ -20,6 +20,7 @@ from shapetune.server.store.models import (
     MeasurementRow,
     MissRow,
     PassedCheckRow,
+    PredictorRow,
     RejectionRow,
     SetVersionRow,
     SweepJobRow,
@@ -128,7 +129,7 @@ def _delete_version(engine: sa.Engine, version: str, is_idle: sa.ColumnElement[b
         still_idle = sa.select(SetVersionRow.version).where(SetVersionRow.version == version, is_idle)
         if not connection.scalar(still_idle.where(~sa.exists().where(JobRow.version == version)).with_for_update()):
             return False
-        for model in (WinnerRow, FaultRow, PassedCheckRow, RejectionRow, SweepRow, SetVersionRow):
+        for model in (WinnerRow, FaultRow, PredictorRow, PassedCheckRow, RejectionRow, SweepRow, SetVersionRow):
             connection.execute(sa.delete(model).where(model.version == version))
     return True
 

@@ -63,6 +63,16 @@ class SearchRecord:
 
 
 @dataclass(frozen=True)
+class ShortlistRecord:
+    """How few candidates a tune timed, and what such shortlists had lost in full races."""
+
+    timed: int
+    candidates: int
+    loss: float
+    full_races: int
+
+
+@dataclass(frozen=True)
 class OutcomeSummary:
     """What became of one candidate, with the number of its samples in place of their times."""
 
@@ -86,6 +96,8 @@ class PublicationRecord:
     who: str | None = None
     key: str | None = None  # the client's own, where the row has a shortened one
     retune: bool = False
+    unfinished: bool = False
+    digests: _List[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -100,6 +112,7 @@ class ProvisionalRecord:
     from_version: str | None = None
     checked: bool = False
     build: BuildRecord | None = None
+    predicted: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,7 +137,7 @@ class TimingsRecord:
 _RANKING = TypeAdapter(_List[RankingEntry])
 _ADAPTERS: dict[type, TypeAdapter[Any]] = {
     form: TypeAdapter(form)
-    for form in (RankingEntry, SearchRecord, PublicationRecord, ProvisionalRecord, OutcomeSummary)
+    for form in (RankingEntry, SearchRecord, ShortlistRecord, PublicationRecord, ProvisionalRecord, OutcomeSummary)
 }
 
 
@@ -152,7 +165,9 @@ def dump_ranking(ranking: Sequence[RankingEntry]) -> list[dict[str, Any]]:
     return [_ADAPTERS[RankingEntry].dump_python(entry, exclude={"pinned"}, exclude_defaults=True) for entry in ranking]
 
 
-def dump_for_job(record: RankingEntry | ProvisionalRecord | ProgressRecord | TimingsRecord) -> dict[str, Any]:
+def dump_for_job(
+    record: RankingEntry | ProvisionalRecord | ProgressRecord | TimingsRecord | ShortlistRecord,
+) -> dict[str, Any]:
     """A job's columns have every field, even those at their defaults."""
     return asdict(record)
 

@@ -27,6 +27,7 @@ from shapetune.server.store.models import (
     InvalidatedResultRow,
     JobRow,
     LeaseRow,
+    PredictorRow,
     RejectionRow,
     RevisionRow,
     SetRow,
@@ -51,7 +52,8 @@ _LOCAL = (
     UpdateRow,
     UploadRow,
     UploadChunkRow,
-)  # a running service's state, and its callers' arrays
+    PredictorRow,
+)  # a running service's state, its callers' arrays, and what its workers make again from the rest
 _MODELS = sorted(
     (mapper.class_ for mapper in Base.registry.mappers if mapper.class_ not in _LOCAL),
     # The winners that come are compared with what this store had invalidated before.

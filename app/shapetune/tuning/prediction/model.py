@@ -101,7 +101,9 @@ class RankingModel:
         picked = _picks(self.folds[0], shape, configs, scores, self.error).at(record.price)
         if picked is None:
             return None
-        untried = (place for place, config in enumerate(configs) if not self.experience.config_values.issuperset(config))
+        untried = (
+            place for place, config in enumerate(configs) if not self.experience.config_values.issuperset(config)
+        )
         places = sorted({*picked.tolist(), *untried}, key=lambda place: (scores[place], place))
         return places if shortlists.is_short(len(places), len(configs)) else None
 

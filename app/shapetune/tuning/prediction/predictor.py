@@ -4,7 +4,6 @@ import reprlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from numbers import Integral
 from typing import TypeVar
 
 import numpy as np
@@ -43,7 +42,7 @@ class Predictor:
     """
 
     def __init__(self, seed: int = 0) -> None:
-        if not isinstance(seed, Integral) or int(seed) < 0:
+        if not isinstance(seed, int | np.integer) or seed < 0:
             raise ValueError(f"the seed must be an integer that is not negative, not {reprlib.repr(seed)}")
         self._seed = int(seed)
         self._told: dict[Point, Observation] = {}
