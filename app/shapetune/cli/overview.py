@@ -4,7 +4,8 @@
 _SECTIONS = {
     "Everyday commands": {
         "tune": ("tune.tune", "Tune a set for one shape, and show the ranking"),
-        "sweep": ("sweep.sweep", "Tune a grid or a file of shapes"),
+        "sweep": ("sweep.sweep", "Tune a grid, a file of shapes, or a program's recorded calls"),
+        "run": ("run.run", "Run a program with its Triton kernels tuned here, or record its calls"),
         "winners": ("listing.winners", "List a set's tuned keys, or show one key's ranking"),
         "sets": ("listing.sets", "List the sets, or show one"),
         "serve": ("serve.serve", "Run the API, and a worker for each local device"),
@@ -14,7 +15,7 @@ _SECTIONS = {
         "init": ("tools.init", "Write a working set to start from"),
         "check": ("tools.check", "Check a set's file, and that its kernels compile"),
         "explain": ("tune.explain", "Show the key and the plan for one shape, and run nothing"),
-        "compile": ("compile.compile_cuda", "Compile CUDA candidates with no GPU, and show what they use"),
+        "compile": ("compile.compile_cuda", "Compile CUDA and Triton candidates with no GPU, and show what they use"),
         "register": ("control.register", "Store a set's file as its current version"),
         "compare": ("control.compare", "Compare two versions key by key"),
     },
@@ -30,6 +31,7 @@ _SECTIONS = {
         "unpin": ("control.unpin", "Serve a key's fastest candidate again"),
         "invalidate": ("control.invalidate", "Drop a key's result, so that the next request tunes it"),
         "rollback": ("control.rollback", "Make a stored version of a set the current one"),
+        "lock": ("lock.lock", "Write winners to a lock file, or merge lock files"),
         "cancel": ("control.cancel", "Cancel a job"),
     },
     "Running a service": {

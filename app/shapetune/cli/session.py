@@ -1,6 +1,7 @@
 """What the commands that are clients share: a service to talk to, its errors in plain words, and a progress bar."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -11,6 +12,8 @@ from shapetune.spec.errors import SpecError
 from shapetune.tools.hosting import embedded
 
 ShowProgress = Callable[[str, int, int | None], None]
+_POLL_SECONDS = 0.5
+_OUTAGE_SECONDS = 120.0
 
 
 @contextmanager
@@ -34,6 +37,14 @@ def service(device: str | None) -> Iterator[tuple[sdk.Client, bool]]:
             except sdk.Unavailable:
                 connected, is_own = stack.enter_context(embedded(device)), True
             _note_other_store(is_own)
+        yield connected, is_own
+
+
+@contextmanager
+def for_sweeps(device: str | None, detach: bool) -> Iterator[tuple[sdk.Client, bool]]:
+    with service(device) as (connected, is_own):
+        if detach and is_own:
+            raise Failure("--detach needs a running service; start one with shapetune serve", BAD_INPUT)
         yield connected, is_own
 
 
@@ -71,9 +82,37 @@ def stage(job: sdk.Job) -> str:
     return f"searching {'' if job.search.exact else 'about '}{job.search.candidates:,} candidates{best}"
 
 
-def sweep_stage(sweep: sdk.Sweep) -> tuple[str, int, int]:
-    ended = sweep.total - sweep.counts.get("queued", 0) - sweep.counts.get("running", 0)
-    return sweep.detail or f"{ended} of {sweep.total} shapes", ended, sweep.total
+def sweep_stage(*sweeps: sdk.Sweep) -> tuple[str, int, int]:
+    total = sum(sweep.total for sweep in sweeps)
+    ended = total - sum(sweep.counts.get("queued", 0) + sweep.counts.get("running", 0) for sweep in sweeps)
+    detail = next((sweep.detail for sweep in sweeps if sweep.status == "running"), sweeps[-1].detail)
+    return detail or f"{ended} of {total} shapes", ended, total
+
+
+def follow(connected: sdk.Client, started: list[sdk.Sweep], show: ShowProgress, is_own: bool) -> list[sdk.Sweep]:
+    """The sweeps, once they have ended. A sweep outlasts a restart of its service, and so does this."""
+    sweeps, heard_at = list(started), time.monotonic()
+    try:
+        for place, sweep in enumerate(sweeps):
+            while sweep.status == "running":
+                show(*sweep_stage(*sweeps))
+                try:
+                    sweep, heard_at = connected.get_sweep(sweep.sweep, wait=_POLL_SECONDS), time.monotonic()
+                except sdk.Unavailable:
+                    if is_own or time.monotonic() - heard_at > _OUTAGE_SECONDS:
+                        raise
+                    sweep = sweep.model_copy(update={"detail": "waiting for the service to answer"})
+                    time.sleep(_POLL_SECONDS)
+                sweeps[place] = sweep
+    except KeyboardInterrupt:
+        # Of a recording's many sweeps, no one id would stop the rest.
+        running, stops = [sweep.sweep for sweep in sweeps if sweep.status == "running"], is_own or len(sweeps) > 1
+        for name in running if stops else ():
+            connected.cancel_sweep(name)
+        goes_on = f"it goes on; to stop it: shapetune sweep --cancel {sweeps[0].sweep}"
+        note("the same command goes on from here" if stops else goes_on)
+        raise
+    return sweeps
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import json
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,16 +15,13 @@ from shapetune import client as sdk
 from shapetune.cli import options, session
 from shapetune.cli.arguments import GivenSet, checked_choices, for_the_sdk, on_a_device, read_word, words_of
 from shapetune.cli.failure import BAD_INPUT, Failure, note
+from shapetune.cli.recorded import sweep_recorded
 from shapetune.cli.report import show_sweep
 from shapetune.cli.shape_lists import alternatives, read_shapes
 from shapetune.protocol import messages
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem.shape_text import default_dtypes
 from shapetune.spec.problem.shapes import bind_sweep
-
-_POLL_SECONDS = 0.5
-_OUTAGE_SECONDS = 120.0
-
 
 _detach = click.option("--detach", is_flag=True, help="Print the sweep's id, and leave it running.")
 
@@ -46,6 +42,7 @@ class _ShapeSources:
 @options.words
 @click.option("--shapes", metavar="FILE", help="A CSV table or a JSON list, of dimensions or arrays by name.")
 @click.option("--missed", is_flag=True, help="Add the keys that were asked for and have no winner.")
+@click.option("--recorded", metavar="FILE", help="Tune the calls that `shapetune run --record` wrote, and no set.")
 @click.option("--tuned-in", metavar="VERSION", help="Add the shapes that this version, or previous, has tuned.")
 @options.dtype
 @options.device
@@ -62,6 +59,7 @@ def sweep(
     words: tuple[str, ...],
     shapes: str | None,
     missed: bool,
+    recorded: str | None,
     tuned_in: str | None,
     dtype: str | None,
     device: str | None,
@@ -81,10 +79,15 @@ def sweep(
     SET_OR_FILE is a registered set's name, or a .toml or .json file. A grid is given as M=64,100, N=64..4096 (which
     doubles), K=100..500+50 or T=float32,float16.
     """
-    if [bool(set_or_file), bool(follow), bool(cancel)].count(True) != 1:
-        raise Failure("give one of a set, --follow ID and --cancel ID", BAD_INPUT)
+    if [bool(set_or_file), bool(recorded), bool(follow), bool(cancel)].count(True) != 1:
+        raise Failure("give one of a set, --recorded FILE, --follow ID and --cancel ID", BAD_INPUT)
+    if recorded and (shapes or missed or tuned_in or dtype or version or cache):
+        raise Failure("a recording says which sets and shapes to tune, and how", BAD_INPUT)
     with session.plain_errors():
         choices = checked_choices(seconds, evaluations, exhaustive, device=device, cache=cache, force=force)
+        if recorded:
+            sweep_recorded(Path(recorded), choices, detach, as_json)
+            return
         given = GivenSet(set_or_file, version) if set_or_file else None
 
         def start(client: sdk.Client) -> sdk.Sweep:
@@ -141,11 +144,9 @@ def _running(
     """Starts a sweep, and waits for its end unless it is to `detach`. The service stays up for the block."""
     with ExitStack() as stack:
         with session.progress() as progress:
-            client, is_own = stack.enter_context(session.service(device))
-            if detach and is_own:
-                raise Failure("--detach needs a running service; start one with shapetune serve", BAD_INPUT)
+            client, is_own = stack.enter_context(session.for_sweeps(device, detach))
             started = start(client)
-            result = started if detach else _follow(client, started, progress, is_own)
+            result = started if detach else session.follow(client, [started], progress, is_own)[0]
         yield client, result
 
 
@@ -215,29 +216,3 @@ def _shapes_and_grid(
     if grid and not shapes:
         grid |= {name: [dtype] for name, dtype in default_dtypes(kernel_set, point, sources.dtype).items()}
     return shapes, grid
-
-
-def _follow(client: sdk.Client, sweep: sdk.Sweep, progress: session.ShowProgress, is_own: bool) -> sdk.Sweep:
-    """A sweep outlasts a restart of its service, and so does this."""
-    heard_at = time.monotonic()
-    try:
-        while sweep.status == "running":
-            progress(*session.sweep_stage(sweep))
-            try:
-                sweep, heard_at = client.get_sweep(sweep.sweep, wait=_POLL_SECONDS), time.monotonic()
-            except sdk.Unavailable:
-                if is_own or time.monotonic() - heard_at > _OUTAGE_SECONDS:
-                    raise
-                sweep = sweep.model_copy(update={"detail": "waiting for the service to answer"})
-                time.sleep(_POLL_SECONDS)
-    except KeyboardInterrupt:
-        if is_own:
-            client.cancel_sweep(sweep.sweep)
-        advice = (
-            "the same command goes on from here"
-            if is_own
-            else f"it goes on; to stop it: shapetune sweep --cancel {sweep.sweep}"
-        )
-        note(advice)
-        raise
-    return sweep

@@ -53,12 +53,13 @@ def write(call: RecordedCall) -> None:
 
 def read(path: Path) -> list[RecordedCall]:
     """One call for each key, in the order of the file: the first that can be replayed, if any can."""
-    calls: dict[tuple[str, str, str, str], RecordedCall] = {}
+    calls: dict[tuple[str, ...], RecordedCall] = {}
     try:
         with open(path, encoding="utf-8-sig") as file:
             for number, line in enumerate(iter(lambda: file.readline(_MOST_LINE_BYTES), ""), 1):
                 if call := _parsed(line, f"{path}, line {number}"):
-                    key = (call.set, call.version, call.device, call.key)
+                    # A registered set's key may need a tune for each group of shapes that other candidates serve.
+                    key = (call.set, call.version, call.device, call.key, call.signature if call.shape else "")
                     if key not in calls or (calls[key].reason and not call.reason):
                         calls[key] = call
     except (OSError, UnicodeError) as error:

@@ -26,7 +26,7 @@ def worker_for(devices: list[messages.Device], wanted: str, call: RecordedCall) 
     assert call.document
     needed = call.document["recorded"]["triton"]
     live = [each for each in devices if each.workers and wanted in (each.id, each.hardware, each.kind)]
-    fit = [each for each in live if each.properties.get("triton") and each.toolchain.get("triton") == needed]
+    fit = [each for each in live if each.toolchain.get("triton", "").partition("+")[0] == needed]
     if len({each.hardware for each in fit}) > 1:
         raise errors.invalid_request("device", f"name one of {', '.join(each.id for each in fit)}")
     if not fit:

@@ -50,7 +50,10 @@ def runtime_versions(hardware: Hardware) -> dict[str, str]:
     versions = {"python": ".".join(platform.python_version_tuple()[:2])}
     # A process may be held to some of the cores, which changes its timings but not what code it can run.
     versions |= {"driver": str(driver.version())} if kind == "cuda" else {"cores": str(hardware.properties.cores)}
-    return versions | _installed(_LIBRARIES[kind]) | (_cuda_libraries() if kind == "cuda" else {})
+    if kind == "cuda":
+        return versions | _installed(_LIBRARIES[kind]) | _cuda_libraries()
+    interpreter = ["triton"] if os.environ.get("TRITON_INTERPRET") == "1" else []
+    return versions | _installed([*_LIBRARIES[kind], *interpreter])
 
 
 def _cuda_libraries() -> dict[str, str]:

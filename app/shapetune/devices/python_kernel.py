@@ -15,7 +15,7 @@ from shapetune.spec.recipe import Array, Arrays, Call, Layout
 _serial = count()
 
 
-def load_function(source: str, entry: str, xp: ModuleType) -> Callable[..., Any]:
+def load_module(source: str, xp: ModuleType) -> ModuleType:
     """Run `source` as a module of its own, in which `xp` is the device's array library."""
     module = ModuleType(f"shapetune_kernel_{next(_serial)}")
     module.__file__ = filename = f"<{module.__name__}>"
@@ -24,7 +24,11 @@ def load_function(source: str, entry: str, xp: ModuleType) -> Callable[..., Any]
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     sys.modules[module.__name__] = module
     exec(compile(source, filename, "exec"), vars(module))
-    function: Callable[..., Any] | None = getattr(module, entry, None)
+    return module
+
+
+def load_function(source: str, entry: str, xp: ModuleType) -> Callable[..., Any]:
+    function: Callable[..., Any] | None = getattr(load_module(source, xp), entry, None)
     if not callable(function):
         raise NameError(f"the source defines no function named {entry}")
     return function

@@ -96,6 +96,9 @@ def _parse_python(source: str) -> None:
 def _compile(kernel: TunableSpec | Reference, kernel_set: KernelSet) -> None:
     if kernel.language == "python":
         _parse_python(kernel.source)
+    elif kernel.language == "triton":
+        _parse_python(kernel.source)
+        raise _Unchecked("compiling Triton runs its source, which `shapetune compile` does")
     elif kernel.language == "cuda":
         try:
             from shapetune.devices.cuda import nvrtc

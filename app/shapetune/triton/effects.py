@@ -1,4 +1,5 @@
-"""What a Triton kernel may write, read from its source. Where that cannot be told, it may write everything."""
+"""What a Triton kernel may write, and what it takes indices from, read from its source. Where that cannot be told,
+it may do either with anything."""
 
 import ast
 import inspect
@@ -17,6 +18,7 @@ _LOAD = re.compile(r"load|gather|atomic_\w+|\w*descriptor_load|load_tensor_descr
 _RANDOM = re.compile(r"rand(n|int)?(4x)?|philox\w*")
 _OPAQUE = re.compile(r"inline_asm_elementwise|extern\w*")
 _NOT_POINTERS = ("dtype", "type", "shape")
+_LOADED = "*"  # before a parameter's name: a value that was loaded through it
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Effects:
 
     stores: list[frozenset[str]] = field(default_factory=list)
     escapes: set[str] = field(default_factory=set)  # parameters that reach code which cannot be read
+    controls: set[str] = field(default_factory=set)  # what reaches an address, a mask, a loop or a branch
     makes_pointers: bool = False  # from integers, as for a table of addresses
     draws_random: bool = False
     multiplies_matrices: bool = False
@@ -32,6 +35,16 @@ class Effects:
     @property
     def written(self) -> frozenset[str]:
         return frozenset(self.escapes).union(*self.stores)
+
+    @property
+    def finest_rounding(self) -> str:
+        """`tl.dot` rounds float32 to TF32 for some tile sizes and not for others."""
+        return "float16" if self.multiplies_matrices else "float64"
+
+    @property
+    def indices(self) -> frozenset[str]:
+        """The parameters whose contents decide where it reads and writes, or how long it runs."""
+        return frozenset(self.escapes | {name.lstrip(_LOADED) for name in self.controls if name.startswith(_LOADED)})
 
 
 @cache
@@ -59,6 +72,8 @@ class _Analysis:
             self.effects.makes_pointers |= getattr(node, "attr", getattr(node, "id", "")) == "pointer_type"
             if isinstance(node, ast.Call):
                 self._note_call(node)
+            elif isinstance(node, ast.For | ast.While | ast.If):
+                self.effects.controls |= self._sources_of(node.iter if isinstance(node, ast.For) else node.test)
 
     def _follow_assignments(self, nodes: list[ast.AST]) -> bool:
         """Whether anything new was learned."""
@@ -82,18 +97,25 @@ class _Analysis:
                     self._assign(pair[:1], pair[1])
                 continue
             for name in (node.id for node in ast.walk(target) if isinstance(node, ast.Name)):
-                self._sources.setdefault(name, set()).update(self._origins(value))
+                self._sources.setdefault(name, set()).update(self._sources_of(value))
 
     def _origins(self, *nodes: ast.AST) -> frozenset[str]:
         """The parameters that these expressions may point into."""
+        return frozenset(name for name in self._sources_of(*nodes) if not name.startswith(_LOADED))
+
+    def _sources_of(self, *nodes: ast.AST) -> frozenset[str]:
+        """Those, and the loaded values that the expressions may depend on."""
         found: set[str] = set()
         for node in nodes:
             if isinstance(node, ast.Name):
                 found |= self._sources.get(node.id, set())
             elif isinstance(node, ast.Attribute) and node.attr in _NOT_POINTERS:
                 continue
-            elif not (isinstance(node, ast.Call) and _LOAD.fullmatch(_name(node)) and not self._helper(node)):
-                found |= self._origins(*ast.iter_child_nodes(node))
+            elif isinstance(node, ast.Call) and (self._helper(node) or _LOAD.fullmatch(_name(node))):
+                inner = self._sources_of(*ast.iter_child_nodes(node))
+                found |= _loaded(inner) | (inner if self._helper(node) else set())
+            else:
+                found |= self._sources_of(*ast.iter_child_nodes(node))
         return frozenset(found)
 
     def _note_call(self, call: ast.Call) -> None:
@@ -107,6 +129,12 @@ class _Analysis:
             effects.stores.append(self._origins(*own))
         elif _OPAQUE.fullmatch(name) or (callee is None and not hasattr(tl.tensor, name) and not _LOAD.fullmatch(name)):
             effects.escapes |= self._origins(call)
+        if not helper and (_STORE.fullmatch(name) or _LOAD.fullmatch(name)):
+            # `tl.store(pointer, value, mask)` and the atomics are given a value, which decides nothing.
+            values = call.args[1:2] if _STORE.fullmatch(name) else []
+            values += [each.value for each in call.keywords if each.arg in ("value", "val")]
+            parts = (call.func, *call.args, *(each.value for each in call.keywords))
+            effects.controls |= self._sources_of(*(part for part in parts if part not in values))
         effects.draws_random |= bool(_RANDOM.fullmatch(name))
         effects.multiplies_matrices |= name.startswith("dot")
 
@@ -122,6 +150,10 @@ class _Analysis:
         def in_our_terms(names: Iterable[str]) -> frozenset[str]:
             return self._origins(*(given[name] for name in names if name in given)) if is_plain else everything
 
+        for name in inner.controls:
+            argument = given.get(name.lstrip(_LOADED)) if is_plain else call
+            sources = self._sources_of(argument) if argument else frozenset()
+            self.effects.controls |= _loaded(sources) if name.startswith(_LOADED) else sources
         self.effects.stores += map(in_our_terms, inner.stores)
         self.effects.escapes |= in_our_terms(inner.escapes)
         self.effects.makes_pointers |= inner.makes_pointers
@@ -141,6 +173,10 @@ class _Analysis:
             return None
         found = inspect.getclosurevars(self._function)
         return {**found.builtins, **self._function.__globals__, **found.nonlocals}.get(node.id)
+
+
+def _loaded(names: Iterable[str]) -> set[str]:
+    return {_LOADED + name.lstrip(_LOADED) for name in names}
 
 
 def _name(call: ast.Call) -> str:

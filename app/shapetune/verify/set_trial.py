@@ -39,7 +39,7 @@ class SetTrial(Trial[Workspace]):
         except Rejection as rejection:
             rejection.detail += f" (with {self._values})" if self._is_hard else ""
             raise
-        if self.left_out and not self._is_hard:
+        if self.left_out and not self._is_hard and not self.is_peer:
             random = min(self.left_out)
             raise Rejection(Status.WRONG_RESULT, f"the reference's {random} differs from run to run; give it `compare`")
 
@@ -55,6 +55,7 @@ def bind(
     """`on` has the arguments and then the scratch. `function` is a Python kernel's."""
     arrays, scratch = {region.array.name: region.values for region in on}, on[len(layout.arrays) :]
     if function is None:
+        arrays |= {name: arrays[array].reshape(-1)[offset:] for name, array, offset in call.views}
         return BoundKernel(device.bind(binary, call, arrays, [a.name for a in layout.arrays if a.constant]), scratch)
     kernel = PythonKernel(function, call, layout, arrays, device.xp)
     return BoundKernel(kernel, scratch, lambda others: PythonCall(function, call, layout, device.xp)(others))

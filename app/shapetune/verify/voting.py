@@ -48,7 +48,7 @@ def vote(
     from a seed, so each agrees with itself: what they have no majority on is left out."""
     again = partial(vote, trial, functions, origins, has_standing, may_be_random)
     left_out = set(trial.left_out)
-    pending, groups = _voters(origins), []
+    pending, groups = voters(origins), []
     while pending:
         first, *pending = pending
         if group := _group_around(trial, first, pending, functions, has_standing):
@@ -133,7 +133,7 @@ def _majority(groups: list[_Group], origins: Mapping[str, Origin]) -> _Group | N
     return None
 
 
-def _voters(origins: Mapping[str, Origin]) -> list[str]:
+def voters(origins: Mapping[str, Origin]) -> list[str]:
     """Of many candidates only some vote: every distinct function first, then an even spread of the rest."""
     names = list(origins)
     firsts = list({origins[name].family: name for name in reversed(names)}.values())[::-1]

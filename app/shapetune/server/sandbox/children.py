@@ -96,10 +96,12 @@ class ForkServer:
         self._root = tempfile.mkdtemp(prefix="shapetune-")
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         command = [sys.executable, "-P", "-m", "shapetune.server.sandbox.fork_server", str(theirs.fileno()), self._root]
+        # Code for a GPU is never interpreted, or its times would be a CPU's.
+        passed_on = (*_PASSED_ON, *(() if "cuda" in self._arguments else ("TRITON_INTERPRET",)))
         with theirs:
             self._process = subprocess.Popen(
                 command + self._arguments,
-                env={name: os.environ[name] for name in _PASSED_ON if name in os.environ} | _ENVIRONMENT,
+                env={name: os.environ[name] for name in passed_on if name in os.environ} | _ENVIRONMENT,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

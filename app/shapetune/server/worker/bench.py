@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from shapetune.protocol import messages
 from shapetune.server.worker.device_session import DeviceSession
 from shapetune.server.worker.programs import Programs
 from shapetune.server.worker.runner_session import RunnerSession, StartAgain
@@ -64,7 +65,17 @@ class WorkerBench:
 
     def binary(self, candidate: Candidate) -> tuple[Unit, Binary]:
         unit, _ = self.programs.resolve(candidate, self._problem)
-        return unit, self.programs.get(candidate, self._problem).binary
+        return unit, self.programs.binary(unit)
+
+    def how_checked(self) -> messages.Checked:
+        """What its candidates were held against."""
+        if not (voters := self._session.voters):
+            return "reference"
+        compared = {array.name for array in self._problem.layout.arrays if array.is_output and not array.compare}
+        left_out = set(self._session.left_out())
+        if len(voters.chosen()) < 2 or not compared - left_out:
+            return "none"
+        return "partial" if left_out else "agreement"
 
     def prepare(self, names: Sequence[str]) -> None:
         self.programs.order([self._problem.reference, *(self._candidates[name] for name in names)])
@@ -176,7 +187,8 @@ class WorkerBench:
             session.check(number, program, check, timeout)
 
     def _is_same_code(self, candidate: Candidate, check: Check) -> bool:
-        if not candidate.kernel.defines or candidate.kernel.language == "python":
+        language = candidate.kernel.language
+        if language == "python" or not (candidate.kernel.defines or language == "triton"):
             return True
         here, there = (self.programs.resolve(candidate, problem)[0] for problem in (self._problem, check.case.problem))
         return here == there

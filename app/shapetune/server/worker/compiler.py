@@ -75,6 +75,10 @@ class Compiler:
                 from shapetune.devices.cuda import nvrtc
 
                 binaries = [nvrtc.compile_unit(units[0], nvrtc.architecture(compute_capability))]
+            elif units[0].language == "triton":
+                from shapetune.devices.triton import compiler
+
+                binaries = [compiler.compile_unit(units[0], compute_capability)]
             else:
                 binaries = cc.compile_units(units)
         except CompileError as error:

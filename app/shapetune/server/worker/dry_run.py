@@ -1,4 +1,4 @@
-"""A set's CUDA candidates, compiled as a worker would and never run."""
+"""A set's CUDA and Triton candidates, compiled as a worker would and never run."""
 
 import random
 import tempfile
@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shapetune.devices.cuda.limits import why_unlaunchable
-from shapetune.devices.cuda.signature import why_mismatched
 from shapetune.server.sandbox.children import ForkServer
 from shapetune.server.worker.binary_cache import BinaryCache
 from shapetune.server.worker.compile_pool import CompilePool
 from shapetune.server.worker.compiler import Compiler
+from shapetune.server.worker.programs import launchable
 from shapetune.spec.candidates import MAX_LISTED, Candidate, count
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
@@ -58,9 +58,9 @@ class DryRun:
 
     def __init__(self, kernel_set: KernelSet, device: Properties, given: Mapping[str, Any]) -> None:
         spec = kernel_set.spec
-        tunables = [tunable for tunable in spec.tunables if tunable.language == "cuda"]
+        tunables = [tunable for tunable in spec.tunables if tunable.language in ("cuda", "triton")]
         if not tunables:
-            raise SpecError("", f"{kernel_set.name} has no cuda tunable")
+            raise SpecError("", f"{kernel_set.name} has no cuda tunable, and none in triton")
         settled = set(given)
         for array in (array for array in spec.arrays if array.name in given):
             settled |= {size.text for size in array.shape or ()} | ({array.dtype} if given[array.name][1] else set())
@@ -115,13 +115,11 @@ def _report(candidate: Candidate, problem: Problem, pool: CompilePool) -> Report
     report = Report(candidate.name, dtypes, "compiled")
     try:
         unit, call = resolve(candidate, problem)
-        binary = pool.get(unit, threading.Event())
+        binary, call = launchable(unit, pool.get(unit, threading.Event()), call, problem.layout)
     except SpecError as error:
         return replace(report, status="cannot_launch", detail=str(error))
     except Rejection as rejection:
         return replace(report, status="compile_error", detail=rejection.detail)
-    if reason := why_mismatched(unit, binary, call, problem.layout):
-        return replace(report, status="compile_error", detail=reason)
     parts = zip(unit.entries, call.steps, binary.resources or [None] * len(call.steps), strict=True)
     launches = tuple(Launch(entry.name, step.grid, step.block, step.shared, used) for entry, step, used in parts)
     report = replace(report, optimization_factor=call.optimization_factor, launches=launches)

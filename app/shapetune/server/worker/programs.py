@@ -8,14 +8,25 @@ from contextlib import ExitStack, contextmanager, suppress
 from shapetune import locks
 from shapetune.devices.cuda.limits import why_unlaunchable
 from shapetune.devices.cuda.signature import why_mismatched
+from shapetune.devices.triton.compiled import as_cuda
 from shapetune.server.worker.device_session import DeviceSession
 from shapetune.server.worker.runner import Program
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
 from shapetune.spec.problem.resolve import resolve
-from shapetune.spec.recipe import Call, Layout, Unit
+from shapetune.spec.recipe import Binary, Call, Layout, Unit
 from shapetune.tuning.outcome import Rejection, Status
+
+
+def launchable(unit: Unit, binary: Binary, call: Call, layout: Layout) -> tuple[Binary, Call]:
+    """As a device takes them. Raises `Rejection` if the code's parameters are not the call's."""
+    if reason := why_mismatched(unit, binary, call, layout):
+        raise Rejection(Status.COMPILE_ERROR, reason)
+    try:
+        return as_cuda(binary, call) if binary.language == "triton" else (binary, call)
+    except ValueError as error:
+        raise Rejection(Status.COMPILE_ERROR, str(error)[:2000]) from None
 
 
 class Programs:
@@ -56,6 +67,8 @@ class Programs:
         self._stop_if_cancelled()
         key = (candidate, problem.layout)
         if key not in self._resolved:
+            if candidate.kernel.language == "triton" and (reason := self._why_no_triton()):
+                raise Rejection(Status.SKIPPED, reason)
             try:
                 self._resolved[key] = resolve(candidate, problem)
             except SpecError as error:
@@ -67,23 +80,40 @@ class Programs:
         key = (candidate, problem.layout)
         if (program := self._programs.get(key)) is None:
             unit, call = self.resolve(candidate, problem)
+            binary, call = launchable(unit, self.binary(unit), call, problem.layout)
             scratch = sum(array.nbytes for array in call.scratch)
             if scratch + self._timed.layout.tune_bytes > problem.memory_budget:
                 raise Rejection(Status.RUNTIME_ERROR, f"its scratch of {scratch} bytes does not fit on the device")
-            with self._waiting_for_compilers():
-                binary = self._pool.get(unit, self._cancel)
-            if reason := why_mismatched(unit, binary, call, problem.layout):
-                raise Rejection(Status.COMPILE_ERROR, reason)
             if reason := why_unlaunchable(binary, call, problem.device):
                 raise Rejection(Status.SKIPPED if problem is self._timed else Status.RUNTIME_ERROR, reason)
             program = self._programs[key] = Program(candidate.name, binary, call)
         return program
+
+    def binary(self, unit: Unit) -> Binary:
+        """As it is stored, and sent to clients."""
+        with self._waiting_for_compilers():
+            return self._pool.get(unit, self._cancel)
 
     def keep_compilers_out(self) -> None:
         """From one sample to the next, until this tune next needs a binary."""
         if self._device_session.kind == "cpu" and self._quiet is None:
             self._quiet = ExitStack()
             self._quiet.enter_context(locks.timing_on_the_cpu(self._cancel))
+
+    def _why_no_triton(self) -> str | None:
+        installed, recorded = self._device_session.toolchain.get("triton"), self._timed.kernel_set.spec.recorded
+        is_cpu = self._device_session.kind == "cpu"
+        if not installed:
+            return (
+                "a CPU runs Triton only if it is installed, and under TRITON_INTERPRET=1"
+                if is_cpu
+                else "this worker has no Triton"
+            )
+        if recorded and recorded.interpreted != is_cpu:
+            return f"the call was recorded {'in' if recorded.interpreted else 'outside'} Triton's interpreter"
+        if recorded and recorded.triton != installed.partition("+")[0]:
+            return f"the call was recorded with Triton {recorded.triton}, and this worker has {installed}"
+        return None
 
     def _stop_if_cancelled(self) -> None:
         """Every candidate passes here, even one that never runs: a duplicate, or one that is known not to compile."""

@@ -20,6 +20,7 @@ from shapetune.server.store.records import (
 )
 from shapetune.server.worker.bench import WorkerBench
 from shapetune.server.worker.history import rejected
+from shapetune.server.worker.publishing import publish_recorded
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.problem import Problem
 from shapetune.spec.problem.coverage import Coverage
@@ -73,7 +74,8 @@ class RankingBuilder:
 
     def build(self, name: str, is_an_answer: bool) -> BuildRecord | None:
         candidate, kind = self._problem.kernel_set.candidates[name], self._problem.device.kind
-        if candidate.kernel.language == "python":
+        # A recorded call's winner is compiled by the program that made the call.
+        if candidate.kernel.language == "python" or self._problem.kernel_set.spec.recorded:
             return None
         # NumPy aligns to 16 bytes only. Knowing that this will do spares clients a copy of every array.
         loose = is_an_answer and kind == "cpu" and self._bench.is_right_when_shifted(name)
@@ -111,6 +113,7 @@ class JobResult:
     conclusive: bool = False
     timings: TimingsRecord | None = None
     search: SearchRecord | None = None
+    checked: messages.Checked = "none"
 
     @property
     def winner(self) -> RankingEntry | None:
@@ -169,3 +172,5 @@ class JobResult:
         answer = winners.merge(connection, address, row.id, problem, self.ranking, failed, replaces, self.search)
         if self.ranking and answer and answer != self.winner:  # an identical device answered this key meanwhile
             jobs.set_winner(connection, row.id, answer)
+        if self.ranking and problem.kernel_set.spec.recorded:
+            publish_recorded(connection, row, problem.kernel_set, self.ranking, self.outcomes, self.checked)

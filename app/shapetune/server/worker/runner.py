@@ -6,6 +6,7 @@ import importlib
 import os
 import socket
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -18,6 +19,7 @@ from shapetune.devices.python_kernel import load_function
 from shapetune.spec.recipe import Array, Binary, Call, Layout
 from shapetune.verify.guards import Placement, Regions
 from shapetune.verify.inputs import Values
+from shapetune.verify.recorded_trial import voted_trial
 from shapetune.verify.set_trial import SetTrial, bind, make_trial
 from shapetune.verify.trial import Summary
 from shapetune.verify.workspace import BoundKernel, Overrun, Tampered
@@ -35,12 +37,19 @@ class Program:
 
 
 @dataclass(frozen=True)
+class Voters:
+    programs: list[Program]
+    draws_random: bool
+
+
+@dataclass(frozen=True)
 class TrialOrder:
-    """`ordinary` is the number of the trial to hold it against, and `data` has a user's own inputs."""
+    """`ordinary` is the number of the trial to hold it against, and `data` has a user's own inputs. A recorded call
+    has `voters` in place of a reference."""
 
     number: int
     layout: Layout
-    reference: Program
+    reference: Program | Voters
     values: Values
     ordinary: int | None
     data: Mapping[str, numpy.ndarray]
@@ -71,6 +80,9 @@ class Runner:
     def preload(kind: str) -> None:
         for module in ("ml_dtypes", "numpy.random", f"shapetune.devices.{kind}.device"):
             importlib.import_module(module)
+        if os.environ.get("TRITON_INTERPRET"):
+            with suppress(ImportError):
+                importlib.import_module("shapetune.devices.triton.interpreter")
         gc.freeze()  # a collection would otherwise copy every inherited page
 
     def survives(self, error: BaseException) -> bool:
@@ -134,12 +146,21 @@ class Runner:
         self._staged = False
         arrays = tuple(order.layout.arrays)
         regions = self._regions[arrays] = self._regions.get(arrays) or Regions(self._device, arrays)
-        reference = self._bind(order.reference, regions, order.layout)
-        ordinary = None if order.ordinary is None else self._summaries[order.ordinary]
-        trial = make_trial(self._device, regions, order.layout, reference, order.values, ordinary, order.data)
+        trial: SetTrial | None
+        if isinstance(voters := order.reference, Voters):
+            bound = {program.owner: self._bind(program, regions, order.layout) for program in voters.programs}
+            trial = voted_trial(self._device, regions, order.layout, bound, order.values, voters.draws_random)
+        else:
+            reference = self._bind(voters, regions, order.layout)
+            ordinary = None if order.ordinary is None else self._summaries[order.ordinary]
+            trial = make_trial(self._device, regions, order.layout, reference, order.values, ordinary, order.data)
         if trial:
             self._trials[order.number], self._summaries[order.number] = trial, trial.summary
         return trial is not None
+
+    def left_out(self) -> list[str]:
+        """The outputs that are not compared, since they are random."""
+        return sorted(self._trials[TIMED].left_out)
 
     def check(self, number: int, program: Program, placement: Placement, runs: int, seconds: float) -> None:
         trial = self._trials[number]

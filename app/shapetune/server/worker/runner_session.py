@@ -14,7 +14,8 @@ from shapetune.server.sandbox.calls import RemoteCall
 from shapetune.server.sandbox.children import Fatal
 from shapetune.server.worker.device_session import DeviceSession, DeviceUnavailable, RunnerHandle
 from shapetune.server.worker.programs import Programs
-from shapetune.server.worker.runner import TIMED, Program, Runner, TrialOrder
+from shapetune.server.worker.runner import TIMED, Program, Runner, TrialOrder, Voters
+from shapetune.server.worker.voters import VoterList
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.problem import Problem
 from shapetune.spec.recipe import Binary
@@ -81,11 +82,12 @@ class RunnerSession:
         self._killed_retries = _KILLED_RETRIES
         self._room = 0
         self._reference_seconds = 0.0
+        self.voters = VoterList(self._problem) if self._spec.recorded else None
 
     def close(self) -> None:
         if self._runner:
             # Python can leave anything behind in an interpreter, and a CPU runner is cheap to replace.
-            interpreted = any(tunable.language == "python" for tunable in self._spec.tunables)
+            interpreted = any(tunable.language in ("python", "triton") for tunable in self._spec.tunables)
             reusable = self._device_session.kind == "cuda" or (self._has_no_failure and not interpreted)
             self._device_session.give_back(self._runner, reusable and not self._data)
 
@@ -103,6 +105,8 @@ class RunnerSession:
         if budget < layout.tune_bytes:
             raise DeviceUnavailable(f"the tune needs {_mib(layout.tune_bytes)}, and the GPU has {_mib(budget)} free")
         self._room = budget - layout.nbytes - 2 * layout.trial_bytes
+        if self.voters:
+            self.voters.fill(self._programs.order, self._try_alone)
         started = self.busy
         for case in (self._cases.timed, self._cases.large()):
             self.trial(case)
@@ -144,7 +148,8 @@ class RunnerSession:
         problem, number = case.problem, self._numbers.get(identity, TIMED + len(self._numbers))
         nbytes = problem.layout.nbytes + problem.layout.trial_bytes
         try:
-            reference = self.load("", self._programs.get(problem.reference, problem))
+            voters = self.voters and self._as_voters(self.voters.chosen())
+            reference = voters or self.load("", self._programs.get(problem.reference, problem))
             data = self._data if identity == self._cases.timed.identity else {}
             order = TrialOrder(number, problem.layout, reference, case.values, ordinary, data)
             call = RemoteCall.to(Runner.make_trial, order=order, drop=self._make_room(nbytes))
@@ -175,7 +180,7 @@ class RunnerSession:
     def timeout(self, candidate: Candidate, problem: Problem, first: bool, most: float | None = None) -> float:
         """For one run."""
         seconds = min(self._spec.timeout, most or self._spec.timeout)
-        if candidate.kernel.language == "python" and first:
+        if candidate.kernel.language in ("python", "triton") and first:
             seconds += seconds + (_GPU_LIBRARY_SECONDS if self._device_session.kind == "cuda" else 0)
         growth = max(1.0, problem.layout.nbytes / self._problem.layout.nbytes) ** 2
         rate = _SLOWEST_BYTES_PER_SECOND * (50 if self._device_session.kind == "cuda" else 1)
@@ -211,6 +216,29 @@ class RunnerSession:
             Runner.check, trial, program, placement=check.placement, runs=check.runs, seconds=check.seconds
         )
         self._timed_call(call, timeout)
+
+    def left_out(self) -> list[str]:
+        """The outputs that candidates were not compared on, since they are random."""
+        return self.run_candidate("", lambda: self._call(RemoteCall.to(Runner.left_out), self._spec.compile_timeout))
+
+    def _as_voters(self, candidates: Collection[Candidate]) -> Voters:
+        assert self._spec.recorded
+        self._has_run.update(candidate.name for candidate in candidates)
+        programs = [self.load(each.name, self._programs.get(each, self._problem)) for each in candidates]
+        return Voters(programs, self._spec.recorded.draws_random)
+
+    def _try_alone(self, candidate: Candidate) -> None:
+        """Before it may vote, since a crash in the middle of a vote could be anyone's."""
+        assert self._runner and self.voters
+        case = self._cases.timed
+        try:
+            order = TrialOrder(TIMED, case.problem.layout, self._as_voters([candidate]), case.values, None, {})
+            call = RemoteCall.to(Runner.make_trial, order=order, drop=[TIMED])
+            self._timed_call(call, self.timeout(candidate, self._problem, first=True))
+        except Rejection as rejection:
+            self.voters.exclude(candidate, rejection)
+            if not self._runner.child.alive:
+                raise StartAgain from None
 
     def _timed_call(self, call: RemoteCall[T], timeout: float) -> T:
         with self._counted_as_busy():
@@ -264,6 +292,7 @@ class RunnerSession:
 
     def _trial_timeout(self, case: Case) -> float:
         timeout = _REFERENCE_TIMEOUT_FACTOR * self.timeout(case.problem.reference, case.problem, first=True)
+        timeout *= len(self.voters.chosen()) if self.voters else 1
         usual = _OPTIONAL_SECONDS + 100 * self._reference_seconds
         return timeout if case.required else min(timeout, usual)
 
@@ -281,7 +310,8 @@ class RunnerSession:
         at = f" at {where} (the key covers it; if the set does not, give the set `requires`)" if where else ""
         # Memory that other programs hold now may be free for the next request.
         conclusive = not isinstance(rejection, _OutOfMemory)
-        raise ReferenceFailed(f"the reference failed{at}: {rejection.detail}", conclusive) from None
+        what = "the recorded call cannot be checked" if self.voters else f"the reference failed{at}"
+        raise ReferenceFailed(f"{what}: {rejection.detail}", conclusive) from None
 
     @contextmanager
     def _counted_as_busy(self) -> Iterator[None]:
