@@ -23,6 +23,8 @@ FLAGS = (
     "-fvisibility=hidden",
     # A kernel's speed should not depend on where its neighbours in a batch left it.
     "-falign-functions=64",
+    # Nor on where its hot loop falls in a cache line, which has moved a time by 12% and decided a ranking.
+    "-falign-loops=64",
     "-Wl,-z,defs",
 )
 _ANY_POINTER = "struct shapetune_pointer { void *p; template <class U> operator U *() const { return (U *)p; } };\n"

@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from shapetune.disk import CacheFolder
 from shapetune.spec.recipe import Binary, Resources, Unit
 
-_FORMAT = 2  # changes with whatever `compilers/` does to a unit
+_FORMAT = 3  # changes with whatever a device's compiler does to a unit
 _MEMORY_BYTES = 32 * 2**20
 
 
