@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shapetune.devices.cpu import launcher
+from shapetune.devices.cpu.spinning import OtherThreads
 from shapetune.devices.protocol import Pair, Prepare
 from shapetune.spec.recipe import Binary
 from shapetune.tuning.outcome import Sample
@@ -29,6 +30,9 @@ _BRIEF = 60e-6  # below this a sample is the best of three batches
 _NEEDS_WARM_UP = 500e-6  # below this, cold caches and branch predictors show in a run's time
 # A library's threads take some calls to wake: OpenBLAS on two cores went from 450 us to 280 us over ten.
 _RAMP_RUNS, _RAMP_SECONDS = 10, 4e-3
+# A thread that wakes on its caller's core costs whole time slices: a product of 1.5 ms took 17 ms the first time.
+_LONGEST_WAKE = 0.05
+_OTHERS_WORKED = 50e-6  # of other threads' CPU time
 _EARLIEST_STOP = 3e-3  # a run that ends by then is worth its time, for the record
 _RETAKES = 2
 _WORTH_RETAKING = 5e-3
@@ -77,19 +81,33 @@ class CallStopwatch(Stopwatch):
     """A Python call cannot be stopped."""
 
     _most_runs = 16
+    _others = OtherThreads()
 
     def __init__(self, prepare: Prepare, has_run: bool = True) -> None:
         self._prepare, self._has_run = prepare, has_run
+
+    def sample(self, cutoff: float | None = None) -> Sample:
+        others, before = self._others, self._others.cpu_seconds()
+        sample = super().sample(cutoff)
+        if others.cpu_seconds() - before > _OTHERS_WORKED and others.outnumber_the_cores():
+            others.wait()
+            sample = super().sample(cutoff)
+            if others.outnumber_the_cores():  # they are all its own
+                others.ignore()
+        return sample
 
     def _warm_run(self, cutoff: float) -> float:
         if not self._has_run:  # its very first call may import or compile
             self._mean_of(1)
             self._has_run = True
-        started = time.perf_counter()
-        for _ in range(1 + _RAMP_RUNS):
-            seconds = self._mean_of(1)
+        started, before = time.perf_counter(), self._others.cpu_seconds()
+        seconds = self._mean_of(1)
+        if seconds < _LONGEST_WAKE and self._others.cpu_seconds() - before > _OTHERS_WORKED:
+            started = time.perf_counter()  # the run that woke its threads does not use up the ramp
+        for _ in range(_RAMP_RUNS):
             if seconds < _BRIEF or time.perf_counter() - started >= _RAMP_SECONDS:
                 break
+            seconds = min(seconds, self._mean_of(1))
         return seconds
 
     def _mean_of(self, runs: int) -> float:

@@ -33,6 +33,7 @@ _ENVIRONMENT = {
     # By default these libraries' threads spin long after a call, right through the next candidate's sample.
     "OPENBLAS_THREAD_TIMEOUT": "18",
     "GOMP_SPINCOUNT": "5000",
+    "KMP_BLOCKTIME": "1",  # LLVM's and Intel's OpenMP, in milliseconds
 }
 _POLL_SECONDS = 0.05
 _LONGEST_GAP_SECONDS = 0.25  # any more between two polls, and the host was frozen, which is no fault of the child's
