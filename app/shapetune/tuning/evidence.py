@@ -28,6 +28,23 @@ class Rules:
     # After `final_passes`, a final may go on for this long, or for as long as the first samples took.
     final_seconds: float = 0.2
     incumbent_margin: float = 0.02
+    # Second looks go on for this long, or for this share of the first samples' time, after the last that was of use.
+    second_look_seconds: float = 0.005
+    second_look_share: float = 0.05
+    # A baseline gets the fewest samples unless they are long, and the most while they cost next to nothing.
+    baseline_samples: tuple[int, int] = (3, 8)
+    long_seconds: float = 0.1
+
+    def is_clearly_faster(self, seconds: float, other: float) -> bool:
+        return seconds * (1 + self.first_margin) < other
+
+    def slowed_at_most(self, seconds: float) -> float:
+        """What a disturbance can make of a run: it shares a core, and waits out another process's time slice."""
+        return 2 * seconds + 5e-3
+
+    def baseline_needs_more(self, samples: Sequence[float], is_late: bool) -> bool:
+        fewest, most = self.baseline_samples
+        return len(samples) < (fewest if is_late else most) and min(samples, default=0) < self.long_seconds
 
     def cutoff(self, leader_seconds: float) -> float:
         brief = leader_seconds < self.brief_seconds

@@ -2,10 +2,13 @@
 
 Checks cost more than samples, so only those that lead or could be served get one. Only a checked leader
 eliminates, and when a leader fails, the final starts again with everyone that it had put out.
+
+A disturbance can slow a run, but not speed it up. So those that were dropped on a sample or two get a second look
+after the final, when it has likely passed, and a baseline is judged by its fastest samples.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from statistics import median
@@ -13,8 +16,6 @@ from typing import Protocol
 
 from shapetune.tuning.evidence import Rules, gaps, spread
 from shapetune.tuning.outcome import Outcome, Rejection, Sample, Status
-
-_RECONSIDERED = 5.0
 
 
 class Bench(Protocol):
@@ -48,12 +49,18 @@ class CandidateState:
     trusted: bool = False  # has passed a check, so it may eliminate
     servable: bool = False  # has passed the thorough check since its last sample
     finalist: bool = False
+    screened: float | None = None  # its time when it first entered a final
+    had_second_look: bool = False
     duplicate_of: str | None = None
     rejection: Rejection | None = None
 
     @property
     def has_run(self) -> bool:
         return bool(self.samples or self.stopped_after or self.duplicate_of or self.rejection)
+
+    @property
+    def least_seconds(self) -> float:
+        return min(self.samples, default=self.stopped_after)
 
     def reject(self, rejection: Rejection) -> None:
         """Without its traceback, which would keep the caller's arrays alive."""
@@ -76,13 +83,19 @@ def outcome_of(name: str, states: Mapping[str, CandidateState]) -> Outcome:
     return states[name].outcome()
 
 
+_Defeat = tuple[CandidateState, CandidateState, float]  # the loser, its rival, and the log of their times' ratio
+
+
 class _Restart(Exception):
     """A leader failed, so what it decided is void."""
 
 
 class Race:
-    def __init__(self, bench: Bench, rules: Rules, states: dict[str, CandidateState]) -> None:
+    def __init__(
+        self, bench: Bench, rules: Rules, states: dict[str, CandidateState], baselines: Collection[str] = ()
+    ) -> None:
         self.states = states
+        self._baselines = baselines
         self._bench = bench
         self._rules = rules
         self._first_cutoff: float | None = None
@@ -110,21 +123,9 @@ class Race:
         return [state for state in self.states.values() if not state.rejection and not state.duplicate_of]
 
     def retake(self, state: CandidateState) -> None:
-        """Sample it again, and keep only the faster: a disturbance can slow a run, but not speed it up."""
-        if state.samples and self._sample(state):
-            state.seconds = min(state.samples)
-            state.samples[:] = [state.seconds]
-
-    def reconsider(self, state: CandidateState) -> None:
-        """Sample it twice more if it is behind, but not far. Its first sample counts no more."""
-        leader = min(other.seconds for other in self.running() or [state])
-        if (
-            state.samples
-            and not state.rejection
-            and self._rules.cutoff(leader) < state.seconds < _RECONSIDERED * leader
-        ):
-            state.samples.clear()
-            _ = self._sample(state) and self._sample(state)
+        """Sample it again, and go by its fastest."""
+        if state.samples and not state.rejection and self._sample(state):
+            state.seconds = state.least_seconds
 
     def confirm(self, state: CandidateState, limit: float) -> bool:
         """Is it right, and under `limit` again?"""
@@ -140,12 +141,33 @@ class Race:
         """The fastest of `states` that is right. The incumbent wins unless it is clearly beaten."""
         while contenders := self._contenders(states, incumbent):
             with suppress(_Restart):
-                winner = self._run_final(contenders, incumbent, sum(state.cost for state in states))
+                screening = sum(state.cost for state in states)
+                defeats: list[_Defeat] = []
+                winner = self._run_final(contenders, incumbent, screening, defeats)
+                if late := self._second_looks(states, winner, screening):
+                    defeats = [defeat for defeat in defeats if all(defeat[0] is not state for state in late)]
+                    winner = self._run_final([winner, *late], incumbent, screening, defeats)
+                winner = self._against_baselines(states, winner)
                 if self.verify(winner):
                     return winner
                 # Its siblings may share the fault, and each would cost a final to find.
                 self._wary = True
         return None
+
+    def restate(self, winner: CandidateState) -> None:
+        """Put the times of those that reached no final on the winner's scale, since the device may have slowed."""
+        timed = [state for state in self.running() if state.samples]
+        raced = [state for state in timed if state.screened]
+        fastest = min(state.seconds for state in raced)
+        drift = max(1, fastest / min(state.screened or math.inf for state in raced))
+        for state in timed:
+            if state.name in self._baselines and state is not winner:
+                # No speed-up is claimed that rests on a baseline's slow samples.
+                if self._rules.is_clearly_faster(state.least_seconds, state.seconds):
+                    state.seconds = state.least_seconds
+                state.seconds = max(state.seconds, fastest)
+            elif not state.screened:
+                state.seconds = max(state.seconds * drift, winner.seconds)
 
     def _contenders(self, states: Sequence[CandidateState], incumbent: str | None) -> list[CandidateState]:
         while alive := [state for state in states if not state.rejection]:
@@ -164,10 +186,14 @@ class Race:
             self._sample(owed[0], None if owed[0].name == incumbent else cutoff)
         return []
 
-    def _run_final(self, contenders: list[CandidateState], incumbent: str | None, screening: float) -> CandidateState:
+    def _run_final(
+        self, contenders: list[CandidateState], incumbent: str | None, screening: float, defeats: list[_Defeat]
+    ) -> CandidateState:
+        """`defeats` has those of an earlier final, and gains this one's."""
         rules = self._rules
         deadline = self._bench.clock() + max(rules.final_seconds, screening)
-        beaten: list[tuple[CandidateState, CandidateState, float]] = []
+        for state in contenders:
+            state.screened = state.screened or state.seconds
         passes = 1
         while True:
             passes += 1
@@ -187,7 +213,7 @@ class Race:
                 if not out:
                     contenders.append(state)
                 elif self._trust(leader):
-                    beaten.append((state, leader, gap.likely))
+                    defeats.append((state, leader, gap.likely))
                 else:
                     raise _Restart
             if over or (len(contenders) == 1 and passes >= rules.min_passes):
@@ -196,9 +222,58 @@ class Race:
         leader.finalist = True
         leader.seconds = median(leader.samples[-passes:])
         # Losers ran in fewer passes, so their times are stated through the ratio at which they lost.
-        for state, rival, behind in reversed(beaten):
+        for state, rival, behind in reversed(defeats):
             state.seconds = rival.seconds * math.exp(behind)
         return contenders[-1]  # the leader, or the incumbent that it could not shake off
+
+    def _second_looks(
+        self, states: Sequence[CandidateState], winner: CandidateState, screening: float
+    ) -> list[CandidateState]:
+        """Those that the final misjudged or never saw. Each earlier sample that proves slow buys time for more."""
+        rules, clock = self._rules, self._bench.clock
+        owed = [state for state in states if not (state is winner or state.rejection or state.had_second_look)]
+        late: dict[str, CandidateState] = {}
+
+        def look(state: CandidateState, cutoff: float | None) -> bool:
+            """Did it do better than was thought?"""
+            stated, state.had_second_look = state.seconds, True
+            if not self._sample(state, cutoff):
+                if state.rejection and state.trusted:
+                    raise _Restart
+                return False
+            seconds = state.samples[-1]
+            is_faster = rules.is_clearly_faster(seconds, stated)
+            state.seconds = seconds if is_faster else stated
+            if (is_faster or not state.screened) and not rules.is_clearly_faster(winner.seconds, seconds):
+                late[state.name] = state
+            return is_faster or state.name in late
+
+        for state in owed:
+            deadline = clock() + rules.second_look_seconds
+            while state.name in self._baselines and rules.baseline_needs_more(state.samples, clock() > deadline):
+                look(state, None if state.samples else rules.cutoff(winner.seconds))
+                if state.rejection or not state.samples:
+                    break
+
+        allowance = max(rules.second_look_seconds, rules.second_look_share * screening)
+        deadline = clock() + allowance
+        doubted = (state for state in owed if not (state.finalist or state.name in self._baselines))
+        for state in sorted(doubted, key=lambda state: (len(state.samples) > 1, state.least_seconds)):
+            is_worth_it = state.least_seconds < min(rules.slowed_at_most(winner.seconds), deadline - clock())
+            if is_worth_it and look(state, rules.cutoff(winner.seconds)):
+                deadline = clock() + allowance
+        return [state for state in late.values() if not state.rejection]
+
+    def _against_baselines(self, states: Sequence[CandidateState], winner: CandidateState) -> CandidateState:
+        """A library that uses every core loses a final at a busy moment. It wins all the same if it has twice been
+        clearly faster than the winner ever was."""
+        for state in states:
+            if state.name in self._baselines and not state.rejection and len(state.samples) > 1:
+                seconds = sorted(state.samples)[1]
+                if self._rules.is_clearly_faster(seconds, winner.least_seconds):
+                    state.seconds, state.screened, state.finalist = seconds, state.screened or seconds, True
+                    winner = state
+        return winner
 
     def _run_pass(self, contenders: list[CandidateState], reverse: bool) -> list[CandidateState]:
         for state in reversed(contenders) if reverse else contenders:

@@ -9,7 +9,7 @@ from shapetune.tuning.outcome import Outcome, Status
 from shapetune.tuning.plan import RacePlan
 from shapetune.tuning.race import Bench, CandidateState, Race, outcome_of
 
-# In a entrants this small each loser gets a verdict too: its author wrote it by hand and wants to know.
+# In a field this small each loser gets a verdict too: its author wrote it by hand and wants to know.
 SMALL_FIELD = 8
 _SLOWEST_AUDITED = 0.1
 _AUDIT_SECONDS = 0.005
@@ -42,7 +42,7 @@ def tune(
     serve the same part of it. `open_round` turns a round, when it is reached, into the candidates to race or a
     search among them. `states` fills as the race goes on, for whoever watches it.
     """
-    race = Race(bench, rules, {} if states is None else states)
+    race = Race(bench, rules, {} if states is None else states, plan.baselines)
     ahead = list(dict.fromkeys([*plan.baselines, *([incumbent] if incumbent else [])]))
     winner = None
     unreached = dict.fromkeys(plan.names, "an earlier round succeeded")
@@ -55,8 +55,9 @@ def tune(
             if isinstance(entrants, Exploration):
                 under_limit = under_limit or entrants.run(race, bench, limit)
             # A baseline ran first, when the device and its library were coldest, and no winner may lose to it.
-            for name in plan.baselines:
-                race.reconsider(race.states[name])
+            for baseline in (race.states[name] for name in plan.baselines):
+                if len(baseline.samples) == 1 and len(race.running()) > 1:
+                    race.retake(baseline)
             if isinstance(entrants, Exploration):
                 winner = _race_finalists(race, ahead, entrants.finalists, incumbent)
             else:
@@ -71,6 +72,7 @@ def tune(
 
     if winner and not winner.rejection:
         _settle_fallbacks(race, winner, restriction)
+        race.restate(winner)
     _audit(race, bench)
 
     outcomes = {name: Outcome(name, Status.UNMEASURED, detail=why) for name, why in unreached.items()}
