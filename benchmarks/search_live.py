@@ -1,4 +1,4 @@
-"""The search in a running service, on `kernels/blocked.toml`, judged by that space's exhaustive table.
+"""The search in a running service, judged by an exhaustive table: see `search_table.py` for the kernels.
 
 `race` is the seconds until a candidate within 5% of the best has been timed, from empty caches, beside Kernel Tuner.
 `sweep` is the default tune, cold and then shape after shape. `big` is a million candidates out of a billion.
@@ -18,7 +18,7 @@ import psutil
 
 import shapetune as st
 from benchmarks import harness, kernel_tuner_peer
-from benchmarks.search_table import SHAPES, WORKLOAD, candidates, table
+from benchmarks.search_table import TABLES, add_kernel_option
 from tests.sets import DOUBLE, dawdle, kernel, make_set, start_job
 
 CAP_SECONDS = 60
@@ -29,27 +29,23 @@ class _Ended(Exception):
     pass
 
 
-def arrays(shape):
-    m, k, n = shape
-    return {"a": (m, k), "b": (k, n)}
-
-
-def losses(entries):
+def losses(table, shape):
     """How far behind the best each candidate is, by name."""
+    entries = table.entries[shape]
     best = min(seconds for _, seconds in entries)
-    return {candidate.name: seconds / best - 1 for candidate, (_, seconds) in zip(candidates(), entries, strict=True)}
+    return {c.name: seconds / best - 1 for c, (_, seconds) in zip(table.candidates, entries, strict=True)}
 
 
-def ours(shape, loss):
+def ours(table, shape, loss):
     """The worker stores measurements four times a second, which counts against it."""
     with (
         harness.fresh_service("cpu") as service,
         contextlib.closing(sqlite3.connect(service.data / "shapetune.db")) as store,
     ):
-        service.client.register(WORKLOAD.document)
-        inputs = {name: {"shape": sizes} for name, sizes in arrays(shape).items()}
+        service.client.register(table.workload.document)
+        inputs = {name: {"shape": sizes} for name, sizes in table.arrays(*shape).items()}
         started = time.perf_counter()
-        service.http.post("/v1/tune", json={"set": WORKLOAD.name, "inputs": inputs, "budget": ENDLESS, "wait": 0})
+        service.http.post("/v1/tune", json={"set": table.workload.name, "inputs": inputs, "budget": ENDLESS, "wait": 0})
         timed = "SELECT candidate FROM measurements WHERE seconds IS NOT NULL"
         while (seconds := time.perf_counter() - started) < CAP_SECONDS:
             if any(loss[name] <= 0.05 for (name,) in store.execute(timed)):
@@ -58,13 +54,13 @@ def ours(shape, loss):
         return seconds
 
 
-def peers(shape, loss, strategy, seed):
+def peers(table, shape, loss, strategy, seed):
     """It checks each candidate and runs it twice, not its default of seven times, and starts again if it ends."""
     from kernel_tuner.observers import BenchmarkObserver
 
     class Watcher(BenchmarkObserver):
         def register_configuration(self, params):
-            self.name = f"cpu[{','.join(f'{name}={params[name]}' for name in candidates()[0].params)}]"
+            self.name = f"cpu[{','.join(f'{name}={params[name]}' for name in table.candidates[0].params)}]"
 
         def get_results(self):
             if loss[self.name] <= 0.05 or time.perf_counter() - started > CAP_SECONDS:
@@ -74,7 +70,7 @@ def peers(shape, loss, strategy, seed):
     random.seed(seed)
     np.random.seed(seed)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), warnings.catch_warnings(action="ignore"):
-        tune_kernel = kernel_tuner_peer.prepared(WORKLOAD, arrays(shape))
+        tune_kernel = kernel_tuner_peer.prepared(table.workload, table.arrays(*shape))
         started = time.perf_counter()
         with contextlib.suppress(_Ended), contextlib.redirect_stdout(None):
             while True:
@@ -84,41 +80,41 @@ def peers(shape, loss, strategy, seed):
         return time.perf_counter() - started
 
 
-def race(runs, strategies, shapes):
-    harness.heading(f"Seconds to come within 5%, the median of {runs}", "M, K, N", "shapetune", *strategies)
+def race(table, runs, strategies, shapes):
+    harness.heading(f"Seconds to come within 5%, the median of {runs}", table.dimensions, "shapetune", *strategies)
     rows = []
     for shape in shapes:
-        loss = losses(table()[shape])
-        columns = [[ours(shape, loss) for _ in range(runs)]]
-        columns += [[peers(shape, loss, strategy, seed) for seed in range(runs)] for strategy in strategies]
+        loss = losses(table, shape)
+        columns = [[ours(table, shape, loss) for _ in range(runs)]]
+        columns += [[peers(table, shape, loss, strategy, seed) for seed in range(runs)] for strategy in strategies]
         rows.append(list(map(median, columns)))
         harness.row(shape, *(f"{seconds:.2f}" for seconds in rows[-1]))
     own, *others = (geometric_mean(column) for column in zip(*rows, strict=True))
     harness.row("Geometric mean", f"{own:.2f}", *(f"{other:.2f} ({other / own:.1f}x)" for other in others))
 
 
-def rematch(client, shape, winner):
+def rematch(table, client, shape, winner):
     """How far the winner is behind the table's three best when a worker races them side by side. The table was
     measured on other memory, which can change a kernel's speed severalfold where its strides are powers of two."""
-    best = [params for params, _ in sorted(table()[shape], key=lambda entry: entry[1])[:3]]
-    (tunable,) = WORKLOAD.document["tunables"]
+    best = [params for params, _ in sorted(table.entries[shape], key=lambda entry: entry[1])[:3]]
+    (tunable,) = table.workload.document["tunables"]
     rivals = [tunable | {"name": f"c{index}", "params": params} for index, params in enumerate([winner.params, *best])]
-    client.register(WORKLOAD.document | {"name": "rematch", "tunables": rivals})
-    inputs = {name: st.Shape(sizes) for name, sizes in arrays(shape).items()}
+    client.register(table.workload.document | {"name": "rematch", "tunables": rivals})
+    inputs = {name: st.Shape(sizes) for name, sizes in table.arrays(*shape).items()}
     races = [[c.time_us for c in client.tune("rematch", inputs, force=True).candidates] for _ in range(3)]
     return median(times[0] / min(times) - 1 for times in races)
 
 
-def sweep(runs, shapes):
-    tunes, loss = {"Cold": [], "After other shapes": []}, {shape: losses(table()[shape]) for shape in SHAPES}
+def sweep(table, runs, shapes):
+    tunes, loss = {"Cold": [], "After other shapes": []}, {shape: losses(table, shape) for shape in table.shapes}
     for start in range(runs * len(shapes)):
-        order = random.Random(start).sample(SHAPES, len(SHAPES)) if start < runs else []
+        order = random.Random(start).sample(table.shapes, len(table.shapes)) if start < runs else []
         first = shapes[start % len(shapes)]
         with harness.fresh_service("cpu") as service:
-            service.client.register(WORKLOAD.document)
+            service.client.register(table.workload.document)
             for shape in [first, *(other for other in order if other != first)]:
-                seconds, job = harness.timed(WORKLOAD.tune, service.client, arrays(shape))
-                behind = loss[shape][job.winner.name], rematch(service.client, shape, job.winner)
+                seconds, job = harness.timed(table.workload.tune, service.client, table.arrays(*shape))
+                behind = loss[shape][job.winner.name], rematch(table, service.client, shape, job.winner)
                 tunes["Cold" if shape == first else "After other shapes"].append(
                     (seconds, job.search.evaluated, *behind)
                 )
@@ -159,13 +155,15 @@ if __name__ == "__main__":
     parser = harness.parser(__doc__, device=False)
     parser.add_argument("parts", nargs="*", default=["race", "sweep", "big"], help="race, sweep or big")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--shapes", type=int, default=len(SHAPES), help="only the first few")
+    parser.add_argument("--shapes", type=int, help="only the first few")
     parser.add_argument("--strategies", nargs="*", default=["dual_annealing", "hybrid_vndx"], help="Kernel Tuner's")
+    add_kernel_option(parser)
     options = parser.parse_args()
-    chosen = SHAPES[: options.shapes]
+    chosen_table = TABLES[options.kernel]
+    chosen = chosen_table.shapes[: options.shapes]
     parts = {
-        "race": lambda: race(options.runs, options.strategies, chosen),
-        "sweep": lambda: sweep(options.runs, chosen),
+        "race": lambda: race(chosen_table, options.runs, options.strategies, chosen),
+        "sweep": lambda: sweep(chosen_table, options.runs, chosen),
         "big": big,
     }
     for part in options.parts:

@@ -1,4 +1,4 @@
-"""Kernel Tuner's best strategy on the GPU spaces, dual annealing, replayed on a recording with its defaults.
+"""Kernel Tuner's strategies, replayed on a recording with their defaults. The best on the GPU spaces is the first.
 
 Repeats and invalid configs cost it nothing, and it starts again if it ends before the cap.
 """
@@ -10,6 +10,7 @@ import numpy as np
 
 from benchmarks.search_spaces import CAP, evaluations
 
+STRATEGIES = "dual_annealing", "hybrid_vndx", "genetic_algorithm"
 _MOST_STARTS = 200
 
 
@@ -40,11 +41,10 @@ class _Runner:
         return config | ({"__error__": RuntimeFailedConfig()} if seconds is None else {"time": 1e3 * seconds})
 
 
-def counts(recording, seeds):
+def counts(recording, seeds, strategy=STRATEGIES[0]):
     """Evaluations to come close enough to the best, for each seed."""
-    from kernel_tuner.interface import Options
+    from kernel_tuner.interface import Options, strategy_map
     from kernel_tuner.searchspace import Searchspace
-    from kernel_tuner.strategies import dual_annealing
     from kernel_tuner.util import TuningBudget
 
     params = {name: sorted({config[name] for config in recording.configs}) for name in recording.configs[0]}
@@ -67,7 +67,7 @@ def counts(recording, seeds):
                     budget=TuningBudget(),
                     verbose=False,
                 )
-                dual_annealing.tune(space, runner, options)
+                strategy_map[strategy].tune(space, runner, options)
         except _Ended:
             pass
         return evaluations(recording, runner.seen.values())

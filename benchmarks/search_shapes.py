@@ -1,15 +1,15 @@
-"""Replays the search on `kernels/blocked.toml` at eight shapes, cold and with history from the other shapes.
+"""Replays the search on a CPU kernel at several shapes, cold and with history from the other shapes.
 
 The first run measures the table, which takes some minutes: see `search_table.py`.
 """
 
 from benchmarks import harness, search_peer
 from benchmarks import search_spaces as spaces
-from benchmarks.search_table import table
+from benchmarks.search_table import TABLES, add_kernel_option
 
 
-def main(seeds):
-    recordings = [spaces.Recording("blocked", "x".join(map(str, shape)), entries) for shape, entries in table().items()]
+def main(kernel, seeds):
+    recordings = TABLES[kernel].recordings()
 
     def with_history_from(count):
         def counts(recording):
@@ -23,15 +23,15 @@ def main(seeds):
         "Kernel Tuner": lambda recording: search_peer.counts(recording, seeds),
         "Cold": with_history_from(0),
         "One other shape": with_history_from(1),
-        "The seven others": with_history_from(7),
+        "All the others": with_history_from(len(recordings)),
     }
     summaries = spaces.tabulate("Evaluations to come within 5%", recordings, columns)
     harness.row("Fewer than cold", *(f"{summaries[1] / summary:.1f}x" for summary in summaries))
 
     first, later = [], []
     for seed in seeds:
-        history = []
-        for recording in recordings[seed % 8 :] + recordings[: seed % 8]:
+        history, start = [], seed % len(recordings)
+        for recording in recordings[start:] + recordings[:start]:
             told = spaces.replay_live(recording, seed, history)
             (later if history else first).append((recording, told))
             history = [told, *history]
@@ -43,4 +43,6 @@ def main(seeds):
 if __name__ == "__main__":
     parser = harness.parser(__doc__, device=False)
     spaces.add_seed_options(parser)
-    main(spaces.seeds(parser.parse_args()))
+    add_kernel_option(parser)
+    options = parser.parse_args()
+    main(options.kernel, spaces.seeds(options))

@@ -1,4 +1,6 @@
-"""Measures every configuration of `kernels/blocked.toml` at eight shapes, and keeps the table in the user's cache.
+"""Measures every configuration of a kernel in `kernels/` at several shapes, and keeps the table in the user's cache.
+
+`blocked` has six params of a few values each. `filters` has four of many values, and few are powers of two.
 
 It works in pieces that can be interrupted: `--seconds` ends a run early, and the next goes on from there.
 Each candidate is checked against NumPy at each shape. It is then timed in several passes, in a new order each time,
@@ -10,117 +12,139 @@ import hashlib
 import os
 import pickle
 import time
-from functools import cache
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import harness
+from benchmarks.search_spaces import Recording
 from benchmarks.workloads import Workload
 from shapetune.devices.cpu import cc
 from shapetune.devices.cpu.launcher import NativeKernel
 from shapetune.spec.problem.resolve import resolve
 
-WORKLOAD = Workload("blocked", "cpu")
-# (M, K, N)
-SHAPES = [
-    (256, 256, 256),
-    (200, 300, 168),
-    (16, 1024, 1024),
-    (1024, 512, 24),
-    (512, 32, 512),
-    (60, 2048, 96),
-    (5, 1500, 1000),
-    (96, 128, 1024),
-]
 FULL_PASSES, CLOSE_PASSES = 3, 24
 CLOSE = 1.25  # of the best
 _BETWEEN_YARDSTICKS = 6
 _UNITS_A_LIBRARY = 40
 
 
-def problem(shape):
-    m, k, n = shape
-    return WORKLOAD.problem({"a": (m, k), "b": (k, n)})
+@dataclass
+class Table:
+    """`arrays` gives the inputs' sizes at a shape, and `expected` the output for those inputs."""
+
+    workload: Workload
+    dimensions: str
+    shapes: list
+    arrays: Callable
+    output: str
+    expected: Callable
+    yardstick: dict
+
+    def problem(self, shape):
+        return self.workload.problem(self.arrays(*shape))
+
+    @cached_property
+    def candidates(self):
+        first = self.problem(self.shapes[0])
+        return [c for c in first.kernel_set.candidates.values() if not c.unmet(first.scope)]
+
+    @cached_property
+    def folder(self):
+        identity = repr((self.workload.document, cc.version("c"), cc.FLAGS)).encode()
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return home / "shapetune-benchmarks" / f"{self.workload.name}-{hashlib.sha256(identity).hexdigest()[:12]}"
+
+    @cached_property
+    def entries(self):
+        """{shape: [(params, seconds)]}. Whatever is not in the cache yet is measured first."""
+        for _ in self.compile():
+            pass
+        for _ in self.measure():
+            pass
+        params = [dict(candidate.params) for candidate in self.candidates]
+        return {shape: list(zip(params, _seconds(self.passes(shape)).tolist(), strict=True)) for shape in self.shapes}
+
+    def recordings(self):
+        return [Recording(self.workload.name, "x".join(map(str, shape)), e) for shape, e in self.entries.items()]
+
+    def passes(self, shape):
+        """[(each candidate's time over the yardstick's, or NaN; the yardstick's seconds)]"""
+        return self.load("x".join(map(str, shape)))
+
+    def compile(self):
+        binaries, first = self.load("binaries"), self.problem(self.shapes[0])
+        while batch := self.candidates[len(binaries) : len(binaries) + _UNITS_A_LIBRARY]:
+            binaries += cc.compile_units([resolve(candidate, first)[0] for candidate in batch])
+            self._save("binaries", binaries)
+            yield
+
+    def measure(self):
+        for shape in self.shapes:
+            passes = self.passes(shape)
+            if len(passes) < FULL_PASSES + CLOSE_PASSES:
+                bench = _Bench(self, shape)
+            while len(passes) < FULL_PASSES + CLOSE_PASSES:
+                chosen = np.arange(len(self.candidates))
+                if len(passes) >= FULL_PASSES:
+                    seconds = _seconds(passes)
+                    chosen = np.flatnonzero(seconds <= CLOSE * seconds.min())
+                passes.append(bench.measure(np.random.default_rng(len(passes)).permutation(chosen), check=not passes))
+                self._save("x".join(map(str, shape)), passes)
+                yield
+
+    def load(self, name):
+        path = self.folder / f"{name}.pickle"
+        return pickle.loads(path.read_bytes()) if path.exists() else []
+
+    def _save(self, name, value):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        partial = self.folder / f"{name}.partial"
+        partial.write_bytes(pickle.dumps(value))
+        partial.replace(self.folder / f"{name}.pickle")
 
 
-@cache
-def candidates():
-    first = problem(SHAPES[0])
-    return [c for c in first.kernel_set.candidates.values() if not c.unmet(first.scope)]
-
-
-def folder():
-    identity = repr((WORKLOAD.document, cc.version("c"), cc.FLAGS)).encode()
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return home / "shapetune-benchmarks" / f"blocked-{hashlib.sha256(identity).hexdigest()[:12]}"
-
-
-def table():
-    """{(M, K, N): [(params, seconds)]}. Whatever is not in the cache yet is measured first."""
-    for _ in _compile():
-        pass
-    for _ in _measure():
-        pass
-    return {
-        shape: [(dict(c.params), float(t)) for c, t in zip(candidates(), _seconds(_passes(shape)), strict=True)]
-        for shape in SHAPES
-    }
-
-
-def _load(name, default):
-    path = folder() / f"{name}.pickle"
-    return pickle.loads(path.read_bytes()) if path.exists() else default
-
-
-def _save(name, value):
-    folder().mkdir(parents=True, exist_ok=True)
-    partial = folder() / f"{name}.partial"
-    partial.write_bytes(pickle.dumps(value))
-    partial.replace(folder() / f"{name}.pickle")
-
-
-def _passes(shape):
-    """[(each candidate's time over the yardstick's, or NaN; the yardstick's seconds)]"""
-    return _load("x".join(map(str, shape)), [])
+TABLES = {
+    "blocked": Table(
+        Workload("blocked", "cpu"),
+        "M, K, N",
+        [
+            *((256, 256, 256), (200, 300, 168), (16, 1024, 1024), (1024, 512, 24)),
+            *((512, 32, 512), (60, 2048, 96), (5, 1500, 1000), (96, 128, 1024)),
+        ],
+        lambda m, k, n: {"a": (m, k), "b": (k, n)},
+        "c",
+        lambda a, b: np.einsum("ik,kj", a, b, dtype=np.float64),
+        {"ROWS": 4, "VECTORS": 2, "LANES": 8, "DEPTH": 64, "TILES": 16, "PACK": 1},
+    ),
+    "filters": Table(
+        Workload("filters", "cpu"),
+        "Filters, taps, outputs",
+        [(15, 60, 2000), (22, 100, 280), (48, 20, 1100), (14, 200, 432), (35, 9, 6000), (100, 31, 168)],
+        lambda filters, taps, outputs: {"x": (outputs + taps - 1,), "w": (filters, taps)},
+        "y",
+        lambda x, w: np.array([np.correlate(x.astype(np.float64), taps) for taps in w]),
+        {"OUTPUTS": 32, "FILTERS": 4, "DEPTH": 100, "STRIP": 6},
+    ),
+}
 
 
 def _seconds(passes):
     return np.nanmedian([ratios for ratios, _ in passes], 0) * np.median([seconds for _, seconds in passes])
 
 
-def _compile():
-    binaries, first = _load("binaries", []), problem(SHAPES[0])
-    while batch := candidates()[len(binaries) : len(binaries) + _UNITS_A_LIBRARY]:
-        binaries += cc.compile_units([resolve(candidate, first)[0] for candidate in batch])
-        _save("binaries", binaries)
-        yield
-
-
-def _measure():
-    for shape in SHAPES:
-        passes = _passes(shape)
-        if len(passes) < FULL_PASSES + CLOSE_PASSES:
-            bench = _Bench(shape)
-        while len(passes) < FULL_PASSES + CLOSE_PASSES:
-            chosen = np.arange(len(candidates()))
-            if len(passes) >= FULL_PASSES:
-                seconds = _seconds(passes)
-                chosen = np.flatnonzero(seconds <= CLOSE * seconds.min())
-            passes.append(bench.measure(np.random.default_rng(len(passes)).permutation(chosen), check=not passes))
-            _save("x".join(map(str, shape)), passes)
-            yield
-
-
 class _Bench:
-    def __init__(self, shape):
-        at, rng = problem(shape), np.random.default_rng(0)
-        self._arrays = {array.name: _page_aligned(rng.uniform(-1, 1, array.shape)) for array in at.layout.arrays}
-        self._expected = np.einsum("ik,kj", self._arrays["a"], self._arrays["b"], dtype=np.float64)
-        pairs = zip(_load("binaries", []), candidates(), strict=True)
-        self._kernels = [NativeKernel(binary, resolve(c, at)[1], self._arrays) for binary, c in pairs]
-        plain = {"ROWS": 4, "VECTORS": 2, "LANES": 8, "DEPTH": 64, "TILES": 16, "PACK": 1}
-        self._yardstick = self._kernels[[c.params for c in candidates()].index(plain)]
+    def __init__(self, table, shape):
+        at, rng, self._candidates = table.problem(shape), np.random.default_rng(0), table.candidates
+        arrays = {array.name: _page_aligned(rng.uniform(-1, 1, array.shape)) for array in at.layout.arrays}
+        self._output, self._expected = arrays[table.output], table.expected(*map(arrays.get, table.arrays(*shape)))
+        pairs = zip(table.load("binaries"), table.candidates, strict=True)
+        self._kernels = [NativeKernel(binary, resolve(c, at)[1], arrays) for binary, c in pairs]
+        self._yardstick = self._kernels[[c.params for c in table.candidates].index(table.yardstick)]
+        self._arrays = arrays  # the kernels point into them
 
     def measure(self, order, check):
         ratios, yardsticks = np.full(len(self._kernels), np.nan), [self._time(self._yardstick)]
@@ -132,10 +156,10 @@ class _Bench:
         return ratios, np.median(yardsticks)
 
     def _check(self, index):
-        self._arrays["c"].fill(np.nan)
+        self._output.fill(np.nan)
         seconds = self._time(self._kernels[index])
-        if not np.abs(self._arrays["c"] - self._expected).max() < 1e-3:
-            raise AssertionError(f"{candidates()[index].name} is wrong")
+        if not np.abs(self._output - self._expected).max() < 1e-3:
+            raise AssertionError(f"{self._candidates[index].name} is wrong")
         return seconds
 
     @staticmethod
@@ -152,25 +176,29 @@ def _page_aligned(values):
     return array
 
 
-def main(stage, seconds):
-    deadline = time.monotonic() + seconds
-    for work in [_compile] if stage == "compile" else [_compile, _measure]:
+def add_kernel_option(parser):
+    parser.add_argument("--kernel", choices=TABLES, default="blocked")
+
+
+def main(stage, seconds, kernel):
+    table, deadline = TABLES[kernel], time.monotonic() + seconds
+    for work in [table.compile] if stage == "compile" else [table.compile, table.measure]:
         if any(time.monotonic() > deadline for _ in work()):
             raise SystemExit("Out of time: run it again to go on.")
     if stage == "compile":
         return
-    columns = "M, K, N", "Best", "Median", "Within 5%", "Halves differ by", "The best configuration"
-    harness.heading(f"{len(candidates())} configurations, in {folder()}", *columns)
-    for shape in SHAPES:
-        passes = _passes(shape)
+    columns = table.dimensions, "Best", "Median", "Within 5%", "Halves differ by", "The best configuration"
+    harness.heading(f"{len(table.candidates)} configurations, in {table.folder}", *columns)
+    for shape in table.shapes:
+        passes = table.passes(shape)
         times = _seconds(passes)
         halves = (_seconds(passes[::2]) / _seconds(passes[1::2]))[times <= 1.1 * times.min()]
         harness.row(
             shape,
-            *(f"{1e3 * t:.2f} ms" for t in (times.min(), np.median(times))),
+            *(f"{1e6 * t:.0f} µs" for t in (times.min(), np.median(times))),
             (times <= 1.05 * times.min()).sum(),
             f"{np.log(halves).std():.1%}",
-            candidates()[times.argmin()].name,
+            table.candidates[times.argmin()].name,
         )
 
 
@@ -178,4 +206,5 @@ if __name__ == "__main__":
     parser = harness.parser(__doc__, device=False)
     parser.add_argument("stage", nargs="?", choices=["compile", "measure"], default="measure")
     parser.add_argument("--seconds", type=float, default=float("inf"))
+    add_kernel_option(parser)
     main(**vars(parser.parse_args()))
