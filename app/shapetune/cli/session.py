@@ -85,7 +85,8 @@ def stage(job: sdk.Job) -> str:
 def sweep_stage(*sweeps: sdk.Sweep) -> tuple[str, int, int]:
     total = sum(sweep.total for sweep in sweeps)
     ended = total - sum(sweep.counts.get("queued", 0) + sweep.counts.get("running", 0) for sweep in sweeps)
-    detail = next((sweep.detail for sweep in sweeps if sweep.status == "running"), sweeps[-1].detail)
+    # Of many, most only wait behind each other.
+    detail = sweeps[0].detail if len(sweeps) == 1 or not ended else None
     return detail or f"{ended} of {total} shapes", ended, total
 
 

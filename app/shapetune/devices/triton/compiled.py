@@ -17,7 +17,7 @@ ScalarType = Literal[
 ]  # fmt: skip
 
 
-class Parameter(BaseModel):
+class CubinParameter(BaseModel):
     """One of the cubin's: the launch's argument at `place`, or else a fixed `value`. A pointer has no `dtype`."""
 
     model_config = ConfigDict(defer_build=True, ser_json_inf_nan="constants")
@@ -27,26 +27,26 @@ class Parameter(BaseModel):
     value: int | float = 0
 
 
-class Launch(BaseModel):
+class CubinLaunch(BaseModel):
     """`blocks` is how many make one of the grid's programs, and `scratch_bytes` is for each block."""
 
     model_config = ConfigDict(defer_build=True, ser_json_inf_nan="constants")
 
-    parameters: list[Parameter] = Field(max_length=4096)
+    parameters: list[CubinParameter] = Field(max_length=4096)
     threads: _Count
     shared_bytes: _Count
     blocks: _Count
     scratch_bytes: _Count
 
 
-def packed(launch: Launch, cubin: bytes) -> bytes:
+def packed(launch: CubinLaunch, cubin: bytes) -> bytes:
     return launch.model_dump_json(exclude_defaults=True).encode() + b"\n" + cubin
 
 
 def as_cuda(binary: Binary, call: Call) -> tuple[Binary, Call]:
     """The cubin, and the call as the driver takes it. Raises `ValueError` if they do not go together."""
     header, _, cubin = binary.code.partition(b"\n")
-    launch, (step,) = Launch.model_validate_json(header), call.steps
+    launch, (step,) = CubinLaunch.model_validate_json(header), call.steps
     args = [_argument(parameter, step, index) for index, parameter in enumerate(launch.parameters)]
     grid = (step.grid[0] * launch.blocks, *step.grid[1:])
     nbytes = launch.scratch_bytes * math.prod(grid)
@@ -59,7 +59,7 @@ def as_cuda(binary: Binary, call: Call) -> tuple[Binary, Call]:
     )
 
 
-def _argument(parameter: Parameter, step: Step, index: int) -> str | Scalar:
+def _argument(parameter: CubinParameter, step: Step, index: int) -> str | Scalar:
     if parameter.place is None:
         return Scalar(f"parameter {index}", parameter.dtype or "uint64", parameter.value)
     if parameter.place >= len(step.args):

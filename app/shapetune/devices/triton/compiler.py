@@ -14,7 +14,7 @@ from shapetune.devices.cuda import ptxas
 from shapetune.devices.python_kernel import load_module
 from shapetune.devices.sources import CompileError
 from shapetune.devices.triton.binding import Binding, Pointer
-from shapetune.devices.triton.compiled import Launch, Parameter, packed
+from shapetune.devices.triton.compiled import CubinLaunch, CubinParameter, packed
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.recipe import Binary, Unit
 
@@ -77,15 +77,15 @@ def _example(parameter: str) -> Any:
     return True if kind == "bool" else 0.5
 
 
-def _launch(kernel: Any, binding: Binding, arguments: dict[str, Any]) -> Launch:
-    about, parameters = kernel.metadata, list[Parameter]()
+def _launch(kernel: Any, binding: Binding, arguments: dict[str, Any]) -> CubinLaunch:
+    about, parameters = kernel.metadata, list[CubinParameter]()
     defaults = {each.name: each.default for each in binding.kernel.params}
     for name, kind in kernel.src.signature.items():
         if name not in binding.positional:
             parameters += _fixed(kind, arguments.get(name, defaults[name]))
         elif kind != "constexpr":
-            parameters.append(Parameter(dtype=_DTYPES.get(kind), place=binding.positional.index(name)))
-    return Launch(
+            parameters.append(CubinParameter(dtype=_DTYPES.get(kind), place=binding.positional.index(name)))
+    return CubinLaunch(
         parameters=parameters,
         threads=_WARP * about.num_warps,
         shared_bytes=about.shared,
@@ -94,13 +94,13 @@ def _launch(kernel: Any, binding: Binding, arguments: dict[str, Any]) -> Launch:
     )
 
 
-def _fixed(kind: Any, value: Any) -> Iterator[Parameter]:
+def _fixed(kind: Any, value: Any) -> Iterator[CubinParameter]:
     """A value that is given by name, and that the kernel still takes at run time."""
     if isinstance(kind, tuple):
         for pair in zip(kind, value, strict=True):
             yield from _fixed(*pair)
     elif kind != "constexpr":
-        yield Parameter(dtype=_DTYPES[kind], value=value)
+        yield CubinParameter(dtype=_DTYPES[kind], value=value)
 
 
 def _words(error: BaseException) -> str:
