@@ -337,15 +337,13 @@ def test_sixteen_threads_on_a_cold_key_make_one_tune():
     assert tune_with(16, "many") == tune_with(1, "one")
 
 
-def test_on_a_miss_the_caller_may_fail_or_go_on_or_give_up(library):  # noqa: F811
+def test_on_a_miss_the_caller_may_fail_or_go_on(library):  # noqa: F811
     tunable_set, x = (
         st.TunableSet("s", by_length, [slowly(slowly(twice), 0.02, time.sleep), added], reference=summed),
         library.array(random(9)),
     )
     with pytest.raises(st.NotTuned):
         st.Tuner(on_miss="fail").execute(tunable_set, x)
-    with pytest.raises(st.TuneTimeout):
-        st.Tuner(timeout=0.01).execute(tunable_set, x)
     eager = st.Tuner(on_miss="fallback")
     assert (eager.execute(tunable_set, x) == 2 * x).all()
     assert eager.result(tunable_set, 9) is None

@@ -1,6 +1,6 @@
 """A Triton kernel's configs at one key: how they are tuned in this process, and how a first call is checked."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -12,11 +12,13 @@ import triton
 
 from shapetune.client import errors
 from shapetune.client.calls.arguments import Arguments, is_float, leaves
-from shapetune.client.calls.bench import LocalBench, Timer, Tuned, timer_for
+from shapetune.client.calls.bench import CompileQueue, LocalBench, Timer, Tuned, timer_for
 from shapetune.client.calls.buffers import Writes
+from shapetune.client.calls.local_tune import LocalTune, TuneTerms
 from shapetune.client.calls.trials import CallTrials, LocalCandidates
 from shapetune.client.functions.fingerprint import fingerprint
 from shapetune.client.functions.keys import Exact, key_text, ranged_key
+from shapetune.client.functions.params import plain_params
 from shapetune.client.recording import RecordedCall
 from shapetune.devices.cuda.errors import as_memory_error
 from shapetune.devices.identity import usable_cores
@@ -31,7 +33,7 @@ from shapetune.verify.inputs import NEAR_ONE, Values
 from shapetune.verify.voting import Origin
 
 if TYPE_CHECKING:
-    from shapetune.triton.autotuner import Autotuner
+    from shapetune.triton.dispatcher import Dispatcher
 
 _ADVICE = "if that output is meant to differ by config, pass ignore=[its name] or compare="
 
@@ -39,7 +41,7 @@ _ADVICE = "if that output is meant to differ by config, pass ignore=[its name] o
 class ConfigCandidates:
     """The configs that pruning left. A call's `kwargs` have its `grid` and `warmup` too."""
 
-    def __init__(self, kernel: "Autotuner", key: tuple[Any, ...], configs: Sequence[Any]) -> None:
+    def __init__(self, kernel: "Dispatcher", key: tuple[Any, ...], configs: Sequence[Any]) -> None:
         self.name = kernel.base_fn.__name__
         self.tunables: dict[str, Any] = {}
         self.is_shared = True
@@ -51,15 +53,18 @@ class ConfigCandidates:
         self.version = fingerprint((kernel.version, list(self.tunables)))
         self._kernel, self._key, self._effects = kernel, key, effects_of(kernel.base_fn)
 
-    def tune(self, call: Arguments, deadline: float, rejected: Mapping[str, str], on_the_call: bool = False) -> Tuned:
+    @property
+    def common_version(self) -> str:
+        return self._kernel.common_version
+
+    def tune(self, call: Arguments, terms: TuneTerms) -> Tuned:
         candidates = self._candidates(call)
-        self._compile(candidates, call)
         try:
-            return self._race(candidates, call, deadline, rejected)
+            return self._tune(candidates, call, terms)
         except (MemoryError, RuntimeError) as error:
             if not isinstance(as_memory_error(error), MemoryError) or candidates.writes.in_place:
                 raise
-        return self._race(self._candidates(call, in_place=True), call, deadline, rejected)
+        return self._tune(self._candidates(call, in_place=True), call, terms)
 
     def check(self, call: Arguments, ranked: Sequence[str]) -> Finding:
         if not self.can_check(call):
@@ -75,7 +80,7 @@ class ConfigCandidates:
         names = [name for name in kernel.keys if name in kernel.arg_names and (not call or name in call.by_name)]
         constants = {place for place, name in enumerate(names) if name in kernel.constants}
         parts = (self._sizes_in(value, place in constants) for place, value in enumerate(self._key))
-        return ranged_key(tuple(parts), extents, (self.name, id(kernel)))
+        return ranged_key(tuple(parts), extents, self.common_version)
 
     def recorded(self, call: Arguments, subject: messages.Subject) -> RecordedCall:
         line = recording.describe(self._kernel, self.tunables, call, subject)
@@ -94,19 +99,25 @@ class ConfigCandidates:
         names = set(call.by_name) if has_hooks or self._writes_unseen(call) else names & call.by_name.keys()
         return [label for name in names for label, _ in leaves(call.by_name[name], name) if label in call.arrays]
 
-    def _race(
-        self, candidates: LocalCandidates, call: Arguments, deadline: float, rejected: Mapping[str, str]
-    ) -> Tuned:
-        with closing(CallTrials(self.name, candidates, call, _ADVICE)) as trials:
-            # An output buffer may still hold the right answer from an earlier call, which would hide a config that
-            # writes too little. Scaling every float down changes the answer and keeps the inputs valid.
-            if trials.begin() and not candidates.writes.in_place:
-                large = (block for block in call.large if all(map(is_float, block.members)))
-                zeros = {label: 0 for block in large for label in call.labels(block)}  # there is no room to scale these
-                trials.add(partial(self._scaled, call, Values().seed), " (on scaled inputs)", zeros, private=True)
-            timer = Timer(self._own_timer) if self._kernel.own_do_bench else timer_for(call)
-            bench = LocalBench(candidates, trials, timer, deadline, rejected, self._hooked)
-            tuned = bench.race(self.name, RacePlan((), (tuple(self.tunables),)), None)
+    def _tune(self, candidates: LocalCandidates, call: Arguments, terms: TuneTerms) -> Tuned:
+        compiler = CompileQueue(partial(self._compile, candidates, call))
+
+        @contextmanager
+        def open_bench(candidates: LocalCandidates) -> Iterator[LocalBench]:
+            with closing(CallTrials(self.name, candidates, call, _ADVICE)) as trials:
+                # An output buffer may still hold the right answer from an earlier call, which would hide a config that
+                # writes too little. Scaling every float down changes the answer and keeps the inputs valid.
+                if trials.begin() and not candidates.writes.in_place:
+                    large = (block for block in call.large if all(map(is_float, block.members)))
+                    zeros = {label: 0 for block in large for label in call.labels(block)}  # no room to scale these
+                    trials.add(partial(self._scaled, call, Values().seed), " (on scaled inputs)", zeros, private=True)
+                timer = Timer(self._own_timer) if self._kernel.own_do_bench else timer_for(call)
+                with closing(LocalBench(candidates, trials, timer, terms.rejected, compiler, self._hooked)) as bench:
+                    yield bench
+
+        common, plan = self.common_version, RacePlan((), (tuple(self.tunables),))
+        digests = {name: fingerprint((common, name, config.pre_hook)) for name, config in self.tunables.items()}
+        tuned = LocalTune(self.name, terms, plan, digests, self._params, open_bench, compiler).run(candidates)
         if tuned.result.checked == "agreement" and self._writes_unseen(call):
             return replace(tuned, result=tuned.result.model_copy(update={"checked": "partial"}))
         return tuned
@@ -140,7 +151,10 @@ class ConfigCandidates:
         floats = {name: NEAR_ONE for name, value in call.by_name.items() if type(value) is float and name not in fixed}
         return call.scaled(seed).replacing(floats)
 
-    def _compile(self, candidates: LocalCandidates, call: Arguments) -> None:
+    def _params(self, name: str) -> dict[str, Any]:
+        return plain_params(self.tunables[name].all_kwargs())
+
+    def _compile(self, candidates: LocalCandidates, call: Arguments, names: Sequence[str]) -> None:
         """On all cores. A config that fails here fails again, with its error, when it is run."""
         if triton.knobs.runtime.interpret:
             return
@@ -150,7 +164,7 @@ class ConfigCandidates:
             ThreadPoolExecutor(usable_cores()) as pool,
             triton.AsyncCompileMode(pool, ignore_errors=True),
         ):
-            for name, config in self.tunables.items():
+            for name, config in ((name, self.tunables[name]) for name in names):
                 with suppress(Exception):
                     # A hook may set a descriptor's block, or write.
                     on = buffers.ready(candidates.runs[name]) if config.pre_hook else call

@@ -1,7 +1,8 @@
 """From a call to the candidate that serves it, for functions and Triton kernels alike."""
 
 import time
-from collections.abc import Collection
+from collections import defaultdict, deque
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
@@ -9,10 +10,12 @@ from shapetune.client import arrays, errors, recording
 from shapetune.client.calls import random_state
 from shapetune.client.calls.arguments import Arguments
 from shapetune.client.calls.bench import Tuned
+from shapetune.client.calls.earlier import LatestResults
 from shapetune.client.calls.events import Event, emit
 from shapetune.client.calls.first_calls import Choice
 from shapetune.client.calls.fleet import Fleet
 from shapetune.client.calls.known import CacheEntry, Key, KeyCandidates, KnownKeys, usable
+from shapetune.client.calls.local_tune import TuneTerms
 from shapetune.client.calls.signature import signature_text
 from shapetune.client.circuit_breaker import CircuitBreaker
 from shapetune.client.local_cache import LocalCache
@@ -23,6 +26,11 @@ from shapetune.devices.cuda import driver
 from shapetune.devices.identity import hardware_at
 from shapetune.protocol import messages
 from shapetune.tuning.ranges import SMALL, RecordedLengths, small_extents
+from shapetune.tuning.tune import SMALL_FIELD
+
+_HISTORY = 4  # tunes of other keys, which a search learns from
+# Another's tune ends a little after its timeout, and a caller that has waited so long should get that result.
+_PATIENCE = 2
 
 
 class Chooser:
@@ -33,13 +41,16 @@ class Chooser:
         on_miss: OnMiss | None,
         timeout: float | None,
         checks: bool,
+        budget: messages.BudgetChoice = None,
     ) -> None:
-        self._fleet = Fleet(service, local_cache)
+        self._local_cache = local_cache.under(on_miss)
+        self._fleet = Fleet(service, self._local_cache)
         self._on_miss, self._timeout, self._checks = valid_on_miss(on_miss), timeout, checks
         self._single_flight = SingleFlight()
         self.caches = CallCaches()
         self._known = KnownKeys(self._fleet, self.caches.clear)
-        self._recorded = RecordedLengths()
+        self._recorded, self._budget = RecordedLengths(), budget
+        self._history: dict[str, deque[messages.Published]] = defaultdict(partial(deque, maxlen=_HISTORY))
 
     def choose(
         self, candidates: KeyCandidates, call: Arguments, declined: Collection[str] = (), force: bool = False
@@ -75,6 +86,11 @@ class Chooser:
         answer = answer or next(filter(None, (self._known.find(candidates, key) for key in keys)), None)
         return answer[1] if answer else None
 
+    def stored(self, candidates: KeyCandidates, call: Arguments) -> messages.Published | None:
+        """The result that `choose` would start from. This never tunes, checks or runs anything."""
+        answer = self._look_up(candidates, self._key(candidates, call), call)
+        return answer[1] if answer else None
+
     def known(self, candidates: KeyCandidates, call: Arguments) -> messages.Published | None:
         answer = self._key(candidates, call).answer(candidates)
         return answer[1] if answer else None
@@ -86,6 +102,11 @@ class Chooser:
 
     def wait(self, timeout: float | None = None) -> bool:
         return self._single_flight.finish(timeout)
+
+    @property
+    def never_tunes(self) -> bool:
+        """Then a miss stays a miss, until `caches` are cleared."""
+        return self._local_cache.is_lock_only or recording.is_on()
 
     @property
     def _shuns_ranges(self) -> bool:
@@ -104,9 +125,8 @@ class Chooser:
         self, candidates: KeyCandidates, key: Key, call: Arguments, signature: str
     ) -> messages.Published | None:
         """By whatever `on_miss` allows."""
-        answer = self._look_up(candidates, key)
+        answer = self._look_up(candidates, key, call)
         if recording.is_on():
-            self._record(candidates, key, call, answer[0] if answer else None)
             return answer[1] if answer else None
         if answer:
             entry, result = answer
@@ -119,18 +139,22 @@ class Chooser:
             if any(entry.was_invalidated for entry in key.entries):  # its caller does not expect to fail
                 return None
             raise errors.NotTuned(f"{candidates.name} has no result for {candidates.key} on this hardware")
-        if arrays.is_capturing():
+        if self._local_cache.is_lock_only:
+            self._local_cache.warn_of_a_miss(candidates.name, candidates.key)
+        if self._local_cache.is_lock_only or arrays.is_capturing():
             return None
         entry = key.target = self._target(key)
         if self._on_miss == "fallback" and (self._single_flight.is_handled(entry) or self._send(candidates, key, call)):
             return None
         return self._tune(candidates, key, entry, call, signature)
 
-    def _look_up(self, candidates: KeyCandidates, key: Key) -> tuple[CacheEntry, messages.Published] | None:
+    def _look_up(
+        self, candidates: KeyCandidates, key: Key, call: Arguments
+    ) -> tuple[CacheEntry, messages.Published] | None:
         is_first = not key.was_looked_up
-        if not is_first:
+        if not is_first and (key.is_recorded or not recording.is_on()):
             answer = key.answer(candidates)
-            if answer or recording.is_on() or self._single_flight.is_handled(key.target):
+            if answer or self.never_tunes or self._single_flight.is_handled(key.target):
                 return answer
         answer = self._known.find(candidates, key)
         if is_first and key.ranged and (lengths := self._known.lengths(key)):
@@ -138,6 +162,8 @@ class Chooser:
             lengths.are_many |= bool(key.range and key.range.result)
         if answer and not key.target:
             emit(Event("hit", key.own.subject))
+        if recording.is_on() and not key.is_recorded:
+            self._record(candidates, key, call, answer[0] if answer else None)
         return answer
 
     def _target(self, key: Key) -> CacheEntry:
@@ -149,8 +175,6 @@ class Chooser:
 
     def _record(self, candidates: KeyCandidates, key: Key, call: Arguments, hit: CacheEntry | None) -> None:
         """The line names the result that answers this key, now or once it is tuned."""
-        if key.is_recorded:
-            return
         key.is_recorded, line = True, None
         entry = hit or (key.range if key.ranged and not self._recorded.wants_its_own(key.ranged) else None) or key.own
         if not entry.is_recorded and not entry.is_tuned_here:
@@ -189,7 +213,8 @@ class Chooser:
         """None if that goes on in the background."""
         obtain = partial(self._obtain, candidates, key, entry, signature)
         if self._on_miss == "wait" or candidates.needs_the_foreground(call):
-            return self._single_flight.join(entry, partial(obtain, call, None), self._timeout)
+            patience = self._timeout and _PATIENCE * self._timeout
+            return self._single_flight.join(entry, partial(obtain, call, None), patience)
         snapshot, modes = call.copy(), arrays.thread_modes()  # the caller goes on using its arrays
         if gpu := call.gpu():
             (copied := gpu[0].event()).record()
@@ -207,11 +232,13 @@ class Chooser:
         modes: arrays.ThreadModes | None,
     ) -> messages.Published:
         """`modes` are the caller's, for a tune in the background."""
-        deadline, gpu = self._deadline(), call.gpu()
+        deadline, patience, gpu = self._deadline(), self._deadline(_PATIENCE), call.gpu()
 
-        def tune() -> Tuned:
-            started = time.monotonic()
-            tuned = candidates.tune(call, deadline, key.reasons)
+        def tune(earlier: Sequence[messages.Published]) -> Tuned:
+            started, history = time.monotonic(), self._history[candidates.common_version]
+            tuned = candidates.tune(call, TuneTerms(deadline, key.reasons, self._budget, earlier, list(history)))
+            if len(tuned.result.candidates) > SMALL_FIELD:
+                history.appendleft(tuned.result)
             entry.tune_seconds = time.monotonic() - started
             if tuned.is_on_the_call and tuned.result.checked != "none":
                 key.first_calls.note_tuned(tuned.result.winner.name, signature)
@@ -228,12 +255,13 @@ class Chooser:
             accept = partial(usable, candidates, key.reasons if entry is key.own else {})
             if (before := entry.result and accept(entry.result)) and not before.retune:
                 return before
-            serial = hardware_at(entry.ordinal).serial
+            serial, latest = hardware_at(entry.ordinal).serial, LatestResults(entry.subject, candidates.common_version)
             result = (
-                self._fleet.obtain(entry.subject, accept, serial, deadline, tune)
+                self._fleet.obtain(entry.subject, accept, serial, patience, tune, latest, may_resume=bool(before))
                 if candidates.is_shared
-                else tune().result
+                else tune([]).result
             )
+        entry.has_retuned |= result.unfinished  # this process has had its turn
         entry.result = result
         if before:
             self.caches.clear()
@@ -244,12 +272,14 @@ class Chooser:
     ) -> Choice:
         """Every ranked candidate declines this call, so the plan goes on for it. That is kept for this process."""
         answer = key.answer(candidates)
-        if self._on_miss != "wait" or arrays.is_capturing() or recording.is_on() or not answer:
+        if self._on_miss != "wait" or arrays.is_capturing() or self.never_tunes or not answer:
             return none
         rejected = key.reasons | dict.fromkeys(declined, "it declines this call")
         try:
             with random_state.preserved():
-                further = candidates.tune(call, self._deadline(), rejected, on_the_call=True).result
+                further = candidates.tune(
+                    call, TuneTerms(self._deadline(), rejected, self._budget, on_the_call=True)
+                ).result
         except errors.TuneFailed as error:
             return Choice(None, error=none.error or error)
         entry, result = answer
@@ -258,8 +288,8 @@ class Chooser:
         entry.result = (whole := entry.result or result).model_copy(update={"ranking": whole.ranking + added})
         return Choice(further.winner.name, has_run=True)
 
-    def _deadline(self) -> float:
-        return time.monotonic() + (float("inf") if self._timeout is None else self._timeout)
+    def _deadline(self, timeouts: int = 1) -> float:
+        return time.monotonic() + (float("inf") if self._timeout is None else timeouts * self._timeout)
 
 
 def _gpus_in_use() -> list[int]:

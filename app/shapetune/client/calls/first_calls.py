@@ -18,6 +18,7 @@ from shapetune.client.circuit_breaker import CircuitBreaker
 from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import sharing
 from shapetune.protocol import messages
+from shapetune.protocol.lock_records import record_name
 from shapetune.verify.first_call import CheckBudget, Disagreement, Finding
 
 Checking = Literal["first", "never"]
@@ -58,7 +59,8 @@ class Choice:
 
 
 class KeyChecks:
-    """Of one key. If its winner `is_locked`, the service hears only of a rejection."""
+    """Of one key. If its winner `is_locked`, the service hears only of a rejection, and what this host remembers
+    changes no choice, or one rank would differ from the rest. A call that was once wrong here is checked each time."""
 
     def __init__(
         self,
@@ -69,11 +71,13 @@ class KeyChecks:
         is_locked: bool = False,
     ) -> None:
         self._subject, self._local_cache, self._service, self._is_locked = subject, local_cache, service, is_locked
-        self._name = f"checks {subject.set} {subject.version} {hardware} {subject.key}"
+        self._name = record_name("checks", subject.set, subject.version, hardware, subject.key)
         locked, cached = (
             _checks(local_cache and local_cache.locked(self._name)),
             _checks(local_cache and local_cache.cached(self._name)),
         )
+        self._doubted = {each.candidate: each for each in cached.rejections if is_locked}
+        cached = messages.Checks() if is_locked else cached
         shared = None if is_locked else _ask(service, sharing.checks(subject))
         # What an operator has had the service forget is forgotten here too.
         self.rejected = {each.candidate: each for each in [*locked.rejections, *(shared or cached).rejections]}
@@ -98,6 +102,9 @@ class KeyChecks:
             return Choice(None)
         budget = self._budget(ranked[0])
         later = Choice(ranked[0], is_settled=False, budget=budget, seconds=ranking[ranked[0]])
+        doubt = self._doubted.get(ranked[0])
+        is_doubted = bool(doubt and doubt.signature == signature)
+        force = force or is_doubted
         if not force and budget.is_settled(signature):
             return Choice(ranked[0])
         if not force and not budget.is_due(signature):
@@ -119,7 +126,8 @@ class KeyChecks:
             self.reject(name, signature, detail, shape)
         if finding.chosen:
             self._pass(finding.chosen, signature, started, share=finding.is_checked)
-        return Choice(finding.chosen, has_run=finding.is_checked, error=next(iter(finding.raised.values()), None))
+        is_settled, raised = not (is_doubted and finding.chosen == ranked[0]), next(iter(finding.raised.values()), None)
+        return Choice(finding.chosen, is_settled, has_run=finding.is_checked, error=raised)
 
     def reject(self, name: str, signature: str, detail: str, shape: Mapping[str, Any] | None) -> None:
         detail = detail.replace("\0", "")[: messages.MAX_SIGNATURE]
@@ -149,7 +157,7 @@ class KeyChecks:
 
     def _save(self) -> None:
         passed = {name: list(budget.passed)[: messages.MAX_CHECKS] for name, budget in list(self._budgets.items())}
-        rejections = [each.model_dump(exclude_defaults=True) for each in list(self.rejected.values())]
+        rejections = [each.model_dump(exclude_defaults=True) for each in (self._doubted | self.rejected).values()]
         if self._local_cache:
             self._local_cache.keep(self._name, {"passed": passed, "rejections": rejections})
 

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 
@@ -12,15 +12,18 @@ from pydantic import ValidationError
 
 from shapetune.client import errors, turns
 from shapetune.client.calls.bench import Tuned
+from shapetune.client.calls.earlier import LatestResults
 from shapetune.client.calls.first_calls import KeyChecks
 from shapetune.client.circuit_breaker import CircuitBreaker
 from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import Operation, sharing
 from shapetune.client.resolver import UNSHARED, Query, Record, Resolver
 from shapetune.protocol import messages
+from shapetune.protocol.lock_records import record_name
 
 Usable = Callable[[messages.Published], messages.Published | None]  # gives what of a result may be used here
 _LONGEST_PAUSE = 0.2
+_DIGEST_BYTES = 28  # in JSON, with the commas
 _NEIGHBOUR_PATIENCE = 60.0  # after which a process that holds the device is taken to be stuck
 log = logging.getLogger("shapetune")
 
@@ -57,26 +60,39 @@ class Fleet:
         return self._publish(subject, result, usable) if record.get(UNSHARED) else result
 
     def obtain(
-        self, subject: messages.Subject, usable: Usable, device: str, deadline: float, tune: Callable[[], Tuned]
+        self,
+        subject: messages.Subject,
+        usable: Usable,
+        device: str,
+        deadline: float,
+        tune: Callable[[Sequence[messages.Published]], Tuned],
+        latest: LatestResults,
+        may_resume: bool,
     ) -> messages.Published:
         """The result, from whichever process gets to tune. `device` is a physical device's serial. One that is due to
-        be tuned again is returned as it is, unless this process can do that at once."""
+        be tuned again is returned as it is, unless this process can do that at once. So is an unfinished one, unless
+        it `may_resume`. `tune` gets the results whose measurements it may use."""
         holder, pause, started = uuid.uuid4().hex, 0.01, time.monotonic()
         while True:
             with turns.taking(device) as alone:
                 found = self.find(subject, usable)
-                if found and not (found.retune and alone):
+                if found and not (found.retune and alone and (may_resume or not found.unfinished)):
                     return found
                 if alone or time.monotonic() - started > _NEIGHBOUR_PATIENCE:
                     lease = self._ask(sharing.lease(subject, holder))
                     found = self._adopt(subject, lease.result, usable) if lease and lease.result else found
-                    if found and not (lease and lease.granted):
+                    if found and not (lease.granted if lease else found.unfinished):
                         return found
                     if lease is None or lease.granted or lease.result:
+                        if found:  # an operator who asks for a new tune wants new measurements
+                            earlier = [found] if found.unfinished else []
+                        else:
+                            earlier = lease.earlier if lease else latest.read()
                         with self._renewing(subject, holder, lease.seconds if lease else 0):
-                            tuned = tune()
+                            tuned = tune(earlier)
                             doubt = tuned.doubt or (None if alone else "another tune held the device")
                             if not doubt:
+                                latest.keep(tuned.result)
                                 return self._publish(subject, tuned.result, usable, holder)
                         log.warning("%s at %s is tuned for this process only: %s", subject.set, subject.key, doubt)
                         self._ask(sharing.lease(subject, holder, release=True))
@@ -129,7 +145,7 @@ def _query(subject: messages.Subject) -> Query:
         result = yield from sharing.published(subject)
         return _record(result) if result else None
 
-    return Query(f"functions {subject.set} {subject.version} {subject.device} {subject.key}", fetch)
+    return Query(record_name("functions", subject.set, subject.version, subject.device, subject.key), fetch)
 
 
 def _record(result: messages.Published) -> Record:
@@ -144,6 +160,7 @@ def _read(record: Record | None, usable: Usable = lambda result: result) -> mess
 
 def _abridged(result: messages.Published) -> messages.Published:
     """Without the last of the candidates' outcomes, if a service would not take them all."""
-    sizes = accumulate(len(each.model_dump_json(exclude_defaults=True).encode()) + 1 for each in result.candidates)
+    texts = (each.model_dump_json(exclude_defaults=True) for each in result.candidates)
+    sizes = accumulate(len(text.encode()) + _DIGEST_BYTES for text in texts)
     count = sum(size < 0.9 * messages.MAX_RESULT_BYTES for size in sizes)
-    return result.model_copy(update={"candidates": result.candidates[:count]})
+    return result.model_copy(update={"candidates": result.candidates[:count], "digests": result.digests[:count]})

@@ -10,6 +10,7 @@ from shapetune.client.calls.arguments import Arguments
 from shapetune.client.calls.bench import Tuned
 from shapetune.client.calls.first_calls import KeyChecks
 from shapetune.client.calls.fleet import Fleet
+from shapetune.client.calls.local_tune import TuneTerms
 from shapetune.client.recording import RecordedCall
 from shapetune.devices.identity import hardware_at
 from shapetune.protocol import messages
@@ -28,6 +29,10 @@ class KeyCandidates(Protocol):
     @property
     def version(self) -> str: ...
     @property
+    def common_version(self) -> str:
+        """The same whichever candidates there are."""
+
+    @property
     def key(self) -> str: ...
     @property
     def tunables(self) -> Collection[str]: ...
@@ -35,9 +40,7 @@ class KeyCandidates(Protocol):
     def is_shared(self) -> bool:
         """False if its key means nothing to another process."""
 
-    def tune(
-        self, call: Arguments, deadline: float, rejected: Mapping[str, str], on_the_call: bool = False
-    ) -> Tuned: ...
+    def tune(self, call: Arguments, terms: TuneTerms) -> Tuned: ...
 
     def check(self, call: Arguments, ranked: Sequence[str]) -> Finding: ...
 
@@ -157,7 +160,8 @@ class KnownKeys:
 
     def _replace(self, entry: CacheEntry, result: messages.Published | None) -> None:
         if result != entry.result:
-            entry.was_invalidated, entry.has_retuned, entry.result = result is None, False, result
+            entry.was_invalidated, entry.result = result is None, result
+            entry.has_retuned = bool(result and result.unfinished)  # a running program is not held up to finish it
             self._on_change()
 
 

@@ -1,7 +1,7 @@
 """A set of functions at one key: how it is tuned in this process, and how its first calls are checked."""
 
 import sys
-from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -10,13 +10,15 @@ from typing import Any
 from shapetune.client import arrays
 from shapetune.client.calls import random_state
 from shapetune.client.calls.arguments import Arguments, is_float
-from shapetune.client.calls.bench import LocalBench, Tuned, timer_for
+from shapetune.client.calls.bench import CompileQueue, LocalBench, Tuned, timer_for
 from shapetune.client.calls.copies import Copy
+from shapetune.client.calls.local_tune import LocalTune, TuneTerms
 from shapetune.client.calls.signature import signature_text
 from shapetune.client.calls.trials import CallTrials, LocalCandidates, Unfit
 from shapetune.client.calls.values import CompareOptions, real_dtype
 from shapetune.client.functions.fingerprint import fingerprint, origin_of
 from shapetune.client.functions.keys import key_text, ranged_key
+from shapetune.client.functions.params import params_of
 from shapetune.client.functions.tunable_set import TunableSet
 from shapetune.client.recording import RecordedCall
 from shapetune.protocol import messages
@@ -37,21 +39,33 @@ class FunctionCandidates:
         self.key = key_text(key)
         self._set, self._key = tunable_set, key
 
-    def tune(self, call: Arguments, deadline: float, rejected: Mapping[str, str], on_the_call: bool = False) -> Tuned:
-        """With `on_the_call`, the set's input generator is passed over."""
+    @property
+    def common_version(self) -> str:
+        return self._set.common_version
+
+    def tune(self, call: Arguments, terms: TuneTerms) -> Tuned:
         subject, generates = f"{self.name} at {self.key}", self._set.inputs is not None
-        timed = self._generated(call) if generates and not on_the_call else call
-        with closing(CallTrials(subject, self._candidates, timed, "give the set a reference")) as trials:
-            # The call's own values may be all zeros, or never large, and later calls' will not be.
-            can_compare = trials.begin()
-            if can_compare and generates:
-                other = self._generated(call)
-                trials.add(lambda: other, "", private=True)
-            elif can_compare:
-                self._add_synthetic(trials, timed)
-            bench = LocalBench(self._candidates, trials, timer_for(timed), deadline, rejected)
-            limit = round_limit(self._set.bounds(self._key, *timed.args, **timed.kwargs), 0)
-            return replace(bench.race(subject, self._set.plan(self._key), limit), is_on_the_call=timed is call)
+        timed, compiler = self._generated(call) if generates and not terms.on_the_call else call, CompileQueue()
+
+        @contextmanager
+        def open_bench(candidates: LocalCandidates) -> Iterator[LocalBench]:
+            with closing(CallTrials(subject, candidates, timed, "give the set a reference")) as trials:
+                # The call's own values may be all zeros, or never large, and later calls' will not be.
+                can_compare = trials.begin()
+                if can_compare and generates:
+                    other = self._generated(call)
+                    trials.add(lambda: other, "", private=True)
+                elif can_compare:
+                    self._add_synthetic(trials, timed)
+                with closing(LocalBench(candidates, trials, timer_for(timed), terms.rejected, compiler)) as bench:
+                    yield bench
+
+        plan, limit = (
+            self._set.plan(self._key),
+            round_limit(self._set.bounds(self._key, *timed.args, **timed.kwargs), 0),
+        )
+        tune = LocalTune(subject, terms, plan, self._set.digests, self._params, open_bench, compiler, limit)
+        return replace(tune.run(self._candidates), is_on_the_call=timed is call)
 
     def check(self, call: Arguments, ranked: Sequence[str]) -> Finding:
         return self._candidates.check(call, ranked) if self.can_check(call) else Finding(ranked[0], is_checked=False)
@@ -131,6 +145,9 @@ class FunctionCandidates:
             CompareOptions(tunable_set.rtol, tunable_set.atol, tunable_set.compare),
             tunable_set.writes,
         )
+
+    def _params(self, name: str) -> dict[str, Any]:
+        return params_of(self.tunables[name])
 
     def _generated(self, call: Arguments) -> Arguments:
         assert self._set.inputs

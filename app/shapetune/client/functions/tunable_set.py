@@ -87,6 +87,11 @@ class TunableSet:
         """Of all but the tunables, so it stays the same when one is added."""
         return fingerprint((self.name, self.key, self.reference, self.inputs, self.rtol, self.atol, self.compare))
 
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """By which a later version of the set knows each tunable that it has kept."""
+        return {name: fingerprint((self.common_version, name, t.function)) for name, t in self.tunables.items()}
+
     def plan(self, key: Any) -> RacePlan:
         plan = make_plan(list(self.tunables.values()), key)
         if not plan.names:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from pydantic import ValidationError
+
 from shapetune.client import errors
 from shapetune.client.calls.arguments import Arguments
 from shapetune.client.calls.chooser import Chooser
@@ -16,6 +18,7 @@ from shapetune.client.http import Client
 from shapetune.client.local_cache import LocalCache, StrPath
 from shapetune.client.single_flight import OnMiss
 from shapetune.protocol import messages
+from shapetune.spec.errors import invalid
 
 _Remember = Callable[[Function], None]
 _MOST_SETS, _MOST_SIGNATURES = 1000, 50_000
@@ -34,9 +37,10 @@ class _Warm:
 class Tuner:
     """With a `client`, results are shared through its service; without, through this machine's disk cache.
 
-    For a key with no result yet, `on_miss` is "wait" (up to `timeout` seconds), "fallback" (run a safe
-    candidate while a thread tunes) or "fail". `lock` is a file from `export_lock`. `check="never"` turns off the
-    check of each first call on the caller's own data.
+    For a key with no result yet, `on_miss` is "wait", "fallback" (run a safe candidate while the key is tuned) or
+    "fail". The default is `SHAPETUNE_ON_MISS`, or else "wait". After `timeout` seconds a tune gives the best candidate
+    so far. `budget` is a `Budget` or "exhaustive", for more candidates than are raced whole. `lock` is a lock file.
+    `check="never"` turns off the check of each first call on the caller's own data.
     """
 
     def __init__(
@@ -47,9 +51,11 @@ class Tuner:
         timeout: float | None = 600,
         lock: StrPath | None = None,
         check: Checking | None = None,
+        budget: messages.BudgetChoice = None,
     ) -> None:
         local_cache = client.local_cache if client and not lock else LocalCache(lock)
-        self.chooser = Chooser(client.service if client else None, local_cache, on_miss, timeout, is_checking(check))
+        service = client.service if client else None
+        self.chooser = Chooser(service, local_cache, on_miss, timeout, is_checking(check), _valid_budget(budget))
         self._warm: dict[TunableSet, _Warm] = {}
         self.chooser.caches.add(self)
 
@@ -137,8 +143,16 @@ class Tuner:
             def check_now(*args: Any, **kwargs: Any) -> Any:
                 return self._choose_and_call(tunable_set, args, kwargs, remember)
 
-            if remember and choice and (later := choice.until_due(function, check_now)):
+            later = choice.until_due(function, check_now) if choice else self.chooser.never_tunes and function
+            if remember and later:
                 remember(later)
                 if self.chooser.caches.generation != generation:
                     self.forget()
             return returned
+
+
+def _valid_budget(budget: messages.BudgetChoice) -> messages.BudgetChoice:
+    try:
+        return budget if budget is None else messages.Order(set="", budget=budget).budget
+    except ValidationError as error:
+        raise errors.refusal(invalid(error.errors())) from None

@@ -1,27 +1,13 @@
-"""What a budget allows a search, and whether a stored search has had that much."""
+"""Whether a stored search has had as much as a budget allows."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from shapetune.protocol import messages
+from shapetune.protocol.budgets import limits_of as limits_of
 from shapetune.server.store.records import SearchRecord
 
-DEFAULT_SECONDS = 60.0
 _ROUNDING = 0.001  # of a stored search's seconds
-
-
-class Limits(NamedTuple):
-    seconds: float
-    evaluations: float
-    stop_early: bool
-
-
-def limits_of(budget: messages.BudgetChoice) -> Limits:
-    if budget == "exhaustive":
-        return Limits(math.inf, math.inf, stop_early=False)
-    given = budget or messages.Budget()
-    seconds = given.seconds or (math.inf if given.evaluations else DEFAULT_SECONDS)
-    return Limits(seconds, given.evaluations or messages.MAX_EVALUATIONS, given.stop_early)
 
 
 def is_enough(search: SearchRecord | None, budget: messages.BudgetChoice) -> bool:

@@ -1,7 +1,8 @@
 """The results of tunes that run in clients' processes, and the leases for those tunes.
 
 They are winners like a worker's, under versions that no registered set can have. The first result for a key stays until
-it is invalidated, tuned again at an operator's wish, or rejected entry by entry.
+it is invalidated, tuned again at an operator's wish, or rejected entry by entry. One whose tune timed out stays only
+until a client goes on with it.
 """
 
 import hashlib
@@ -32,6 +33,7 @@ from shapetune.server.store.winners import Address
 from shapetune.tuning.evidence import Rules
 
 LEASE_SECONDS = 6.0
+_EARLIER_RESULTS = 3
 _ROW_BYTES = 1000  # what a result costs beside its text
 
 
@@ -82,11 +84,24 @@ def lease(connection: sa.Connection, request: messages.LeaseRequest) -> messages
     if result and not result.retune:
         return messages.Lease(result=result)
     ours = (LeaseRow.id == _digest(*address)) & (LeaseRow.holder == request.holder)
-    connection.execute(sa.delete(LeaseRow).where((LeaseRow.until < NOW) | ours))
+    is_renewal = connection.execute(sa.delete(LeaseRow).where(ours)).rowcount
+    connection.execute(sa.delete(LeaseRow).where(LeaseRow.until < NOW))
     new = insert(connection, LeaseRow).values(id=_digest(*address), holder=request.holder, until=NOW + LEASE_SECONDS)
     if not request.release and connection.scalar(new.on_conflict_do_nothing().returning(LeaseRow.id)):
-        return messages.Lease(granted=True, seconds=LEASE_SECONDS)
+        earlier = [] if result or is_renewal else _in_other_versions(connection, request.set, address)
+        return messages.Lease(granted=True, seconds=LEASE_SECONDS, earlier=earlier)
     return messages.Lease(result=result)
+
+
+def _in_other_versions(connection: sa.Connection, name: str, address: Address) -> list[messages.Published]:
+    """The key's latest results. None once an operator has thrown some of this version's away, for new ones."""
+    if connection.scalar(sa.select(sa.exists().where(InvalidatedResultRow.version == address.version))):
+        return []
+    versions = sa.select(SetVersionRow.version).filter_by(name=name, functions=True)
+    tuned = sa.select(WinnerRow.version).filter_by(device=address.device, key=address.key)
+    latest = tuned.where(WinnerRow.version.in_(versions)).order_by(WinnerRow.updated_at.desc()).limit(_EARLIER_RESULTS)
+    results = (read(connection, address._replace(version=version)) for version in connection.scalars(latest).all())
+    return [result for result in results if result and result.digests and (result.unfinished or not result.retune)]
 
 
 def publish(
@@ -118,13 +133,14 @@ def publish(
     introduce(connection, publication)
     own_key = None if address.key == publication.key else publication.key
     record = records.from_message(PublicationRecord, result)
-    record = replace(record, token=actor.token, who=actor.who, key=own_key, retune=False)
+    record = replace(record, token=actor.token, who=actor.who, key=own_key, retune=result.unfinished)
     row = {"job": "", "problem": {}, "cold": False, "token": actor.token, "size": size + _ROW_BYTES}
     row["publication"] = records.dump_publication(record)
     if stored:
         ranking = _against(stored.ranking[0], ranking, {each.name for each in record.candidates if each.status.failed})
         row["pinned"] = ranking[0].name if ranking[0].pinned else None
-        _forbid(connection, address.version, address.device, address.key)
+        if not (standing and standing.unfinished):
+            _forbid(connection, address.version, address.device, address.key)
         connection.execute(sa.delete(WinnerRow).filter_by(**address._asdict()))
         outdate_answers(connection, address.version, address.key)
     row |= {"ranking": records.dump_ranking(ranking), "updated_at": time.time()}
