@@ -23,7 +23,7 @@ from shapetune.tuning.outcome import Outcome, Status, why_all_failed
 from shapetune.tuning.plan import RacePlan
 from shapetune.tuning.race import CandidateState, Race
 from shapetune.tuning.tune import SMALL_FIELD, TuneResult, tune
-from shapetune.verify.voting import _voters as voters
+from shapetune.verify.voting import voters
 
 _RUNNERS_UP = 16
 _MOST_LISTED = 10_000
