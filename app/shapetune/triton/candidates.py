@@ -124,13 +124,11 @@ class ConfigCandidates:
 
     def _candidates(self, call: Arguments, in_place: bool = False) -> LocalCandidates:
         effects = self._effects
-        # tl.dot rounds float32 to TF32 for some tile sizes and not for others.
-        at_best = "float16" if effects.multiplies_matrices else "float64"
         return LocalCandidates(
             {name: partial(self._run, name) for name in self.tunables},
             {name: Origin("the kernel", name) for name in self.tunables},
             None,
-            replace(self._kernel.rules, at_best=at_best, beyond_views=True),
+            replace(self._kernel.rules, at_best=effects.finest_rounding, beyond_views=True),
             Writes(self.written(call), in_place or self.needs_the_foreground(call), may_widen=False),
             effects.draws_random,
         )

@@ -46,7 +46,7 @@ class Chooser:
         self._local_cache = local_cache.under(on_miss)
         self._fleet = Fleet(service, self._local_cache)
         self._on_miss, self._timeout, self._checks = valid_on_miss(on_miss), timeout, checks
-        self._single_flight = SingleFlight()
+        self._single_flight, self._on_workers = SingleFlight(), SingleFlight()
         self.caches = CallCaches()
         self._known = KnownKeys(self._fleet, self.caches.clear)
         self._recorded, self._budget = RecordedLengths(), budget
@@ -100,8 +100,12 @@ class Chooser:
         answer = self._key(candidates, call).answer(candidates)
         return answer[0].tune_seconds if answer else None
 
-    def wait(self, timeout: float | None = None) -> bool:
-        return self._single_flight.finish(timeout)
+    def wait(self, timeout: float | None = None, *, here_only: bool = False) -> bool:
+        """With `here_only`, not for the tunes that were sent to workers."""
+        started = time.monotonic()
+        if not here_only and not self._on_workers.finish(timeout):
+            return False
+        return self._single_flight.finish(timeout and max(0, timeout - (time.monotonic() - started)))
 
     @property
     def never_tunes(self) -> bool:
@@ -144,7 +148,7 @@ class Chooser:
         if self._local_cache.is_lock_only or arrays.is_capturing():
             return None
         entry = key.target = self._target(key)
-        if self._on_miss == "fallback" and (self._single_flight.is_handled(entry) or self._send(candidates, key, call)):
+        if self._on_miss == "fallback" and (self._is_handled(entry) or self._send(candidates, key, call)):
             return None
         return self._tune(candidates, key, entry, call, signature)
 
@@ -154,7 +158,7 @@ class Chooser:
         is_first = not key.was_looked_up
         if not is_first and (key.is_recorded or not recording.is_on()):
             answer = key.answer(candidates)
-            if answer or self.never_tunes or self._single_flight.is_handled(key.target):
+            if answer or self.never_tunes or self._is_handled(key.target):
                 return answer
         answer = self._known.find(candidates, key)
         if is_first and key.ranged and (lengths := self._known.lengths(key)):
@@ -165,6 +169,9 @@ class Chooser:
         if recording.is_on() and not key.is_recorded:
             self._record(candidates, key, call, answer[0] if answer else None)
         return answer
+
+    def _is_handled(self, entry: CacheEntry | None) -> bool:
+        return self._single_flight.is_handled(entry) or self._on_workers.is_handled(entry)
 
     def _target(self, key: Key) -> CacheEntry:
         """What a miss tunes. A key that its range's result does not serve needs a tune of its own."""
@@ -204,7 +211,7 @@ class Chooser:
                 entry.is_tuned_here = not is_done
 
         emit(Event("sent", entry.subject))
-        self._single_flight.launch(entry, tune)
+        self._on_workers.launch(entry, tune)
         return True
 
     def _tune(
