@@ -32,6 +32,11 @@ def timing_on_the_cpu(cancel: threading.Event | None = None) -> AbstractContextM
     return _waiting("cores", fcntl.LOCK_EX, cancel)
 
 
+def is_timing_on_the_cpu() -> bool:
+    with attempt("cores", fcntl.LOCK_SH) as is_free:
+        return not is_free
+
+
 @contextmanager
 def attempt(name: str, mode: int = fcntl.LOCK_EX) -> Iterator[bool]:
     """Whether the lock was free, and is now held."""

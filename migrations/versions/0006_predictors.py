@@ -17,5 +17,7 @@ def upgrade() -> None:
         sa.Column("as_of", sa.Double(), nullable=False),
         sa.Column("tuned_keys", sa.BigInteger(), nullable=False),
         sa.Column("audits", sa.JSON(), nullable=False),
+        sa.Column("checked", sa.JSON(), nullable=False),
+        sa.Column("format", sa.BigInteger(), nullable=False),
         sa.Column("model", sa.LargeBinary()),
     )

@@ -10,7 +10,7 @@ import click
 from pydantic import BaseModel
 
 from shapetune.cli.failure import printable
-from shapetune.protocol.messages import Job, Searched, Sweep, Swept, Winner
+from shapetune.protocol.messages import Job, Searched, Shortlisted, Sweep, Swept, Winner
 from shapetune.tuning.outcome import gist
 
 _RANKED_ROWS = 12
@@ -71,6 +71,8 @@ def show_job(job: Job, everything: bool) -> None:
         _say(f"Rejected on {date(rejection.at)}: {rejection.summary}", "red")
     if job.search:
         _say(_searched(job.search))
+    if job.shortlist:
+        _say(_shortlisted(job.shortlist))
     if best and job.detail:
         _say(f"Note: {job.detail}")
     if best:
@@ -121,6 +123,13 @@ def _searched(search: Searched) -> str:
     )
     ending = f"; {_ENDINGS[search.stopped]}" if search.stopped else ""
     return f"Searched {search.evaluated:,} of {size} candidates ({100 * search.share:.3g}%){lessons}{ending}."
+
+
+def _shortlisted(shortlist: Shortlisted) -> str:
+    return (
+        f"Timed a shortlist of {shortlist.timed} of {shortlist.candidates} candidates. Such shortlists lost "
+        f"{shortlist.loss:.1%} on average in {shortlist.full_races} full races; --exhaustive races all."
+    )
 
 
 def _table(rows: Sequence[Mapping[str, Any]], right: Collection[str] = ()) -> list[str]:

@@ -139,6 +139,7 @@ def _ranking(
             "winner": ranking[stored.ranking.index(winner)] if winner else None,
             "ranking": ranking,
             "search": stored.search,
+            "shortlist": stored.shortlist,
         }
     )
 
@@ -153,7 +154,9 @@ def stored_winner(
     """The winner for this shape and the result that it is from, if that will do for the order. No search has had
     more than `max_seconds`, so no more is asked of one."""
     stored = None if order.force else winners.read(connection, address_of(problem, device))
-    if not stored or (stored.search and not stored.satisfies(budgets.capped(order.budget, max_seconds))):
+    if not stored:
+        return None
+    if (stored.search or stored.shortlist) and not stored.satisfies(budgets.capped(order.budget, max_seconds)):
         return None
     winner = stored.winner_for(problem)
     return (winner, stored) if winner else None

@@ -121,6 +121,7 @@ class Tuning:
             cache="cold" if stored.cold else "warm",
             winner=messages.Winner.model_validate(winner),
             search=messages.Searched.model_validate(stored.search) if stored.search else None,
+            shortlist=messages.Shortlisted.model_validate(stored.shortlist) if stored.shortlist else None,
             detail=None if stored.satisfies(budget) else budgets.cap_notice(budget, max_seconds, stored.search),
             rejections=list(map(messages.Rejected.model_validate, checks.rejections_at(connection, address))),
             **address._asdict(),

@@ -179,6 +179,8 @@ class PredictorRow(Base):
     as_of: Mapped[float]  # when the latest winner that it has seen was stored
     tuned_keys: Mapped[int]  # how many had winners then
     audits: Mapped[list[Any]]  # of the full races since then
+    checked: Mapped[list[Any]]  # the candidates that had passed every check at some key
+    format: Mapped[int]
     model: Mapped[bytes | None]  # null if those tunes taught nothing
 
 

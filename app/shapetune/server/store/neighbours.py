@@ -1,4 +1,4 @@
-"""The tuned keys nearest to a shape, and what their winners suggest for it."""
+"""The tuned keys nearest to a shape, and what they and the set's predictor suggest for it."""
 
 import threading
 import time
@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from shapetune.protocol import messages
 from shapetune.server.store import checks, sets, toolchains, winners
 from shapetune.server.store.models import WinnerRow
+from shapetune.server.store.predictors import Predictions, SetPredictor
 from shapetune.server.store.winners import Address
 from shapetune.spec.problem import Problem
 from shapetune.tuning.distance import ShapeMetric
@@ -18,6 +19,7 @@ from shapetune.tuning.distance import ShapeMetric
 _MOST_KEYS = 20_000  # the latest, for each version and device
 _MOST_CACHED = 100_000
 _KEYS_CONSULTED = 6
+_MOST_PREDICTED, _MOST_OFFERED = 256, 8
 _CACHE_SECONDS = 60.0  # an import, or a host whose clock is behind, adds keys that do not look new
 _NEWER = (
     sa.select(WinnerRow.key, WinnerRow.problem, WinnerRow.cold, WinnerRow.updated_at)
@@ -40,6 +42,7 @@ class Neighbours:
     """Keeps the shapes of tuned keys in memory, and reads only those that are new."""
 
     def __init__(self) -> None:
+        self.predictions = Predictions()
         self._cached_points = LRUCache[tuple[str, str, ShapeMetric], _Points](
             _MOST_CACHED, lambda known: len(known.keys) + 10
         )
@@ -62,8 +65,9 @@ class Neighbours:
 
     def provisionals(self, connection: sa.Connection, address: Address, problem: Problem) -> list[messages.Provisional]:
         """The candidates that are valid for this shape, as ranked, from this key before the toolchain or the set
-        changed, and then from the nearest key outwards."""
-        nearest = _before_a_change(connection, address, problem) + [
+        changed, and then as predicted. With no predictor yet, they go from the nearest key outwards."""
+        earlier = _before_a_change(connection, address, problem)
+        nearest = earlier + [
             ({"from_key": key}, stored)
             for key, stored in self.nearest(connection, address.version, address.device, problem, _KEYS_CONSULTED)
         ]
@@ -80,7 +84,11 @@ class Neighbours:
                 if is_new and entry.name in problem.kernel_set.candidates and problem.would_race(entry.name):
                     naming = {"name": entry.name, "tunable": entry.tunable, "params": entry.params}
                     provisionals[entry.name] = messages.Provisional.model_validate(naming | origin)
-        return list(provisionals.values())
+        found = list(provisionals.values())
+        own = [each for each in found if each.from_device or each.from_version]
+        if len(own) < len(found) and (predictor := self.predictions.get(connection, address.version, address.device)):
+            return own + _as_predicted(predictor, problem, found[len(own) :], faulty | {each.name for each in own})
+        return found
 
     def _points(self, connection: sa.Connection, version: str, device: str, metric: ShapeMetric) -> _Points:
         with self._lock:
@@ -101,6 +109,22 @@ class Neighbours:
             with self._lock:
                 self._cached_points[version, device, metric] = known
         return known
+
+
+def _as_predicted(
+    predictor: SetPredictor, problem: Problem, nearby: list[messages.Provisional], ruled_out: set[str]
+) -> list[messages.Provisional]:
+    """Only candidates that have been right somewhere are offered, and those of the plan's first round go first."""
+    candidates, plan = problem.kernel_set.candidates, problem.plan
+    leading = {*plan.baselines, *(plan.rounds[0] if plan.rounds else ())}
+    trusted = [name for name in predictor.checked if name in leading and name not in ruled_out][:_MOST_PREDICTED]
+    names = predictor.rank(problem, list(dict.fromkeys([*(each.name for each in nearby), *trusted])))
+    names.sort(key=lambda name: name in candidates.planned and name not in leading)
+    origin = {"from_key": nearby[0].from_key, "predicted": True}
+    return [
+        messages.Provisional.model_validate({"name": c.name, "tunable": c.kernel.name, "params": c.params, **origin})
+        for c in map(candidates.__getitem__, names[:_MOST_OFFERED])
+    ]
 
 
 def _before_a_change(

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from shapetune.protocol import messages
 from shapetune.server.store import budgets, records, toolchains
 from shapetune.server.store.database import insert_if_new
-from shapetune.server.store.models import DeviceRow, FaultRow, Row, WinnerRow
-from shapetune.server.store.records import PublicationRecord, RankingEntry, SearchRecord
+from shapetune.server.store.models import DeviceRow, FaultRow, PredictorRow, Row, WinnerRow
+from shapetune.server.store.records import PublicationRecord, RankingEntry, SearchRecord, ShortlistRecord
 from shapetune.server.store.revisions import outdate_answers
 from shapetune.spec.problem import Problem
 from shapetune.tuning.outcome import Rejection, Status
@@ -39,8 +39,11 @@ class Stored:
     ranking: list[RankingEntry]
     search: SearchRecord | None
     publication: PublicationRecord | None
+    shortlist: ShortlistRecord | None = None
 
     def satisfies(self, budget: messages.BudgetChoice) -> bool:
+        if self.shortlist and not budgets.limits_of(budget).stop_early:
+            return False
         return budgets.is_enough(self.search, budget)
 
     def winner_for(self, problem: Problem) -> RankingEntry | None:
@@ -75,7 +78,7 @@ FIRST_ENTRY = (
 _READ = (
     sa.select(WinnerRow.device, WinnerRow.job, WinnerRow.problem, WinnerRow.cold)
     .add_columns(sa.cast(WinnerRow.ranking, sa.Text).label("ranking"), WinnerRow.pinned)
-    .add_columns(WinnerRow.search, WinnerRow.publication)
+    .add_columns(WinnerRow.search, WinnerRow.publication, WinnerRow.shortlist)
     .filter_by(**{name: sa.bindparam(name) for name in Address._fields})
 )
 _FAULTS = (
@@ -116,7 +119,7 @@ def _sources(connection: sa.Connection, address: Address) -> toolchains.Sources:
 def _stored(row: Row | None) -> Stored | None:
     if row is None:
         return None
-    device, job, problem, cold, ranking, pinned, search, publication = row
+    device, job, problem, cold, ranking, pinned, search, publication, shortlist = row
     return Stored(
         device,
         job,
@@ -125,6 +128,7 @@ def _stored(row: Row | None) -> Stored | None:
         as_served(records.parse_ranking(ranking), pinned),
         records.load(SearchRecord, search) if search else None,
         records.load(PublicationRecord, publication) if publication else None,
+        records.load(ShortlistRecord, shortlist) if shortlist else None,
     )
 
 
@@ -153,6 +157,7 @@ def merge(
     failed: Collection[str],
     replace: bool,
     search: SearchRecord | None = None,
+    shortlist: ShortlistRecord | None = None,
 ) -> RankingEntry | None:
     """Add a tune's ranking to the key's, and return the answer for the tune's shape.
 
@@ -161,7 +166,11 @@ def merge(
     toolchain goes on if its candidate is ranked.
     """
     row = {"job": job, "problem": problem.values, "cold": problem.cold, "updated_at": time.time()}
-    row["search"] = records.dump_search(search) if search else None
+    effort = {
+        "search": search and records.dump_search(search),
+        "shortlist": shortlist and records.dump_for_job(shortlist),
+    }
+    row |= effort
     stored = _served_row(connection, address, lock=True)
     if stored is None and fresh:
         old = _first_row(connection, address, _sources(connection, address).outdated)
@@ -190,7 +199,7 @@ def merge(
         outdate_answers(connection, address.version, address.key)
     elif replace or ranking != before:
         changes = _new_ranking(ranking, stored.pinned if pinned else None)
-        changes |= row if fresh and place == 0 else {"search": row["search"]} if fresh and replace else {}
+        changes |= row if fresh and place == 0 else effort if fresh and replace else {}
         connection.execute(sa.update(WinnerRow).filter_by(**address._asdict()).values(changes))
         outdate_answers(connection, address.version, address.key)
     return _first_to_serve(as_served(ranking, stored.pinned), problem)
@@ -241,6 +250,10 @@ def invalidate(connection: sa.Connection, version: str, device: str, key: str | 
     connection.execute(sa.delete(FaultRow).filter_by(**scope).where(FaultRow.device.in_(sources.valid)))
     is_dropped = WinnerRow.device.in_(sources.valid) & WinnerRow.key.not_in(pinned.correlate(None))
     connection.execute(sa.delete(WinnerRow).filter_by(**scope).where(is_dropped))
+    if key is None:  # what they taught is doubted too
+        connection.execute(
+            sa.delete(PredictorRow).filter_by(version=version).where(PredictorRow.device.in_(sources.valid))
+        )
     outdate_answers(connection, version, key)
     return total - kept, kept
 

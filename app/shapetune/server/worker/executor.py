@@ -24,6 +24,7 @@ from shapetune.server.store.records import dump_for_job
 from shapetune.server.worker.device_session import DeviceSession, DeviceUnavailable
 from shapetune.server.worker.job import TuneJob
 from shapetune.server.worker.result import JobResult
+from shapetune.server.worker.training import Trainer
 from shapetune.spec.problem import Problem
 from shapetune.spec.properties import Properties
 
@@ -52,7 +53,7 @@ class JobExecutor:
         self._device = device
         self.has_exceeded_peaks = False
         self._versions = sets.Versions()
-        self._neighbours = Neighbours()
+        self._neighbours, self._trainer = Neighbours(), Trainer(engine)
         self._waiting_since = LRUCache[str, float](1000)
 
     def execute(self, job: str, queue_entry: str | None) -> None:
@@ -91,7 +92,7 @@ class JobExecutor:
         assert kernel_set
         problem = Problem(kernel_set, self._device(), row.problem, row.cold)
         log.debug("started", extra=fields(job=row.id, attempt=row.attempts))
-        self.current = job = TuneJob(self._engine, self._device_session, self._neighbours, row, problem)
+        self.current = job = TuneJob(self._engine, self._device_session, self._neighbours, self._trainer, row, problem)
         if row.priority == Priority.PROVISIONAL:
             provisional = job.check_provisional()
             return self._requeue(
@@ -101,13 +102,15 @@ class JobExecutor:
                 provisional=provisional and dump_for_job(provisional),
             )
         space_errors = self._device_session.space_errors
+        self._trainer.consider(kernel_set, row.device)  # a command's own worker may not outlast its one job
         result = job.run()
         if result.disturbance and row.id not in self._waiting_since:  # it may pass, so there is one more try
             raise DeviceUnavailable(result.disturbance)
         self.has_exceeded_peaks |= any((entry.roofline or 0) > _IMPOSSIBLE_SHARE for entry in result.ranking)
         if self._device_session.space_errors > space_errors and self._awaits_space(row):
             return None
-        return self._end(row, problem, result)
+        self._end(row, problem, result)
+        return self._trainer.consider(kernel_set, row.device)
 
     def _end(self, row: JobRecord, problem: Problem | None, result: JobResult) -> None:
         if retry_transaction(self._engine, partial(result.store, row=row, problem=problem)):

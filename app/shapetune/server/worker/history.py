@@ -8,6 +8,8 @@ import sqlalchemy as sa
 
 from shapetune.server.store import checks, winners
 from shapetune.server.store.neighbours import Neighbours
+from shapetune.server.store.predictors import SetPredictor
+from shapetune.server.worker.shortlisting import is_predictable
 from shapetune.spec.problem import Problem
 from shapetune.tuning.outcome import Outcome, Status
 from shapetune.tuning.plan import RacePlan
@@ -17,13 +19,14 @@ _NEIGHBOURS = 2
 
 @dataclass(frozen=True)
 class KeyHistory:
-    nearby_winners: Sequence[str]  # what won at the nearest keys
+    predictor: SetPredictor | None
+    favourites: Sequence[str]  # as it ranks the first round, and then what won at the nearest keys
     crashed_elsewhere: frozenset[str]  # these hung or crashed at some other shape
     known_failures: Mapping[str, Outcome]  # these would hang or crash here, or were wrong on a caller's data
 
     def rearrange(self, plan: RacePlan, reorder: bool) -> RacePlan:
         """A good first candidate lets the hopeless be stopped early. With bounds the order is the user's."""
-        places = {name: index - len(self.nearby_winners) for index, name in enumerate(self.nearby_winners)}
+        places = {name: index - len(self.favourites) for index, name in enumerate(self.favourites)}
         places |= dict.fromkeys(self.crashed_elsewhere, 1)
 
         def arrange(names: Sequence[str]) -> tuple[str, ...]:
@@ -36,8 +39,11 @@ class KeyHistory:
 def recall(
     connection: sa.Connection, neighbours: Neighbours, address: winners.Address, problem: Problem, force: bool
 ) -> KeyHistory:
+    predictor = neighbours.predictions.get(connection, address.version, address.device)
+    first_round = problem.plan.rounds[0] if problem.plan.rounds else ()
+    favourites = predictor.rank(problem, first_round) if predictor and is_predictable(problem, first_round) else []
     nearest = neighbours.nearest(connection, address.version, address.device, problem, _NEIGHBOURS)
-    nearby_winners = dict.fromkeys(entry.name for _, stored in nearest for entry in stored.ranking)
+    favourites += [entry.name for _, stored in nearest for entry in stored.ranking]
     faults = winners.faults(connection, address)
     known_failures = {
         fault.candidate: Outcome(fault.candidate, fault.status, detail=f"remembered from {fault.key}: {fault.detail}")
@@ -45,7 +51,8 @@ def recall(
         if not force and _would_recur(fault, address, problem)
     }
     known_failures |= rejected(connection, address)
-    return KeyHistory(list(nearby_winners), frozenset(fault.candidate for fault in faults), known_failures)
+    crashed = frozenset(fault.candidate for fault in faults)
+    return KeyHistory(predictor, list(dict.fromkeys(favourites)), crashed, known_failures)
 
 
 def rejected(connection: sa.Connection, address: winners.Address) -> dict[str, Outcome]:

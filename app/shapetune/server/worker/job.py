@@ -11,11 +11,12 @@ import sqlalchemy as sa
 
 from shapetune import locks
 from shapetune.protocol import messages
-from shapetune.server.store import binaries, budgets, jobs, winners
+from shapetune.server.store import binaries, budgets, jobs, predictors, winners
 from shapetune.server.store import history as store_history
 from shapetune.server.store.jobs import JobRecord
 from shapetune.server.store.neighbours import Neighbours
 from shapetune.server.store.outages import retry_transaction
+from shapetune.server.store.past_tunes import times_of
 from shapetune.server.store.records import (
     OutcomeSummary,
     ProgressRecord,
@@ -25,7 +26,7 @@ from shapetune.server.store.records import (
     dump_for_job,
     from_message,
 )
-from shapetune.server.worker import data
+from shapetune.server.worker import data, shortlisting
 from shapetune.server.worker.bench import WorkerBench
 from shapetune.server.worker.checkpoint import Checkpoint
 from shapetune.server.worker.device_session import DeviceSession, Turn
@@ -33,10 +34,12 @@ from shapetune.server.worker.history import KeyHistory, recall, rejected
 from shapetune.server.worker.result import JobResult, RankingBuilder, improves
 from shapetune.server.worker.rounds import Rounds
 from shapetune.server.worker.runner_session import ReferenceFailed
+from shapetune.server.worker.training import Trainer
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
 from shapetune.spec.problem.coverage import Coverage
 from shapetune.tuning.outcome import Outcome, Rejection, Status, why_all_failed
+from shapetune.tuning.plan import RacePlan
 from shapetune.tuning.race import CandidateState
 from shapetune.tuning.tune import TuneResult, tune
 
@@ -47,13 +50,19 @@ class TuneJob:
     """One attempt at a job. It runs in one thread, while another reports on it."""
 
     def __init__(
-        self, engine: sa.Engine, device_session: DeviceSession, neighbours: Neighbours, row: JobRecord, problem: Problem
+        self,
+        engine: sa.Engine,
+        device_session: DeviceSession,
+        neighbours: Neighbours,
+        trainer: Trainer,
+        row: JobRecord,
+        problem: Problem,
     ) -> None:
         self.row = row
         self.cancel = threading.Event()
         self.turn, self.has_had_its_turn = Turn(device_session.hardware.serial), False
         self._engine, self._device_session = engine, device_session
-        self._neighbours, self._problem = neighbours, problem
+        self._neighbours, self._trainer, self._problem = neighbours, trainer, problem
         self._address = row.address
         self._budget = budgets.load(row.budget)
         self._states: dict[str, CandidateState] = {}
@@ -61,6 +70,7 @@ class TuneJob:
         self._started = time.perf_counter()
         self._data: dict[str, np.ndarray] | None = None
         self._incumbent: RankingEntry | None = None
+        self._shortlist: shortlisting.Shortlist | None = None
 
     @property
     def can_pause(self) -> bool:
@@ -74,6 +84,8 @@ class TuneJob:
         """Store its progress. Returns whether the job is still wanted of this worker."""
         states = list(self._states.values())
         entered, planned = len(states), len(self._problem.plan.names)
+        if self._shortlist and entered <= (shortlisted := len(self._problem.plan.baselines + self._shortlist.names)):
+            planned = shortlisted
         if self._search and (summary := self._search[0].summary):
             self._search[1].write(self._engine, self._states, summary)
             entered, planned = summary.evaluated, int(min(summary.candidates, self._search[0].budget.evaluations))
@@ -182,8 +194,10 @@ class TuneJob:
             data=self._data,
         )
         with closing(bench):
+            plan = history.rearrange(problem.plan, reorder=limit is None)
+            self._shortlist = shortlist = self._choose_shortlist(history, plan, coverage)
             result = tune(
-                history.rearrange(problem.plan, reorder=limit is None),
+                shortlist.applied_to(plan) if shortlist else plan,
                 bench,
                 limit=limit,
                 incumbent=incumbent if incumbent not in history.known_failures else None,
@@ -197,7 +211,12 @@ class TuneJob:
             ranked = [result.outcomes[name] for name in result.ranking]
             ranking = builder.ranking(ranked, min(filter(None, baselines), default=None))
 
-        outcomes = self._all_outcomes(result, history, checkpoint)
+        spared = shortlist.spared(result.outcomes) if shortlist else {}
+        outcomes = self._all_outcomes(replace(result, outcomes=result.outcomes | spared), history, checkpoint)
+        in_a_row = self._trainer.shortlists_in_a_row
+        in_a_row[self.row.version] = in_a_row.get(self.row.version, 0) + 1 if spared else 0
+        if history.predictor and not (spared or disturbance or self._data):
+            self._audit(history.predictor, outcomes)
         total = time.perf_counter() - self._started
         return JobResult(
             ranking,
@@ -214,7 +233,27 @@ class TuneJob:
                 total=total, compiling=bench.programs.seconds, running=bench.clock(), compiled=bench.programs.compiled
             ),
             search=rounds.summary,
+            shortlist=shortlist.record if shortlist and spared else None,
         )
+
+    def _choose_shortlist(
+        self, history: KeyHistory, plan: RacePlan, coverage: Coverage
+    ) -> shortlisting.Shortlist | None:
+        """Only for a request that leaves the effort to us. The shape says little of the times on a caller's arrays."""
+        if not history.predictor or self._budget or self.row.force or self._data:
+            return None
+        since = self._trainer.shortlists_in_a_row.get(self.row.version, 0)
+        return shortlisting.choose(history.predictor, self._problem, plan, coverage, since)
+
+    def _audit(self, predictor: predictors.SetPredictor, outcomes: list[Outcome]) -> None:
+        """A full race counts at once, so that a model which has gone wrong soon loses its shortlist."""
+        if predictor.record or predictor.audits:
+            race = predictors.observation_of(self._problem, times_of(outcomes))
+            if race.is_full and race.is_informative:
+                where = {"version": self.row.version, "device": self.row.device}
+                retry_transaction(
+                    self._engine, partial(predictors.add_audit, **where, audit=predictor.model.audit(race))
+                )
 
     def _all_outcomes(self, result: TuneResult, history: KeyHistory, checkpoint: Checkpoint) -> list[Outcome]:
         """Every listed candidate, and of the others those that were tried."""

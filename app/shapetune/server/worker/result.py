@@ -14,6 +14,7 @@ from shapetune.server.store.records import (
     BuildRecord,
     RankingEntry,
     SearchRecord,
+    ShortlistRecord,
     TimingsRecord,
     dump_for_job,
     dump_search,
@@ -114,6 +115,7 @@ class JobResult:
     timings: TimingsRecord | None = None
     search: SearchRecord | None = None
     checked: messages.Checked = "none"
+    shortlist: ShortlistRecord | None = None
 
     @property
     def winner(self) -> RankingEntry | None:
@@ -141,6 +143,7 @@ class JobResult:
         ending: dict[str, Any] = {"winner": dump_for_job(self.winner)} if self.winner else {}
         ending |= {"timings": dump_for_job(self.timings)} if self.timings else {}
         ending |= {"search": dump_search(self.search)} if self.search else {}
+        ending |= {"shortlist": dump_for_job(self.shortlist)} if self.shortlist else {}
         ending |= {"search": None} if self.outcomes and not self.search else {}  # it was raced whole in the end
         detail = f"the winner is not stored, since {self.disturbance}" if self.disturbance else self.detail
         ending |= {"cached": self.cached is not None, "detail": detail, "conclusive": self.conclusive}
@@ -169,7 +172,9 @@ class JobResult:
         stored = winners.read(connection, address, lock=True)
         is_answered = stored and stored.winner_for(problem)
         replaces = row.force or row.has_data or bool(stored and is_answered and improves(row, stored))
-        answer = winners.merge(connection, address, row.id, problem, self.ranking, failed, replaces, self.search)
+        answer = winners.merge(
+            connection, address, row.id, problem, self.ranking, failed, replaces, self.search, self.shortlist
+        )
         if self.ranking and answer and answer != self.winner:  # an identical device answered this key meanwhile
             jobs.set_winner(connection, row.id, answer)
         if self.ranking and problem.kernel_set.spec.recorded:

@@ -4,7 +4,7 @@ Together they predict. Alone, each is audited on the full races that it never sa
 of the log slowdown, which stretches the differences near the best and shrinks those among the hopeless."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -113,8 +113,11 @@ def is_due_a_full_race(shape: Point, since_the_last: int, seed: int) -> bool:
     return since_the_last >= _LONGEST_GAP or zlib.crc32(ascii((seed, shape)).encode()) % 1009 < 1009 / _FULL_RACE_EVERY
 
 
-def fit(observations: Sequence[Observation], seed: int) -> RankingModel | None:
-    """`observations` are of distinct shapes, the oldest first. None if they say nothing about any order."""
+def fit(
+    observations: Sequence[Observation], seed: int, give_way: Callable[[], None] = lambda: None
+) -> RankingModel | None:
+    """`observations` are of distinct shapes, the oldest first. None if they say nothing about any order. `give_way` is
+    called every few milliseconds, and may wait."""
     chosen = _most_telling([each for each in observations if each.is_informative])
     if not chosen:
         return None
@@ -123,10 +126,8 @@ def fit(observations: Sequence[Observation], seed: int) -> RankingModel | None:
     # The full races are dealt out first, so that each fold has its share.
     dealt = sorted(range(len(chosen)), key=lambda index: not chosen[index].is_full)
     fold_of = {index: place % _FOLDS for place, index in enumerate(dealt)}
-    folds = [
-        _fit_fold([each for index, each in enumerate(thinned) if fold_of[index] != fold or len(chosen) < _FOLDS], seed)
-        for fold, seed in enumerate(seeds)
-    ]
+    seen = [[each for index, each in enumerate(thinned) if fold_of[index] != fold] for fold in range(_FOLDS)]
+    folds = [_fit_fold(some or thinned, seed, give_way) for some, seed in zip(seen, seeds, strict=True)]
 
     audited: list[tuple[Fold, Observation, Floats]] = []
     for index, race in reversed(list(enumerate(chosen))):
@@ -148,12 +149,12 @@ def _most_telling(observations: Sequence[Observation]) -> list[Observation]:
     return [observations[index] for index in sorted(wanted[: np.searchsorted(rows, MOST_ROWS, "right")])]
 
 
-def _fit_fold(observations: Sequence[Observation], seed: int) -> Fold:
+def _fit_fold(observations: Sequence[Observation], seed: int, give_way: Callable[[], None]) -> Fold:
     features = FeatureMap.of(observations)
     rows = np.concatenate([features.rows(each.shape, each.configs) for each in observations])
     targets = np.sqrt(np.concatenate([each.losses for each in observations]))
     shapes = np.repeat(np.arange(len(observations)), [len(each.seconds) for each in observations])
-    return Fold(features, boost(rows, targets, shapes, seed))
+    return Fold(features, boost(rows, targets, shapes, seed, give_way))
 
 
 def _near_the_best(scores: Floats) -> Indices:

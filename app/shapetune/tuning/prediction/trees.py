@@ -1,6 +1,7 @@
 """Boosted regression trees. scikit-learn grows them, and they are kept as plain arrays, so that using them needs
 only NumPy and storing them needs no pickle."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +45,7 @@ class BoostedTrees:
         return sums
 
 
-def boost(rows: Floats, targets: Floats, shapes: Indices, seed: int) -> BoostedTrees:
+def boost(rows: Floats, targets: Floats, shapes: Indices, seed: int, give_way: Callable[[], None]) -> BoostedTrees:
     """`shapes` numbers the shape of each row, from 0. Only the order within a shape matters, so an error that all of a
     shape's rows share is mostly forgiven. That also allows for a partial race, whose best may not be the best."""
     sklearn, rng = _library(), np.random.RandomState(seed)
@@ -58,6 +59,7 @@ def boost(rows: Floats, targets: Floats, shapes: Indices, seed: int) -> BoostedT
     }
     with sklearn.config_context(skip_parameter_validation=True):
         for index in range(_TREES):
+            give_way()
             weights, errors = np.exp(-_FOCUS * np.minimum(targets, predicted).clip(0)), targets - predicted
             errors -= _CENTRING * (np.bincount(shapes, errors * weights) / np.bincount(shapes, weights))[shapes]
             is_seen = rng.permutation(shapes.max() + 1) < _SHAPE_SHARE * (shapes.max() + 1)

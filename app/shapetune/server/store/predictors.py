@@ -1,0 +1,121 @@
+"""The stored model of each set's tunes on a device. Workers fit it, and any process can use it with only NumPy."""
+
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import sqlalchemy as sa
+from cachetools import LRUCache
+
+from shapetune.server.store import toolchains
+from shapetune.server.store.database import insert
+from shapetune.server.store.models import PredictorRow, WinnerRow
+from shapetune.server.store.past_tunes import config_of, shape_of
+from shapetune.spec.problem import Problem
+from shapetune.tuning.prediction import storage
+from shapetune.tuning.prediction.model import RankingModel
+from shapetune.tuning.prediction.observations import Observation, Point, config_point, shape_point
+from shapetune.tuning.prediction.shortlists import FEWEST_RACES, RACES_RECORDED, Audit, TrackRecord, earned
+
+_MOST_CACHED = 64
+_GROWTH, _FEWEST_NEW, _MOST_NEW = 0.2, 4, 200  # the new winners that call for a new fit
+_OF_THE_SET = sa.and_(PredictorRow.version == sa.bindparam("set_version"), PredictorRow.device == sa.bindparam("on"))
+_IS_USABLE = sa.and_(_OF_THE_SET, PredictorRow.format == storage.FORMAT)
+_STATE = sa.select(PredictorRow.as_of, PredictorRow.tuned_keys, PredictorRow.audits).where(_IS_USABLE)
+_WHOLE = sa.select(PredictorRow).where(_IS_USABLE)
+
+
+class Extent(NamedTuple):
+    """How many keys have winners, and when the latest was stored."""
+
+    tuned_keys: int
+    as_of: float
+
+
+@dataclass(frozen=True)
+class SetPredictor:
+    """A model, for a set's problems and its candidates' names. `checked` have passed every check at some key, and
+    `audits` are of the full races since the fit."""
+
+    model: RankingModel
+    as_of: float
+    checked: list[str]
+    audits: list[Audit]
+
+    @property
+    def record(self) -> TrackRecord | None:
+        """None until it has earned a shortlist."""
+        return earned([*self.model.audits, *self.audits])
+
+    def rank(self, problem: Problem, names: Sequence[str]) -> list[str]:
+        """The likeliest to win first."""
+        scores = self.model.scores(*points_of(problem, names)) if names else np.zeros(0)
+        return [names[place] for place in np.argsort(scores, kind="stable")]
+
+
+def points_of(problem: Problem, names: Sequence[str]) -> tuple[Point, list[Point]]:
+    candidates = problem.kernel_set.candidates
+    return shape_point(shape_of(problem.values, problem.cold)), [config_point(config_of(candidates[n])) for n in names]
+
+
+def observation_of(problem: Problem, times: Mapping[str, float | None]) -> Observation:
+    """It is a full race if no candidate of the first round was left out, unless for being known to fail."""
+    shape, configs = points_of(problem, list(times))
+    seconds = np.array([np.inf if each is None else each for each in times.values()])
+    is_full = all(name in times for names in problem.plan.rounds[:1] for name in names)
+    return Observation(shape, configs, seconds, is_full)
+
+
+class Predictions:
+    """Keeps the models in memory, and reads one again only when it has been replaced."""
+
+    def __init__(self) -> None:
+        self._cached = LRUCache[tuple[str, str], tuple[float, SetPredictor | None]](_MOST_CACHED)
+        self._lock = threading.Lock()
+
+    def get(self, connection: sa.Connection, version: str, device: str) -> SetPredictor | None:
+        where = {"set_version": version, "on": device}
+        if (row := connection.execute(_STATE, where).first()) is None:
+            return None
+        with self._lock:
+            as_of, predictor = self._cached.get((version, device), (None, None))
+        if as_of != row.as_of:
+            if (row := connection.execute(_WHOLE, where).first()) is None:
+                return None
+            predictor = SetPredictor(storage.load(row.model), row.as_of, row.checked, []) if row.model else None
+            with self._lock:
+                self._cached[version, device] = row.as_of, predictor
+        return predictor and replace(predictor, audits=[Audit(**audit) for audit in row.audits])
+
+
+def extent_if_due(connection: sa.Connection, version: str, device: str) -> Extent | None:
+    """None unless there are enough new winners to be worth a fit."""
+    stored = connection.execute(_STATE, {"set_version": version, "on": device}).first()
+    is_new = WinnerRow.updated_at > (stored.as_of if stored else 0)
+    counts = sa.select(sa.func.count(), sa.func.count().filter(is_new), sa.func.max(WinnerRow.updated_at))
+    total, new, latest = connection.execute(counts.where(toolchains.served_on(connection, version, device))).one()
+    wanted = np.clip(_GROWTH * stored.tuned_keys, _FEWEST_NEW, _MOST_NEW) if stored else FEWEST_RACES
+    return Extent(total, latest) if new >= wanted else None
+
+
+def write(
+    connection: sa.Connection,
+    version: str,
+    device: str,
+    extent: Extent,
+    model: RankingModel | None,
+    checked: Collection[str],
+) -> None:
+    content = {"model": model and storage.dump(model), "checked": sorted(checked), "audits": []}
+    fields = {**extent._asdict(), **content, "format": storage.FORMAT}
+    statement = insert(connection, PredictorRow).values(version=version, device=device, **fields)
+    connection.execute(statement.on_conflict_do_update(index_elements=["version", "device"], set_=fields))
+
+
+def add_audit(connection: sa.Connection, version: str, device: str, audit: Audit) -> None:
+    where = {"set_version": version, "on": device}
+    if stored := connection.execute(_STATE.with_for_update(), where).first():
+        audits = [*stored.audits, asdict(audit)][-RACES_RECORDED:]
+        connection.execute(sa.update(PredictorRow).where(_OF_THE_SET).values(audits=audits), where)
