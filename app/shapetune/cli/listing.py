@@ -196,7 +196,8 @@ def jobs(
         return print(job.model_dump_json(indent=2))
     show_job(job, show_all)
     if job.status in ACTIVE and job.provisional:
-        print(f"Provisional: {job.provisional.name}, from {job.provisional.from_key}")
+        origin = "as predicted" if job.provisional.predicted else f"from {job.provisional.from_key}"
+        print(f"Provisional: {job.provisional.name}, {origin}")
     return None if job.winner else print(printable(f"{job.status.capitalize()}: {job.detail or session.stage(job)}"))
 
 

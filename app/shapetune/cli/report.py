@@ -80,7 +80,8 @@ def show_job(job: Job, everything: bool) -> None:
 
 
 def _facts(job: Job, best: Winner) -> list[str]:
-    facts = [f"{best.time_us:,.2f} us", "checked against the reference"]
+    judge = "the other configs" if job.set.endswith(".recorded") else "the reference"
+    facts = [f"{best.time_us:,.2f} us", f"checked against {judge}"]
     facts += [f"{best.roofline:.0%} of the roofline"] if best.roofline else []
     facts += [f"{best.speedup:.2f}x the baseline's speed"] if best.speedup else []
     facts += [f"packed by {best.optimization_factor}"] if best.optimization_factor else []

@@ -16,12 +16,14 @@ class LegendEntry:
     mark: str
     colour: int
     cells: int
+    predicted_cells: int
     order: tuple[int, int]  # of the marks
 
 
-def legend_of(winners: Iterable[str]) -> dict[str, LegendEntry]:
-    """By candidate, the commonest first."""
-    cells = Counter(sorted(winners)).most_common()
+def legend_of(winners: Iterable[str], predicted: Iterable[str] = ()) -> dict[str, LegendEntry]:
+    """By candidate, the commonest first. Predictions never change the order of those that have won."""
+    won, guessed = Counter(sorted(winners)), Counter(sorted(predicted))
+    cells = won.most_common() + [(name, 0) for name, _ in guessed.most_common() if name not in won]
     families: dict[str, list[str]] = {}
     for name, _ in cells:
         families.setdefault(split_name(name)[0], []).append(name)
@@ -34,7 +36,7 @@ def legend_of(winners: Iterable[str]) -> dict[str, LegendEntry]:
         family, place = orders[name]
         number = str(place + 1) if len(families[split_name(name)[0]]) > 1 else ""
         legend[name] = LegendEntry(
-            _letters(family) + number, min(family if by_tunable else rank, _COLOURS), count, orders[name]
+            _letters(family) + number, min(family if by_tunable else rank, _COLOURS), count, guessed[name], orders[name]
         )
     return legend
 

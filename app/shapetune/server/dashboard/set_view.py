@@ -11,6 +11,7 @@ from shapetune.protocol import messages
 from shapetune.server.dashboard.key_table import KeyTable, KeyTables
 from shapetune.server.dashboard.legend import legend_of
 from shapetune.server.dashboard.paging import paged
+from shapetune.server.dashboard.predicted_cells import PredictedCells
 from shapetune.server.dashboard.winner_map import lay_out
 from shapetune.server.service.names import NameResolver, Place
 from shapetune.server.store import changes, dashboard, devices, listings, published
@@ -52,7 +53,7 @@ def choose(connection: sa.Connection, resolver: NameResolver, name: str, where: 
 
 class SetView:
     def __init__(self, resolver: NameResolver) -> None:
-        self._resolver, self._tables = resolver, KeyTables()
+        self._resolver, self._tables, self._predicted = resolver, KeyTables(), PredictedCells()
 
     def read(
         self,
@@ -69,6 +70,8 @@ class SetView:
         winner_map = lay_out(table, query) if chosen.kernel_set else None
         mapped = [cell.key for cell in winner_map.cells.values()] if winner_map else []
         won = dashboard.winners_at(connection, place.version, place.device, mapped)
+        kernel_set = chosen.kernel_set
+        predicted = self._predicted.of(connection, place, kernel_set, winner_map) if kernel_set and winner_map else {}
 
         def listed(page: Page) -> list[dashboard.Won]:
             if served.keys > len(table.keys):
@@ -86,7 +89,8 @@ class SetView:
             "mapped": len(table.keys),
             "map": winner_map,
             "won": won,
-            "legend": legend_of(each.winner.name for each in won.values()),
+            "predicted": predicted,
+            "legend": legend_of((each.winner.name for each in won.values()), (c.winner for c in predicted.values())),
             "keys": paged(listed, page, served.keys),
             "changes": changes.latest(connection, _CHANGES, name),
         }

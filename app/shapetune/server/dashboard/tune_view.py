@@ -14,6 +14,12 @@ from shapetune.server.dashboard.paging import paged
 from shapetune.server.dashboard.tune_form import fields_of
 from shapetune.server.service.names import NameResolver
 from shapetune.server.store import checks, dashboard, jobs, records, winners
+from shapetune.spec.problem import Problem
+
+
+def form_of(problem: Problem) -> dict[str, str]:
+    """The fields of the form that tunes this shape."""
+    return fields_of(problem.values) | ({"warm": "on"} if problem.device.kind == "cuda" and not problem.cold else {})
 
 
 def tune_view(connection: sa.Connection, resolver: NameResolver, name: str, pages: Mapping[str, int]) -> dict[str, Any]:
@@ -33,7 +39,7 @@ def tune_view(connection: sa.Connection, resolver: NameResolver, name: str, page
     return {
         "job": job,
         "winner": winner,
-        "typed": fields_of(job.problem) | ({"warm": "on"} if problem.device.kind == "cuda" and not job.cold else {}),
+        "typed": form_of(problem),
         "stored": winners.read(connection, job.address),
         "rejections": rejections,
         "is_rejected": any(rejection.candidate == first for rejection in rejections),

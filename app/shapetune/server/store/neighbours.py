@@ -19,7 +19,7 @@ from shapetune.tuning.distance import ShapeMetric
 _MOST_KEYS = 20_000  # the latest, for each version and device
 _MOST_CACHED = 100_000
 _KEYS_CONSULTED = 6
-_MOST_PREDICTED, _MOST_OFFERED = 256, 8
+_MOST_PREDICTED = 8
 _CACHE_SECONDS = 60.0  # an import, or a host whose clock is behind, adds keys that do not look new
 _NEWER = (
     sa.select(WinnerRow.key, WinnerRow.problem, WinnerRow.cold, WinnerRow.updated_at)
@@ -114,16 +114,11 @@ class Neighbours:
 def _as_predicted(
     predictor: SetPredictor, problem: Problem, nearby: list[messages.Provisional], ruled_out: set[str]
 ) -> list[messages.Provisional]:
-    """Only candidates that have been right somewhere are offered, and those of the plan's first round go first."""
-    candidates, plan = problem.kernel_set.candidates, problem.plan
-    leading = {*plan.baselines, *(plan.rounds[0] if plan.rounds else ())}
-    trusted = [name for name in predictor.checked if name in leading and name not in ruled_out][:_MOST_PREDICTED]
-    names = predictor.rank(problem, list(dict.fromkeys([*(each.name for each in nearby), *trusted])))
-    names.sort(key=lambda name: name in candidates.planned and name not in leading)
+    names = [name for name in predictor.likeliest(problem, [each.name for each in nearby]) if name not in ruled_out]
     origin = {"from_key": nearby[0].from_key, "predicted": True}
     return [
         messages.Provisional.model_validate({"name": c.name, "tunable": c.kernel.name, "params": c.params, **origin})
-        for c in map(candidates.__getitem__, names[:_MOST_OFFERED])
+        for c in map(problem.kernel_set.candidates.__getitem__, names[:_MOST_PREDICTED])
     ]
 
 

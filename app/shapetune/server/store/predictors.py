@@ -13,6 +13,7 @@ from shapetune.server.store import toolchains
 from shapetune.server.store.database import insert
 from shapetune.server.store.models import PredictorRow, WinnerRow
 from shapetune.server.store.past_tunes import config_of, shape_of
+from shapetune.server.store.winners import Address
 from shapetune.spec.problem import Problem
 from shapetune.tuning.prediction import storage
 from shapetune.tuning.prediction.model import RankingModel
@@ -20,6 +21,7 @@ from shapetune.tuning.prediction.observations import Observation, Point, config_
 from shapetune.tuning.prediction.shortlists import FEWEST_RACES, RACES_RECORDED, Audit, TrackRecord, earned
 
 _MOST_CACHED = 64
+_MOST_RANKED = 256
 _GROWTH, _FEWEST_NEW, _MOST_NEW = 0.2, 4, 200  # the new winners that call for a new fit
 _OF_THE_SET = sa.and_(PredictorRow.version == sa.bindparam("set_version"), PredictorRow.device == sa.bindparam("on"))
 _IS_USABLE = sa.and_(_OF_THE_SET, PredictorRow.format == storage.FORMAT)
@@ -54,6 +56,15 @@ class SetPredictor:
         scores = self.model.scores(*points_of(problem, names)) if names else np.zeros(0)
         return [names[place] for place in np.argsort(scores, kind="stable")]
 
+    def likeliest(self, problem: Problem, also: Sequence[str] = ()) -> list[str]:
+        """The answers that could be given with no race: candidates that have been right somewhere, and `also`. Those
+        of the plan's first round go first, as they would in a tune."""
+        plan, planned = problem.plan, problem.kernel_set.candidates.planned
+        leading = {*plan.baselines, *(plan.rounds[0] if plan.rounds else ())}
+        known = [name for name in self.checked if name in leading][:_MOST_RANKED]
+        ranked = self.rank(problem, list(dict.fromkeys([*also, *known])))
+        return sorted(ranked, key=lambda name: name in planned and name not in leading)
+
 
 def points_of(problem: Problem, names: Sequence[str]) -> tuple[Point, list[Point]]:
     candidates = problem.kernel_set.candidates
@@ -82,12 +93,15 @@ class Predictions:
         with self._lock:
             as_of, predictor = self._cached.get((version, device), (None, None))
         if as_of != row.as_of:
-            if (row := connection.execute(_WHOLE, where).first()) is None:
-                return None
-            predictor = SetPredictor(storage.load(row.model), row.as_of, row.checked, []) if row.model else None
+            predictor = _read(connection, where)
             with self._lock:
                 self._cached[version, device] = row.as_of, predictor
         return predictor and replace(predictor, audits=[Audit(**audit) for audit in row.audits])
+
+
+def _read(connection: sa.Connection, where: Mapping[str, str]) -> SetPredictor | None:
+    row = connection.execute(_WHOLE, where).first()
+    return SetPredictor(storage.load(row.model), row.as_of, row.checked, []) if row and row.model else None
 
 
 def extent_if_due(connection: sa.Connection, version: str, device: str) -> Extent | None:
@@ -114,8 +128,8 @@ def write(
     connection.execute(statement.on_conflict_do_update(index_elements=["version", "device"], set_=fields))
 
 
-def add_audit(connection: sa.Connection, version: str, device: str, audit: Audit) -> None:
-    where = {"set_version": version, "on": device}
+def add_audit(connection: sa.Connection, address: Address, audit: Audit) -> None:
+    where = {"set_version": address.version, "on": address.device}
     if stored := connection.execute(_STATE.with_for_update(), where).first():
         audits = [*stored.audits, asdict(audit)][-RACES_RECORDED:]
         connection.execute(sa.update(PredictorRow).where(_OF_THE_SET).values(audits=audits), where)

@@ -206,6 +206,7 @@ class TuneJob:
                 states=self._states,
             )
             disturbance = bench.disturbance()
+            checked = bench.how_checked() if result.ranking else "none"
             builder = RankingBuilder(problem, coverage, bench)
             baselines = (result.outcomes[name].seconds for name in problem.plan.baselines if name in result.outcomes)
             ranked = [result.outcomes[name] for name in result.ranking]
@@ -233,6 +234,7 @@ class TuneJob:
                 total=total, compiling=bench.programs.seconds, running=bench.clock(), compiled=bench.programs.compiled
             ),
             search=rounds.summary,
+            checked=checked,
             shortlist=shortlist.record if shortlist and spared else None,
         )
 
@@ -250,10 +252,8 @@ class TuneJob:
         if predictor.record or predictor.audits:
             race = predictors.observation_of(self._problem, times_of(outcomes))
             if race.is_full and race.is_informative:
-                where = {"version": self.row.version, "device": self.row.device}
-                retry_transaction(
-                    self._engine, partial(predictors.add_audit, **where, audit=predictor.model.audit(race))
-                )
+                audit = predictor.model.audit(race)
+                retry_transaction(self._engine, partial(predictors.add_audit, address=self._address, audit=audit))
 
     def _all_outcomes(self, result: TuneResult, history: KeyHistory, checkpoint: Checkpoint) -> list[Outcome]:
         """Every listed candidate, and of the others those that were tried."""

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import MutableMapping
 
 import sqlalchemy as sa
 from cachetools import LRUCache, TTLCache
@@ -31,7 +32,7 @@ class Trainer:
         self.shortlists_in_a_row = LRUCache[str, int](1000)  # by version
         self._engine = engine
         self._wanted: dict[tuple[str, str], None] = {}
-        self._failed = TTLCache[tuple[str, str], bool](1000, _RETRY_SECONDS)
+        self._failed: MutableMapping[tuple[str, str], bool] = TTLCache(1000, _RETRY_SECONDS)
         self._changed = threading.Condition()
         threading.Thread(target=self._serve, name="trainer", daemon=True).start()
 
