@@ -43,7 +43,7 @@ def teach(service, engine, document):
     def has_caught_up():
         with engine.connect() as connection:
             predictor = predictors.Predictions().get(connection, version, device)
-            return predictor and predictor.record and not predictors.extent_if_due(connection, version, device)
+            return predictor and predictor.record and not predictors.tally_if_due(connection, version, device)
 
     eventually(has_caught_up, seconds=120)
     return document
@@ -129,7 +129,7 @@ def test_what_was_earned_survives_a_restart_but_not_a_full_race_that_goes_badly(
     assert run(client, taught, size=669, budget="exhaustive").winner.name == "library"
     assert not any(run(client, taught, size=size).shortlist for size in (672, 674))
 
-    client.invalidate(taught["name"], device="cpu")
+    client.invalidate(taught["name"], all=True, device="cpu")
     with store_of(restarted) as connection:
         version, device = client.register(taught).version, client.devices()[0].id
         assert predictors.Predictions().get(connection, version, device) is None

@@ -29,7 +29,7 @@ _STATE = sa.select(PredictorRow.as_of, PredictorRow.tuned_keys, PredictorRow.aud
 _WHOLE = sa.select(PredictorRow).where(_IS_USABLE)
 
 
-class Extent(NamedTuple):
+class WinnerTally(NamedTuple):
     """How many keys have winners, and when the latest was stored."""
 
     tuned_keys: int
@@ -104,26 +104,26 @@ def _read(connection: sa.Connection, where: Mapping[str, str]) -> SetPredictor |
     return SetPredictor(storage.load(row.model), row.as_of, row.checked, []) if row and row.model else None
 
 
-def extent_if_due(connection: sa.Connection, version: str, device: str) -> Extent | None:
+def tally_if_due(connection: sa.Connection, version: str, device: str) -> WinnerTally | None:
     """None unless there are enough new winners to be worth a fit."""
     stored = connection.execute(_STATE, {"set_version": version, "on": device}).first()
     is_new = WinnerRow.updated_at > (stored.as_of if stored else 0)
     counts = sa.select(sa.func.count(), sa.func.count().filter(is_new), sa.func.max(WinnerRow.updated_at))
     total, new, latest = connection.execute(counts.where(toolchains.served_on(connection, version, device))).one()
     wanted = np.clip(_GROWTH * stored.tuned_keys, _FEWEST_NEW, _MOST_NEW) if stored else FEWEST_RACES
-    return Extent(total, latest) if new >= wanted else None
+    return WinnerTally(total, latest) if new >= wanted else None
 
 
 def write(
     connection: sa.Connection,
     version: str,
     device: str,
-    extent: Extent,
+    tally: WinnerTally,
     model: RankingModel | None,
     checked: Collection[str],
 ) -> None:
     content = {"model": model and storage.dump(model), "checked": sorted(checked), "audits": []}
-    fields = {**extent._asdict(), **content, "format": storage.FORMAT}
+    fields = {**tally._asdict(), **content, "format": storage.FORMAT}
     statement = insert(connection, PredictorRow).values(version=version, device=device, **fields)
     connection.execute(statement.on_conflict_do_update(index_elements=["version", "device"], set_=fields))
 

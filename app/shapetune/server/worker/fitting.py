@@ -22,9 +22,9 @@ _PATIENCE_SECONDS = 5.0  # a sweep of Python kernels times without a break
 
 def fit_and_store(engine: sa.Engine, version: str, device: str, give_way: Callable[[], None] = lambda: None) -> None:
     with engine.connect() as connection:
-        extent = predictors.extent_if_due(connection, version, device)
+        tally = predictors.tally_if_due(connection, version, device)
         kernel_set, properties = sets.Versions().get(connection, version), devices.properties(connection, device)
-        if not (extent and kernel_set and properties):
+        if not (tally and kernel_set and properties):
             return
         tunes = past_tunes(connection, kernel_set, device)
     observations = [
@@ -33,7 +33,7 @@ def fit_and_store(engine: sa.Engine, version: str, device: str, give_way: Callab
     model = fit(observations, seed=0, give_way=give_way)
     checked = {name for tune in tunes for name in tune.checked}
     with engine.begin() as connection:
-        predictors.write(connection, version, device, extent, model, checked)
+        predictors.write(connection, version, device, tally, model, checked)
 
 
 class _Courtesy:

@@ -66,7 +66,7 @@ class Trainer:
         if (version, device) in self._failed:
             return
         with self._engine.connect() as connection:
-            if not predictors.extent_if_due(connection, version, device):
+            if not predictors.tally_if_due(connection, version, device):
                 return
         with locks.attempt(f"{device}.fitting") as is_ours:  # a host's identical GPUs share one model
             if is_ours:
