@@ -223,7 +223,6 @@ class RunnerSession:
 
     def _as_voters(self, candidates: Collection[Candidate]) -> Voters:
         assert self._spec.recorded
-        self._has_run.update(candidate.name for candidate in candidates)
         programs = [self.load(each.name, self._programs.get(each, self._problem)) for each in candidates]
         return Voters(programs, self._spec.recorded.draws_random)
 
