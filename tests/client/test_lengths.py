@@ -109,6 +109,26 @@ def test_a_length_that_its_ranges_result_does_not_serve_is_tuned_itself(seen):
     assert seen("tuned")[4:] == ["513..1024", "601"]
 
 
+def test_asking_for_each_result_first_changes_nothing(seen):
+    tuner, tunable_set = st.Tuner(), doubling()
+    for length in range(600, 610):
+        assert (tuner.result(tunable_set, length) is None) == (length < 605)
+        run(tuner, tunable_set, [length])
+    assert len(seen("tuned")) == 5
+
+
+def test_a_winner_that_had_no_rival_at_one_length_is_checked_at_another():
+    def short_only(x):
+        assert len(x) < 900
+        return slow(x)
+
+    def also_short_only(x):
+        return short_only(x)
+
+    tunable_set = st.TunableSet("lone", len, [quick_but_for_777, short_only, also_short_only])
+    assert run(st.Tuner(), tunable_set, [*MANY, 777])[777] == "slow"
+
+
 def test_each_mode_keeps_its_own_winner(seen):
     def best_at(favourite):
         def scale(x, mode):

@@ -68,7 +68,7 @@ class Chooser:
             if result is None:
                 return None
             ranking = {entry.name: entry.time_us / 1e6 for entry in result.ranking if entry.name not in declined}
-            if ranking and (not self._checks or result.checked == "none"):
+            if ranking and not (self._checks and key.is_comparable(result)):
                 return Choice(next(iter(ranking)))
             choice = key.first_calls.choose(ranking, signature, partial(candidates.check, call), force=force)
             if (rest := usable(candidates, key.reasons, result)) is not result:
@@ -155,13 +155,13 @@ class Chooser:
     def _look_up(
         self, candidates: KeyCandidates, key: Key, call: Arguments
     ) -> tuple[CacheEntry, messages.Published] | None:
-        is_first = not key.was_looked_up
-        if not is_first and (key.is_recorded or not recording.is_on()):
+        if key.was_called and (key.is_recorded or not recording.is_on()):
             answer = key.answer(candidates)
             if answer or self.never_tunes or self._is_handled(key.target):
                 return answer
         answer = self._known.find(candidates, key)
-        if is_first and key.ranged and (lengths := self._known.lengths(key)):
+        key.was_called = True
+        if key.ranged and (lengths := self._known.lengths(key)):
             lengths.meet(candidates.key, key.ranged)
             lengths.are_many |= bool(key.range and key.range.result)
         if answer and not key.target:

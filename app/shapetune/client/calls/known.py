@@ -79,6 +79,7 @@ class Key:
     range: CacheEntry | None
     target: CacheEntry | None = None  # what its miss tunes
     was_looked_up: bool = False
+    was_called: bool = False
     is_recorded: bool = False
 
     @property
@@ -91,6 +92,11 @@ class Key:
             if entry.result and (result := usable(candidates, self.reasons, entry.result)):
                 return entry, result
         return None
+
+    def is_comparable(self, result: messages.Published) -> bool:
+        """Might a first call find something to compare? Those that failed at one length of a range may run here."""
+        is_borrowed = self.own.result is None and self.range is not None
+        return result.checked != "none" or (is_borrowed and any(each.status.failed for each in result.candidates))
 
     @property
     def entries(self) -> list[CacheEntry]:
