@@ -61,3 +61,23 @@ def test_a_follower_that_has_missed_too_much_is_told_so(engine, monkeypatch):
         assert sorted(update.key for update in revisions.updates(connection, start + 1).updates) == ["b", "c"]
         assert revisions.updates(connection, start + 3).updates == []
         assert revisions.updates(connection, start + 4).updates is None  # another store's
+
+
+def test_a_new_lease_brings_the_keys_results_in_other_versions_and_an_unfinished_one_is_replaced(engine):
+    def subject(version, key="1"):
+        return {"set": "f", "version": version, "device": "cpu-test", "key": key}
+
+    with engine.begin() as connection:
+
+        def send(version, key="1", **fields):
+            result = RESULT.model_copy(update={"digests": [f"{version} {key}"], **fields})
+            publication = messages.Publication(**subject(version, key), result=result)
+            return published.publish(connection, publication, Actor("one", "one"), 10**6)
+
+        for version, key in ["a1", "b1", "b2"]:
+            send(version, key)
+        first, renewed = (published.lease(connection, messages.LeaseRequest(**subject("c"), holder="h")) for _ in "12")
+        assert [each.digests for each in first.earlier] == [["b 1"], ["a 1"]]
+        assert renewed.granted and not renewed.earlier
+        assert send("c", unfinished=True).retune
+        assert send("c", origin="next").origin == send("c", origin="too late").origin == "next"
