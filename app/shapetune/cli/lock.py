@@ -73,7 +73,7 @@ def lock(
                 gathering = locks.gather(
                     sets, calls, device=device, version=version, on_progress=lambda n: show("reading keys", n, None)
                 )
-                stored = client.perform(gathering, timeout=300)
+                stored = client.perform(gathering)
         merged, conflicts = lock_file.merge(others, stored)
 
     missing = [call for call in calls or () if locks.result_name(call) not in merged.records]

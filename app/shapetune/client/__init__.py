@@ -16,7 +16,7 @@ from shapetune.client.functions.tunable_set import TunableSet
 from shapetune.client.functions.tuner import Tuner
 from shapetune.client.http import AsyncClient, Client
 from shapetune.client.kernels.kernel import Kernel
-from shapetune.client.local_cache import export_lock
+from shapetune.client.lock_export import export_lock
 from shapetune.client.operations import Shape
 from shapetune.client.operations.comparison import Comparison
 from shapetune.kernels.elementwise import elementwise

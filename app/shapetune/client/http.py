@@ -137,7 +137,8 @@ class Client(_Connection):
     ) -> None:
         super().__init__(url, token, timeout)
         self.service = CircuitBreaker(self.url, self.perform)
-        self.local_cache = LocalCache(lock)
+        connect = None if transport else partial(Client, url or os.environ.get("SHAPETUNE_URL"), token)
+        self.local_cache = LocalCache(lock, connect)
         self._transport = transport
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
         self._introduced: set[str] = set()

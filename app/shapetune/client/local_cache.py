@@ -3,35 +3,42 @@
 import copy
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shapetune import local
 from shapetune.client import errors
 from shapetune.client.single_flight import OnMiss
 from shapetune.disk import CacheFolder
-from shapetune.formats.lock_file import Lock, read_lock, write_lock
-from shapetune.protocol.lock_records import Record
+from shapetune.formats.lock_file import Lock, read_lock
+from shapetune.protocol.lock_records import LockPart, Record, digests_in
 from shapetune.spec.errors import SpecError
+
+if TYPE_CHECKING:
+    from shapetune.client.http import Client
 
 StrPath = str | os.PathLike[str]
 _CACHE_BYTES = 2**29
 _MOST_EXPORTED = 200_000
 _used = Lock()
+# How to reach the service that each set's winners came from, even once its client is closed.
+used_services: dict[LockPart, Callable[[], "Client"]] = {}
 log = logging.getLogger("shapetune")
 
 
-def export_lock(path: StrPath) -> None:
-    """Write every answer that this process has used, with its code, to a file that needs no service."""
+def used() -> Lock:
+    """Every answer that this process has used, with the code that it has loaded."""
     if len(_used.records) >= _MOST_EXPORTED:
         raise errors.InvalidRequest(f"this process has used more than the {_MOST_EXPORTED} answers that a lock holds")
-    write_lock(Path(path), Lock(dict(_used.records), dict(_used.binaries)))
+    return Lock(dict(_used.records), dict(_used.binaries))
 
 
 class LocalCache:
     """What a lock file holds is final. The disk cache is for when the service cannot be asked."""
 
-    def __init__(self, lock: StrPath | None) -> None:
-        self.is_lock_only = False
+    def __init__(self, lock: StrPath | None, connect: Callable[[], "Client"] | None = None) -> None:
+        self.is_lock_only, self._connect = False, connect
         self._disk = CacheFolder(local.cache_folder(), _CACHE_BYTES)
         self._lock_file = lock = lock or os.environ.get("SHAPETUNE_LOCK")
         self._warned_of: set[str] = set()
@@ -59,11 +66,18 @@ class LocalCache:
                 *(self._lock_file, name, key, instead),
             )
 
+    def note_use_of(self, part: LockPart) -> None:
+        if self._connect and not self.is_lock_only:
+            used_services[part] = self._connect
+
     def locked(self, name: str) -> Record | None:
         try:
-            return _use(name, self._lock.checked(name))
+            record = self._lock.checked(name)
         except SpecError as error:
             raise errors.InvalidRequest(str(error)) from None
+        for digest in digests_in(record or {}) & self._lock.binaries.keys():
+            _used.binaries[digest] = self._lock.binaries[digest]
+        return _use(name, record)
 
     def locks_the_set(self, name: str, version: str) -> bool:
         """For any hardware."""

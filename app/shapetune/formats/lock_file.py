@@ -112,6 +112,8 @@ def merge(locks: Sequence[Lock], newer: Lock | None = None) -> tuple[Lock, list[
         elif kind in ("winners", "functions"):
             checks = merged.records.get(f"checks{name.removeprefix(kind)}", {})
             merged.records[name] = _best_ranking(name, found, checks, conflicts)
+        elif kind == "rule":
+            merged.records[name] = max((lock.records[name] for lock in found), key=lambda r: (r["shapes"], _text(r)))
         else:
             merged.records[name] = _agreed(name, found)
     code = {digest: code for lock in everyone for digest, code in lock.binaries.items()}

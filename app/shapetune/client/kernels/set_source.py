@@ -1,6 +1,6 @@
 """Where one set's definition, rankings and binaries come from, for one model of hardware."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ from shapetune.client import errors, operations, recording, turns
 from shapetune.client.calls import events
 from shapetune.client.calls.first_calls import KeyChecks
 from shapetune.client.circuit_breaker import CircuitBreaker
+from shapetune.client.kernels.guesses import Guess, by_rule
 from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import Operation, sharing
 from shapetune.client.resolver import Query, Record, Resolver
@@ -15,7 +16,7 @@ from shapetune.client.updates import CallCaches
 from shapetune.devices.identity import Hardware
 from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
-from shapetune.protocol.lock_records import record_name
+from shapetune.protocol.lock_records import LockedRule, LockPart, record_name
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import BUILD_FIELD, Problem
 from shapetune.spec.properties import Properties
@@ -52,6 +53,7 @@ class SetSource:
             raise errors.ServiceError(f"the code offered for {name} is not that of version {version}", 200)
         self._device: str = record["device"] or hardware.id
         self.properties = Properties(**record["properties"])
+        self._rule = self._locked_rule()
 
     def ranking(self, problem: Problem, ask: bool, note_shape: bool) -> list[messages.Winner]:
         """The checked candidates that serve this shape, as far as is known. This never tunes, and with
@@ -73,10 +75,16 @@ class SetSource:
             events.emit(events.Event("recorded", call.subject))
 
     def locked_references(self, problem: Problem) -> list[messages.Build]:
-        """Builds of a compiled reference that the lock has for this key."""
+        """Builds of a compiled reference that the lock has, for this key or in its rule."""
         record = self._local_cache.locked(self._query(problem.key, problem.key).name)
-        builds = (entry.build.reference for entry in (_entries(record) if record else ()) if entry.build)
-        return [build for build in builds if build and self._local_cache.locks_the_code(build.digest)]
+        builds = [entry.build for entry in (_entries(record) if record else ()) if entry.build]
+        builds += [build for tree in self._rule.trees for each in tree.candidates for build in each.builds]
+        references = (build.reference for build in builds if build.reference)
+        return [build for build in references if self._local_cache.locks_the_code(build.digest)]
+
+    def guesses(self, problem: Problem) -> Iterator[Guess]:
+        """What the lock's rule suggests."""
+        return by_rule(self._rule, problem)
 
     def warn_of_a_miss(self, problem: Problem, instead: str) -> None:
         self._local_cache.warn_of_a_miss(self.kernel_set.name, problem.key, instead)
@@ -175,6 +183,16 @@ class SetSource:
         found = Resolver(self._service, self._local_cache, excused=(errors.Unavailable,)).find(query)
         return found or self._service.perform(fetch())  # which raises, saying why the service is not available
 
+    def _locked_rule(self) -> LockedRule:
+        kernel_set = self.kernel_set
+        record = self._local_cache.locked(record_name("rule", kernel_set.name, kernel_set.version, self._hardware.id))
+        rule = LockedRule.model_validate(record or {"shapes": 0, "trees": []})
+        if stranger := rule.stranger(kernel_set):
+            raise errors.InvalidRequest(
+                f"the lock's rule for {kernel_set.name} names {stranger!r:.200}, which it lacks"
+            )
+        return rule
+
     def _own(self, devices: list[messages.Device]) -> list[messages.Device]:
         return [device for device in devices if device.hardware == self._hardware.id]
 
@@ -236,6 +254,9 @@ class SetSource:
             return []
         if len(self._rankings) >= _MOST_RANKINGS:
             self._rankings.clear()
+        version, where = self.kernel_set.version, {"device": self._device, "hardware": self._hardware.id}
+        part = LockPart(set=self.kernel_set.name, kind="registered", version=version, program_version=version, **where)
+        self._local_cache.note_use_of(part)
         self._rankings[key] = ranking = _entries(record)
         return ranking
 

@@ -1,16 +1,26 @@
 """The operations that gather a lock from a service's store."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from pydantic import RootModel
 
 from shapetune.client.operations import Operation, Request, binary, parse
 from shapetune.client.recording import RecordedCall
 from shapetune.formats.lock_file import Lock
-from shapetune.protocol.lock_records import LockPage, LockPart, Record, RecordKind, digests_in, kind_of, record_name
+from shapetune.protocol.lock_records import (
+    LockedRule,
+    LockPage,
+    LockPart,
+    Record,
+    RecordKind,
+    digests_in,
+    kind_of,
+    record_name,
+)
 
 _RESULTS = ("winners", "functions")
+_RULE_SECONDS = 300
 
 
 def gather(
@@ -35,13 +45,22 @@ def gather(
         if recorded is None or names:
             records = yield from _records(part)
             records = {n: record for n, record in records.items() if not names or n in names or kind_of(n) == "set"}
-            if count_keys(Lock(records)):
-                lock.records |= records
+            if part.kind == "registered":
+                records |= yield from _rule(part)
+            lock.records |= records
             if on_progress:
                 on_progress(count_keys(lock))
-    for digest in {digest for record in lock.records.values() for digest in digests_in(record)}:
-        lock.binaries[digest] = yield from binary(digest)
+    yield from _add_binaries(lock, lock.records.values())
     return lock
+
+
+def complete(lock: Lock, part: LockPart) -> Operation[None]:
+    """Add a registered set's rule to the lock, and the code of its entries that no call has needed."""
+    start = record_name("winners", part.set, part.version, part.hardware, "")
+    yield from _add_binaries(lock, [record for name, record in lock.records.items() if name.startswith(start)])
+    rule = yield from _rule(part)
+    yield from _add_binaries(lock, rule.values())
+    lock.records |= rule
 
 
 def result_name(call: RecordedCall) -> str:
@@ -55,6 +74,19 @@ def count_keys(lock: Lock) -> int:
 
 def _name_of(kind: RecordKind, call: RecordedCall) -> str:
     return record_name(kind, call.set, call.version, call.device, call.key)
+
+
+def _add_binaries(lock: Lock, records: Iterable[Record]) -> Operation[None]:
+    for digest in {digest for record in records for digest in digests_in(record)} - lock.binaries.keys():
+        lock.binaries[digest] = yield from binary(digest)
+
+
+def _rule(part: LockPart) -> Operation[dict[str, Record]]:
+    """Its record by name, unless nothing was learned."""
+    params = {"set": part.set, "version": part.version, "device": part.device}
+    rule = parse(LockedRule, (yield Request("GET", "/v1/lock/rule", params=params, wait=_RULE_SECONDS)))
+    name = record_name("rule", part.set, part.version, part.hardware)
+    return {name: rule.model_dump(exclude_defaults=True)} if rule.trees else {}
 
 
 def _records(part: LockPart) -> Operation[dict[str, Record]]:

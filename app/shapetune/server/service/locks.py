@@ -6,15 +6,16 @@ import sqlalchemy as sa
 
 from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
-from shapetune.protocol.lock_records import LockPage, LockPart, Record, record_name
+from shapetune.protocol.lock_records import LockedRule, LockPage, LockPart, Record, record_name
 from shapetune.server.service.names import NameResolver
+from shapetune.server.service.rules import RuleMaker
 from shapetune.server.store import devices, lock_parts, sets
 from shapetune.spec.errors import unknown
 
 
 class LockContents:
     def __init__(self, engine: sa.Engine, resolver: NameResolver) -> None:
-        self._engine, self._resolver = engine, resolver
+        self._engine, self._resolver, self._rules = engine, resolver, RuleMaker(engine)
 
     def parts(self, name: str | None, where: messages.Where) -> list[LockPart]:
         """Of every set, version and device, but for those that are named."""
@@ -43,6 +44,14 @@ class LockContents:
             if after is None and part.kind == "registered":
                 page.records.update(self._definitions(connection, part))
         return page
+
+    def rule(self, name: str, where: messages.Where) -> LockedRule:
+        with self._engine.connect() as connection:
+            kernel_set = self._resolver.kernel_set(connection, name, where.version)
+            device = self._resolver.device(connection, where.device, kernel_set)
+            part = lock_parts.part_at(connection, kernel_set.version, device.id)
+        assert part
+        return self._rules.rule(kernel_set, part)
 
     def _replays_a_call(self, connection: sa.Connection, part: LockPart) -> bool:
         """Such a set's winner reaches programs as a published result, and its document may hold their indices."""

@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 from shapetune.protocol import messages
 from shapetune.protocol.lock_records import LockPage, LockPart, Record, record_name
 from shapetune.server.store import toolchains, winners
-from shapetune.server.store.models import DeviceRow, PassedCheckRow, RejectionRow, SetVersionRow, WinnerRow
-from shapetune.server.store.records import parse_ranking
+from shapetune.server.store.models import DeviceRow, FaultRow, PassedCheckRow, RejectionRow, SetVersionRow, WinnerRow
+from shapetune.server.store.records import RankingEntry, parse_ranking
 
 _PAGE_KEYS = 1000
 _PAGE_BYTES = 2**24
@@ -65,6 +65,21 @@ def page(connection: sa.Connection, part: LockPart, after: str | None) -> LockPa
     for key, checks in _checks(connection, part, after, last).items():
         records[record_name("checks", *where, own_keys.get(key, key))] = checks
     return LockPage(records=records, next=last)
+
+
+def rankings(connection: sa.Connection, part: LockPart) -> dict[str, list[RankingEntry]]:
+    """By key, as they were measured, since a pin says nothing about other keys."""
+    query = sa.select(WinnerRow.key, sa.cast(WinnerRow.ranking, sa.Text))
+    rows = connection.execute(query.where(toolchains.served_on(connection, part.version, part.device)))
+    return {key: parse_ranking(text) for key, text in rows}
+
+
+def distrusted(connection: sa.Connection, part: LockPart) -> set[str]:
+    """The candidates that have been rejected, or have crashed or hung, at any key."""
+    rejected = sa.select(RejectionRow.candidate).filter_by(version=part.version, device=part.hardware)
+    devices = toolchains.sources(connection, part.version, part.device).valid
+    faulty = sa.select(FaultRow.candidate).where(FaultRow.version == part.version, FaultRow.device.in_(devices))
+    return set(connection.scalars(rejected.union(faulty)))
 
 
 def _checks(connection: sa.Connection, part: LockPart, after: str | None, last: str | None) -> dict[str, Record]:

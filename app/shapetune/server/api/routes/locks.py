@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from shapetune.protocol.lock_records import LockPage, LockPart
+from shapetune.protocol.lock_records import LockedRule, LockPage, LockPart
 from shapetune.protocol.messages import KeyText, Word
 from shapetune.server.api.routes import examples
 from shapetune.server.api.routes.parameters import ERRORS, Filter, Where
@@ -25,5 +25,10 @@ def make_router(app_state: AppState) -> APIRouter:
     def lock_records(set: _Set, where: Where, after: Annotated[KeyText | None, Query()] = None) -> LockPage:
         """A part's records, as a lock file has them, for up to 1,000 keys."""
         return contents.page(set, where, after)
+
+    @router.get("/rule")
+    def lock_rule(set: _Set, where: Where) -> LockedRule:
+        """A registered set's rule for shapes that were never tuned. After new tunes it takes some seconds to make."""
+        return contents.rule(set, where)
 
     return router
