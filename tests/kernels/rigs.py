@@ -87,7 +87,8 @@ class Rig:
         for region in regions.arguments:
             if region.array.is_input:
                 values = inputs[region.array.name].astype(region.values.dtype, order="C", copy=False)
-                (self.device.upload if isinstance(values, np.ndarray) else self.device.copy)(region.values, values)
+                with region.writing() as elements:
+                    (self.device.upload if isinstance(values, np.ndarray) else self.device.copy)(elements, values)
         return {n: self._bound(*p, problem, regions).kernel for n, p in self.programs(problem, names).items()}
 
     def results(self, problem, names, **inputs):

@@ -71,11 +71,12 @@ def alternatives(name: str, text: str) -> list[str]:
 
 def _names(labels: Collection[str], kernel_set: KernelSet) -> dict[str, str]:
     """The set's name for each label that stands for one: as it is, or else in another case. `dtype` stands for a
-    set's only dtype variable."""
+    set's only dtype variable that has no default."""
     known = settable_names(kernel_set)
     names = {label: label for label in labels if label in known}
     spellings = [(name.lower(), name) for name in known - names.keys()]
-    if len(variables := kernel_set.spec.dtype_variables) == 1 and variables[0] not in names:
+    variables = [name for name in kernel_set.spec.dtype_variables if name not in kernel_set.spec.defaults]
+    if len(variables) == 1 and variables[0] not in names:
         spellings.append(("dtype", variables[0]))
     for label in (label for label in labels if label not in known):
         if len(meant := [name for spelling, name in spellings if spelling == label.lower()]) == 1:

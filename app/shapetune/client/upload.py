@@ -60,14 +60,14 @@ def _dtype_of(name: str, array: Any) -> str:
 
 
 def _on_the_host(array: Any) -> np.ndarray:
-    """With bfloat16 as its bits, which need no `ml_dtypes`."""
-    is_bfloat16 = name_of_dtype(array.dtype) == "bfloat16"
+    """With bfloat16 and the 8-bit floats as their bits, which need no `ml_dtypes`."""
+    bits = f"int{8 * array.itemsize}" if name_of_dtype(array.dtype).startswith(("bfloat", "float8")) else None
     if _is_of("torch", "Tensor", array):
         tensor = array.detach().resolve_neg()
-        array = (tensor.view(sys.modules["torch"].int16) if is_bfloat16 else tensor).numpy(force=True)
+        array = (tensor.view(getattr(sys.modules["torch"], bits)) if bits else tensor).numpy(force=True)
     elif not isinstance(array, np.ndarray):
         array = array.get()
-    return np.asarray(array).view(np.int16) if is_bfloat16 else np.asarray(array)
+    return np.asarray(array).view(bits) if bits else np.asarray(array)
 
 
 def _is_of(library: str, kind: str, value: object) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from shapetune.spec.recipe import Arrays, Binary, Call
 from shapetune.tuning.outcome import Sample
 
-DeviceArray = Any  # NumPy's or CuPy's; always contiguous
+DeviceArray = Any  # NumPy's or CuPy's; contiguous, but for a strided argument that is bound to a kernel
 Pair = tuple[DeviceArray, DeviceArray]
 Kernel = Callable[[], None]
 # Sets the arguments back, and gives the call to time.
@@ -76,6 +76,6 @@ class KernelDevice(Memory, Protocol):
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
+    if name.startswith(("bfloat", "float8")):
         import ml_dtypes  # noqa: F401  (it teaches NumPy the name)
     return np.dtype(name)

@@ -44,6 +44,9 @@ DTYPES = {
         *_integers(16, "short"),
         *_integers(32, "int"),
         *_integers(64, "long"),
+        # C has no such types, and sees their bits.
+        DType("float8_e4m3fn", 1, "float", "unsigned char", "__nv_fp8_e4m3", -448, 448),
+        DType("float8_e5m2", 1, "float", "unsigned char", "__nv_fp8_e5m2", -57344, 57344),
         DType("float16", 2, "float", "_Float16", "__half", -65504, 65504),
         # GCC has no arithmetic on bfloat16 before version 13, so C sees its bits.
         DType("bfloat16", 2, "float", "unsigned short", "__nv_bfloat16", -3.38e38, 3.38e38),
@@ -63,7 +66,7 @@ def dtype_named(name: str) -> DType:
     if name in DTYPES:
         return DTYPES[name]
     if name.startswith(("float8", "fp8", "float4", "e4m3", "e5m2")):
-        raise ValueError(f"8-bit and smaller floats ({name[:40]}) are not in the set format yet")
+        raise ValueError(f"of the 8-bit and smaller floats, sets take float8_e4m3fn and float8_e5m2, not {name[:40]}")
     if name.startswith(("struct", "void", "tensor_map", "tensormap", "CUtensorMap")):
         raise ValueError("structs and tensor maps are not in the set format yet; a python tunable can pass one")
     raise ValueError(unknown("dtype", name, DTYPES))

@@ -18,6 +18,9 @@ class KernelSet:
         self.name = spec.name
         self.dimensions = spec.dimensions
         self.key_fields = key_fields(spec)
+        self.layout_variables = spec.layout_variables
+        # A key's text leaves these out while they are at their defaults.
+        self.optional_fields = self.key_fields.keys() & {*spec.defaults, *self.layout_variables}
         self.candidates = Candidates(spec.tunables)
         self.references = self._references()
         # Defaults are left out, so that a field added to the format changes no stored set's version.

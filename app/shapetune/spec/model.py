@@ -26,8 +26,7 @@ from shapetune.spec.strict import StrictModel
 MAX_SOURCE = 1_000_000
 MAX_EXPRESSIONS = 50_000
 MAX_EXPRESSION_TEXT = 200_000
-_NOT_YET = {"strides": "strided arguments", "stride": "strided arguments", "fields": "structs"}
-_NOT_YET |= {"struct": "structs", "tensor_map": "tensor maps"}
+_NOT_YET = {"fields": "structs", "struct": "structs", "tensor_map": "tensor maps"}
 
 
 def _matching(pattern: str, description: str) -> AfterValidator:
@@ -83,6 +82,13 @@ def _param_value(value: object) -> float | str:
     return value if isinstance(value, str) else _number(value)
 
 
+def _stride(value: object) -> str | int:
+    is_name = isinstance(value, str) and re.fullmatch(r"[A-Za-z_]\w{0,63}", value, re.ASCII)
+    if not is_name and (type(value), value) != (int, 1):
+        raise ValueError("expected a name for the stride, or 1")
+    return _not_a_keyword(str(value)) if is_name else 1
+
+
 def _dtype(name: str) -> str:
     return name if is_dtype_variable(name) else dtype_named(name).name
 
@@ -117,6 +123,7 @@ Source = Annotated[
     AfterValidator(lambda text: text.removeprefix("\ufeff").replace("\r\n", "\n")),
 ]
 Shape = Annotated[list[Expr], Field(max_length=16)]
+Stride = Annotated[str | int, PlainValidator(_stride), WithJsonSchema({"type": ["string", "integer"]})]
 Extent = Annotated[list[Expr], BeforeValidator(_listed), Field(min_length=1, max_length=3)]
 Conditions = Annotated[list[Expr], BeforeValidator(_listed), Field(max_length=32)]
 Constants = Annotated[dict[Identifier, Annotated[str, Field(max_length=2000)]], Field(max_length=256)]
@@ -174,6 +181,18 @@ class Arg(SpecModel):
     memory: Literal["global", "constant"] = "global"
     tolerance: ToleranceSpec | None = None
     compare: Compare | None = None
+    strides: list[Stride] | None = Field(None, max_length=16)
+    layouts: list[Annotated[str, Field(max_length=64)]] | None = Field(None, max_length=32)
+
+    @property
+    def layout_variable(self) -> str | None:
+        """The name that says how it lies in memory, if it takes more than the row-major layout."""
+        return f"{self.name}_layout" if self.strides or self.layouts else None
+
+    @property
+    def stride_names(self) -> dict[int, str]:
+        """By axis."""
+        return {axis: name for axis, name in enumerate(self.strides or ()) if isinstance(name, str)}
 
     @property
     def is_free(self) -> bool:
@@ -323,6 +342,8 @@ class SetSpec(SpecModel):
     name: Name
     description: str = Field("", max_length=10_000)
     args: list[Arg] = Field(min_length=1, max_length=64)
+    leading: Identifier | None = None
+    defaults: dict[Identifier, Expr] = Field({}, max_length=64)
     key: dict[Identifier, Expr] | None = Field(None, max_length=32)
     requires: Conditions = Field([])
     reference: Annotated[Reference | str, BeforeValidator(_reference)]
@@ -351,6 +372,18 @@ class SetSpec(SpecModel):
     @property
     def dtype_variables(self) -> list[str]:
         return list(dict.fromkeys(arg.dtype for arg in self.arrays if arg.dtype not in DTYPES))
+
+    @property
+    def layout_variables(self) -> dict[str, Arg]:
+        return {arg.layout_variable: arg for arg in self.arrays if arg.layout_variable}
+
+    @property
+    def stride_names(self) -> list[str]:
+        return [name for arg in self.arrays for name in arg.stride_names.values()]
+
+    def is_led(self, array: Arg) -> bool:
+        """May a call give it any number of dimensions in place of its first?"""
+        return bool(array.shape and array.shape[0].text == self.leading)
 
     @property
     def names_in_expressions(self) -> set[str]:

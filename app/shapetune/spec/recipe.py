@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from shapetune.spec.dtypes import DTYPES
+from shapetune.spec.strides import extent_of
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,21 @@ class Array:
     terms: int = 1  # about how many input elements add up to one of this output's
     compare: tuple[str, str] | None = None  # the source and entry of the author's own test
     precision: str | None = None  # the type whose rounding to expect, if not its own
+    strides: tuple[int, ...] | None = None  # in elements, unless it is row-major
 
     @cached_property
     def nbytes(self) -> int:
+        """Of its elements."""
         return math.prod(self.shape) * DTYPES[self.dtype].size
+
+    @cached_property
+    def extent(self) -> int:
+        """The bytes from its first element to its last, with any gaps."""
+        return extent_of(self.shape, self.strides) * DTYPES[self.dtype].size if self.strides else self.nbytes
+
+    @property
+    def byte_strides(self) -> tuple[int, ...] | None:
+        return self.strides and tuple(stride * DTYPES[self.dtype].size for stride in self.strides)
 
     @property
     def is_input(self) -> bool:
@@ -70,12 +82,12 @@ class Layout:
 
     @cached_property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays)
+        return sum(max(array.nbytes, array.extent) for array in self.arrays)
 
     @property
     def trial_bytes(self) -> int:
         """What one trial keeps besides the arguments: the inputs as they were, and the reference's outputs."""
-        return sum(array.nbytes * (array.is_input + array.is_output) for array in self.arrays)
+        return sum(array.extent * array.is_input + array.nbytes * array.is_output for array in self.arrays)
 
     @property
     def tune_bytes(self) -> int:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
-from shapetune.spec import flags
+from shapetune.spec import flags, strides
 from shapetune.spec.dtypes import DTYPES, DType
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.expression import Expression
@@ -28,7 +28,7 @@ INIT_ADVICE = (
 
 def validate(spec: SetSpec) -> None:
     scalars = [arg.name for arg in spec.scalars]
-    own = [*spec.dimensions, *spec.dtype_variables, *scalars]
+    own = [*spec.dimensions, *spec.dtype_variables, *spec.layout_variables, *spec.stride_names, *scalars]
     _distinct("args", [*own, *(arg.name for arg in spec.arrays)], "an argument, a dimension or a dtype variable")
     _distinct("tunables", [tunable.name for tunable in spec.tunables], "a tunable")
     if all(arg.role == "in" for arg in spec.args):
@@ -43,10 +43,13 @@ def validate(spec: SetSpec) -> None:
             underived.discard(arg.name)
         else:
             _array(f"args[{index}]", arg, visible)
+            _strides(f"args[{index}]", arg, spec)
+    _leading(spec)
+    _defaults(spec)
 
     _each("key", spec.key or {}, visible)
     for name, expression in (spec.key or {}).items():
-        if name == CACHE_FIELD or (name in spec.dtype_variables and expression.text != name):
+        if name == CACHE_FIELD or (name in [*spec.dtype_variables, *spec.layout_variables] and expression.text != name):
             raise SpecError(f"key.{name}", "this field's name is taken")
     _each("requires", spec.requires, visible)
     for index, bound in enumerate(spec.bounds):
@@ -83,7 +86,11 @@ def validate_flags(spec: SetSpec) -> None:
 
 def key_fields(spec: SetSpec) -> dict[str, Expression]:
     integers = [a.name for a in spec.scalars if a.is_free and a.dtype in DTYPES and DTYPES[a.dtype].exact]
-    exact = [*spec.dtype_variables, *([*spec.dimensions, *integers] if spec.key is None else [])]
+    exact = [
+        *spec.dtype_variables,
+        *spec.layout_variables,
+        *([*spec.dimensions, *integers] if spec.key is None else []),
+    ]
     return {name: Expression(name, "key") for name in exact} | (spec.key or {})
 
 
@@ -97,7 +104,7 @@ def fit_scalar(field: str, value: float, dtype: DType) -> float:
 
 
 def _scalar(field: str, arg: Arg, visible: Collection[str]) -> None:
-    if arg.role != "in" or arg.init or arg.tolerance or arg.compare or arg.memory != "global":
+    if arg.role != "in" or arg.init or arg.tolerance or arg.compare or arg.layout_variable or arg.memory != "global":
         raise SpecError(field, f"{arg.name} has no shape, so it is a scalar and takes only a dtype and a value")
     if arg.value is None:
         raise SpecError(f"{field}.value", f"{arg.name} needs a value (for a scalar) or a shape (for an array)")
@@ -125,6 +132,47 @@ def _array(field: str, arg: Arg, visible: Collection[str]) -> None:
         raise SpecError(f"{field}.init", f"{arg.name} is an integer array: {INIT_ADVICE}")
 
 
+def _strides(field: str, arg: Arg, spec: SetSpec) -> None:
+    shape = arg.shape or []
+    for size in shape:
+        if read := size.names & {*spec.layout_variables, *spec.stride_names}:
+            raise SpecError(size.field, f"a size cannot depend on {min(read)}")
+        if arg.layout_variable and (read := size.names & {s.name for s in spec.scalars if not s.is_free}):
+            raise SpecError(
+                size.field, f"a strided array's size cannot read the derived scalar {min(read)}; spell it out"
+            )
+    if arg.layout_variable and arg.memory == "constant":
+        raise SpecError(f"{field}.memory", "an array in constant memory is row-major")
+    if arg.strides is not None and len(arg.strides) != len(shape):
+        raise SpecError(f"{field}.strides", f"{arg.name} has {len(shape)} dimensions, and needs a stride for each")
+    if 1 in (arg.strides or ())[:-1]:
+        raise SpecError(f"{field}.strides", "only the last may be 1, since every array may be row-major")
+    for index, word in enumerate(arg.layouts or ()):
+        try:
+            strides.parts(word, len(shape))
+        except ValueError as error:
+            raise SpecError(f"{field}.layouts[{index}]", str(error)) from None
+        if word != strides.without_gap_sizes(word):
+            raise SpecError(f"{field}.layouts[{index}]", "a gap may have any size here, so write only its +")
+
+
+def _leading(spec: SetSpec) -> None:
+    firsts = {arg.shape[0].text for arg in spec.arrays if arg.shape} & set(spec.dimensions)
+    if spec.leading and spec.leading not in firsts:
+        raise SpecError("leading", unknown("first dimension", spec.leading, firsts))
+
+
+def _defaults(spec: SetSpec) -> None:
+    variables = {*spec.dimensions, *spec.dtype_variables}
+    for name, expression in spec.defaults.items():
+        if name not in variables:
+            raise SpecError("defaults", unknown("dimension or dtype variable", name, variables))
+        readable = set(spec.dtype_variables) - spec.defaults.keys() if name in spec.dtype_variables else set()
+        _expression(
+            f"defaults.{name}", expression, readable, None if name in spec.dtype_variables else 1, "dtype variable"
+        )
+
+
 def _init(field: str, init: Init, visible: Collection[str]) -> None:
     given = {name: value for name, value in init if value is not None and name != "kind"}
     wanted = _INIT_FIELDS.get(init.kind, set())
@@ -134,7 +182,8 @@ def _init(field: str, init: Init, visible: Collection[str]) -> None:
 
 
 def _kernel(field: str, kernel: KernelSpec, spec: SetSpec, visible: frozenset[str]) -> None:
-    taken = [*spec.dimensions, *spec.dtype_variables, *(arg.name for arg in spec.args)]
+    taken = [*spec.dimensions, *spec.dtype_variables, *spec.layout_variables, *spec.stride_names]
+    taken += [arg.name for arg in spec.args]
     scratch = [array.name for array in kernel.scratch]
     _distinct(f"{field}.params", [*taken, *kernel.params], "a param, an argument or a dimension")
     _distinct(f"{field}.scratch", [*taken, *kernel.params, *scratch], "an array, a param or a dimension")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.dtypes import DTYPES
@@ -79,6 +80,7 @@ class Cases:
         plain = self._with_plain_scalars(self._problem, candidate)
         odd = self._shapes(candidate, self._coverage.awkward_shapes(candidate), required=True)
         others = self._shapes(candidate, self._coverage.further_shapes(candidate), required=False)
+        others += self._shapes(candidate, self._coverage.other_gaps(candidate), required=False)
         whole = self.timed if plain is self._problem else Case(plain, Values(), self.timed)
         yield from map(Check, [*odd, *others, *([] if whole is self.timed else [whole])])
 
@@ -118,8 +120,7 @@ class Cases:
 
     def explain(self, check: Check, detail: str) -> str:
         """A rejection's detail, with the case and the line that would leave the case out."""
-        case, timed = check.case, self._problem.values
-        changed = {name: value for name, value in case.problem.values.items() if value != timed[name]}
+        case, changed = check.case, self._changes(check.case)
         if check.placement in (Placement.AFTER_A_HOLE, Placement.BEFORE_A_HOLE):
             side = "before the start" if check.placement is Placement.AFTER_A_HOLE else "past the end"
             detail = f"it reaches {side} of an array, or far outside one, where there may be no memory: {detail}"
@@ -132,8 +133,17 @@ class Cases:
         return f"at {self.difference(case)}: {detail}" if changed else detail
 
     def difference(self, case: Case) -> str:
-        timed = self._problem.values
-        return ", ".join(f"{name}={value}" for name, value in case.problem.values.items() if value != timed[name])
+        return ", ".join(f"{name}={value}" for name, value in self._changes(case).items())
+
+    def _changes(self, case: Case) -> dict[str, Any]:
+        """From the timed call. Another gap shows as the strides that it changes."""
+        timed, other, layouts = self._problem, case.problem, self._problem.kernel_set.layout_variables
+        changed: dict[str, Any] = {}
+        for name, value in other.values.items():
+            if value != timed.values[name]:
+                strides = layouts[name].stride_names.values() if name in layouts else ()
+                changed |= {n: other.scope[n] for n in strides if other.scope[n] != timed.scope[n]} or {name: value}
+        return changed
 
     def _shapes(self, candidate: Candidate, shapes: list[Problem], required: bool) -> list[Case]:
         plain = (self._with_plain_scalars(shape, candidate) for shape in shapes)
@@ -190,11 +200,13 @@ class Cases:
         return self._small[sizes]
 
 
-def _condition(changed: dict[str, float], timed: Problem) -> str:
+def _condition(changed: dict[str, Any], timed: Problem) -> str:
     """One that the timed call meets, and the changed one does not."""
     name = next((name for name in changed if name in timed.dims), next(iter(changed)))
-    value, usual = changed[name], timed.values[name]
-    if name not in timed.dims:
+    value, usual = changed[name], timed.scope[name]
+    if isinstance(value, str):
+        return f"{name} != '{usual}'"
+    if name not in timed.dims and name in timed.values:
         return f"{name} != {value}"
     if int(value) % (multiple := usual & -usual) and value < 2 * usual + 16:
         return f"{name} % {min(multiple, 64) if int(value) % 64 else multiple} == 0"

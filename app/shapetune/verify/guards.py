@@ -29,17 +29,26 @@ class Placement(Enum):
 
 
 def typed(raw: DeviceArray, array: Array) -> DeviceArray:
-    return raw[: array.nbytes].view(numpy_dtype(array.dtype)).reshape(array.shape)
+    """Bytes as that array."""
+    dtype = numpy_dtype(array.dtype)
+    if array.strides is None:
+        return raw[: array.nbytes].view(dtype).reshape(array.shape)
+    if isinstance(raw, np.ndarray):
+        return np.ndarray(array.shape, dtype, raw, 0, array.byte_strides)
+    return type(raw)(array.shape, dtype, raw.data, array.byte_strides)
 
 
 class Region:
-    def __init__(self, memory: Memory, array: Array, block: DeviceArray, guard: DeviceArray) -> None:
+    """`raw` is all of an array's memory, and `values` is the array as a kernel gets it. The gaps of a strided one hold
+    the same `byte` as its guard zones. Devices work only on contiguous arrays, so the host rearranges it."""
+
+    def __init__(self, memory: Memory, array: Array, block: DeviceArray, guard: DeviceArray, byte: int) -> None:
         self.array = array
-        self._memory, self._block, self._guard = memory, block, guard
+        self._memory, self._block, self._guard, self._byte = memory, block, guard, byte
         self.place(Placement.GUARDED)
 
     def place(self, placement: Placement) -> None:
-        nbytes = self.array.nbytes
+        nbytes = self.array.extent
         if placement in (Placement.GUARDED, Placement.SHIFTED):
             block, start = self._block, GUARD_BYTES + SHIFT_BYTES * (placement is Placement.SHIFTED)
         else:
@@ -55,11 +64,41 @@ class Region:
         for zone, pattern in self.guards:
             self._memory.copy(zone, pattern)
 
+    def read(self) -> DeviceArray:
+        """Its elements in row-major order. They are valid until the next run."""
+        if self.array.strides is None:
+            return self.values
+        self._memory.upload(self._row_major, typed(self._memory.download(self.raw), self.array))
+        return self._row_major
+
+    @contextmanager
+    def writing(self) -> Iterator[DeviceArray]:
+        """Gives its elements in row-major order, to be changed."""
+        yield (elements := self.read())
+        if self.array.strides is not None:
+            host = np.full(self.array.extent, self._byte, np.uint8)
+            typed(host, self.array)[...] = self._memory.download(elements.reshape(-1)).reshape(elements.shape)
+            self._memory.upload(self.raw, host)
+
+    def first_write_in_a_gap(self) -> int | None:
+        """In elements from its start."""
+        if self.array.extent <= self.array.nbytes:
+            return None
+        host = self._memory.download(self.raw)
+        elements = typed(host, self.array)
+        elements[...] = np.full(elements.itemsize, self._byte, np.uint8).view(elements.dtype)
+        is_changed = host != self._byte
+        return int(is_changed.argmax()) // elements.itemsize if is_changed.any() else None
+
+    @cached_property
+    def _row_major(self) -> DeviceArray:
+        return self._memory.allocate(self.array.nbytes).view(numpy_dtype(self.array.dtype)).reshape(self.array.shape)
+
     @cached_property
     def _between_holes(self) -> np.ndarray:
         """Host memory with pages on each side that cannot be read."""
         page, size = mmap.PAGESIZE, _HOLE_BYTES
-        mapping = mmap.mmap(-1, (self.array.nbytes // page + 2) * page + 2 * size, flags=mmap.MAP_PRIVATE)
+        mapping = mmap.mmap(-1, (self.array.extent // page + 2) * page + 2 * size, flags=mmap.MAP_PRIVATE)
         whole = np.frombuffer(mapping, np.uint8)
         for hole in (whole[:size], whole[-size:]):
             if ctypes.CDLL(None, use_errno=True).mprotect(ctypes.c_void_p(hole.ctypes.data), ctypes.c_size_t(size), 0):
@@ -76,7 +115,7 @@ class Regions:
         self._scratch_blocks: dict[int, DeviceArray] = {}
         self.generation = 0  # changes when scratch moves, which outdates the kernels bound to it
         self.arguments = [
-            self._region(array, position, memory.allocate(array.nbytes + 2 * GUARD_BYTES + SHIFT_BYTES))
+            self._region(array, position, memory.allocate(array.extent + 2 * GUARD_BYTES + SHIFT_BYTES))
             for position, array in enumerate(arrays)
         ]
 
@@ -109,4 +148,4 @@ class Regions:
         if byte not in self._patterns:
             self._patterns[byte] = self._memory.allocate(GUARD_BYTES)
             self._memory.fill(self._patterns[byte], byte)
-        return Region(self._memory, array, block, self._patterns[byte])
+        return Region(self._memory, array, block, self._patterns[byte], byte)

@@ -15,7 +15,8 @@ from shapetune.spec.recipe import Array, Layout, Scalar
 
 NEAR_ONE = 0.875  # for a scalar, where 0 or 1 would hide a term
 MOST_ARRAYS = 4  # that get masks or NaN, one at a time
-_OFFSETS = {"float32": 2.0**10, "float64": 2.0**24}  # powers of two, so that a serial sum gains no bias from them
+# Powers of two, so that a serial sum gains no bias from them.
+_OFFSETS = {"float32": 2.0**10, "float64": 2.0**24, "float8_e4m3fn": 8.0, "float8_e5m2": 4.0}
 _HALF_OFFSET = 16.0
 _SPARSE_SHARE, _END_WEIGHT = 0.02, 32
 _MASKED_SHARE = 0.1

@@ -13,7 +13,7 @@ import numpy as np
 
 from shapetune.verify.buffers import Buffers, Change, Outputs
 from shapetune.verify.outputs import Expected, Output, Suspects
-from shapetune.verify.tolerance import HALVES, PRECISIONS, distance
+from shapetune.verify.tolerance import EIGHT_BITS, HALVES, PRECISIONS, distance
 
 _LAST_PLACES = 8
 # A nudge may move an output little by chance, or fail to tip a tie, so there are several.
@@ -120,6 +120,8 @@ def _nudge(seed: int, direction: int, zeros: bool) -> Change:
     rng = np.random.default_rng(seed)
 
     def change(values: np.ndarray, dtype: str, start: int, size: int) -> np.ndarray:
+        if dtype in EIGHT_BITS:  # every kernel widens these exactly, and one last place would excuse any error
+            return values
         precision, draws = PRECISIONS[dtype], direction * rng.uniform(-1, 1, len(values))
         # Kernels compute on 16-bit inputs in float32, so one of their last places is plenty.
         places = np.sign(draws) * (1 if dtype in HALVES else _LAST_PLACES * (1 + np.abs(draws)) / 2)

@@ -17,12 +17,15 @@ class Precision(NamedTuple):
 
 # The coarsest first.
 PRECISIONS = {
+    "float8_e5m2": Precision(2.4e-2, 1.2e-7, 2.0**-2, 2.0**-14, 57344.0),
+    "float8_e4m3fn": Precision(2.4e-2, 1.2e-7, 2.0**-3, 2.0**-6, 448.0),
     "bfloat16": Precision(2.4e-2, 1.2e-7, 2.0**-7, 1.2e-38, 3.38e38),
     "float16": Precision(4e-3, 1.2e-7, 2.0**-10, 6.2e-5, 65504.0),
     "float32": Precision(4e-5, 1.2e-7, 2.0**-23, 1.2e-38, 3.4e38),
     "float64": Precision(1e-11, 2.3e-16, 2.0**-52, 2.3e-308, 1.79e308),
 }
 HALVES = ("bfloat16", "float16")
+EIGHT_BITS = ("float8_e5m2", "float8_e4m3fn")
 # Hard values are there to expose gross faults, and most functions are worse conditioned on them.
 _SLACK_WHEN_HARD = 4
 
@@ -69,8 +72,12 @@ def tolerance_for(rule: Rule, size: float, ordinary_size: float | None = None) -
         size = max(size, ordinary_size)
         growth = size / ordinary_size if ordinary_size else 1.0
         rtol *= _SLACK_WHEN_HARD if rule.rtol is None else 1
+    # A last place of these is so large that only one is allowed, for a value that lay near a tie.
+    step = precision.last_place if rule.dtype in EIGHT_BITS and rule.rtol is None else 0
     if rule.atol is not None:
-        return Tolerance(rtol, rule.atol * growth)
+        return Tolerance(max(rtol, step), rule.atol * growth)
+    if step:
+        return Tolerance(step, rtol * size + step * precision.least)
     flushed = precision.least if rtol and rule.dtype not in HALVES else 0
     return Tolerance(rtol, rtol * (size + precision.least) + flushed)
 

@@ -16,7 +16,7 @@ from shapetune.verify.buffers import Change, Outputs, verdict_of
 from shapetune.verify.guards import NAN_BYTE, Region, Regions, typed
 from shapetune.verify.inputs import Pattern, Values, components, fill_input
 from shapetune.verify.outputs import CHUNK, Output, element_name
-from shapetune.verify.tolerance import Rule
+from shapetune.verify.tolerance import PRECISIONS, Rule
 
 _OTHER_POISON = 0xA5
 _CHEAP_TO_COMPARE = 2**18
@@ -43,7 +43,9 @@ class BoundKernel:
 
 def rule_of(array: Array) -> Rule:
     compare = _load_compare(*array.compare, np) if array.compare else None
-    return Rule(DTYPES[array.dtype].component.name, array.terms, array.rtol, array.atol, compare)
+    own = DTYPES[array.dtype].component.name
+    coarsest = next(name for name in PRECISIONS if name in (own, array.precision)) if own in PRECISIONS else own
+    return Rule(coarsest, array.terms, array.rtol, array.atol, compare)
 
 
 class Workspace:
@@ -68,15 +70,16 @@ class Workspace:
         self._is_changed = False  # whether the regions hold other inputs than the saved ones
         self._saved = {}
         for region in self._inputs:
-            if region.array.name in data:
-                device.upload(region.values, data[region.array.name])
-            else:
-                fill_input(device, region.values, region.array, layout, values)
+            with region.writing() as elements:
+                if region.array.name in data:
+                    device.upload(elements, data[region.array.name])
+                else:
+                    fill_input(device, elements, region.array, layout, values)
             self._saved[region] = self._copy_of(region.raw)
 
     @property
     def largest_input(self) -> int:
-        return max((components(region.values).size for region in self._inputs), default=1)
+        return max((r.array.nbytes // DTYPES[r.array.dtype].component.size for r in self._inputs), default=1)
 
     @property
     def restores(self) -> list[Pair]:
@@ -119,6 +122,8 @@ class Workspace:
         regions = [*self.regions.arguments, *function.scratch]
         if not function.on_arrays or sum(region.array.nbytes for region in regions) > _MOST_WIDENED_BYTES:
             return {}
+        if any(region.array.extent > region.array.nbytes for region in regions):  # a wider copy would lose the gaps
+            return {}
         self.stage(function.scratch)
         wide = {"float": "float64", "complex": "complex128"}
         arrays = {r.array.name: r.values.astype(wide.get(DTYPES[r.array.dtype].kind, r.values.dtype)) for r in regions}
@@ -134,8 +139,8 @@ class Workspace:
         self._seal = self._device.checksums(self._copies)
 
     def agree(self, compare: Callable[..., Any], got: Output, expected: Output) -> bool:
-        inputs = accepted_keywords(compare, {r.array.name: typed(self._saved[r], r.array) for r in self._inputs})
-        on_the_host = {name: self._on_the_host(array) for name, array in inputs.items()}
+        inputs = accepted_keywords(compare, {region.array.name: region for region in self._inputs})
+        on_the_host = {name: typed(self._device.download(self._saved[r]), r.array) for name, r in inputs.items()}
         return verdict_of(compare, self._on_the_host(got.value), self._on_the_host(expected.value), on_the_host)
 
     def download(self, flat: DeviceArray, step: int = 1) -> np.ndarray:
@@ -161,21 +166,31 @@ class Workspace:
         for region in guarded:
             before, after, name, size = next(found), next(found), region.array.name, region.values.itemsize
             if after is not None:
-                beyond = f"at element {region.values.size + after // size} of {region.values.size}"
+                beyond = f"at element {(region.array.extent + after) // size} of {region.array.extent // size}"
                 raise Overrun(Status.WRONG_RESULT, f"it wrote past the end of {name}, {beyond}")
             if before is not None:
                 index = (before - len(region.guards[0][0])) // size
                 raise Overrun(Status.WRONG_RESULT, f"it wrote before the start of {name}, at element {index}")
+            if (gap := region.first_write_in_a_gap()) is not None:
+                strides = region.array.strides
+                raise Rejection(
+                    Status.WRONG_RESULT, f"it wrote in a gap of {name}, at element {gap} with strides {strides}"
+                )
         for region, offset in zip(watched, found, strict=True):
             if offset is not None:
                 array = region.array
-                where = element_name(array.name, offset // region.values.itemsize, array.shape)
+                index = offset // region.values.itemsize
+                where = (
+                    f"element {index} of {array.name}"
+                    if array.strides
+                    else element_name(array.name, index, array.shape)
+                )
                 raise Rejection(Status.WRONG_RESULT, f'it changed {where}, but the role of {array.name} is "in"')
 
     def _outputs_of(self, function: BoundKernel) -> Outputs:
         function.kernel()
         self._device.synchronize()
-        return {region.array.name: self._output(region.values, rule) for region, rule in self._outputs.items()}
+        return {region.array.name: self._output(region.read(), rule) for region, rule in self._outputs.items()}
 
     def _output(self, array: DeviceArray, rule: Rule) -> Output:
         numbers = components(array)
@@ -185,14 +200,16 @@ class Workspace:
     def _poison_outputs(self, scratch: Sequence[Region]) -> None:
         for region in [*self._outputs, *scratch]:
             if not region.array.is_input:
-                self._device.fill(region.raw, self._poison)
+                with region.writing() as elements:
+                    self._device.fill(elements, self._poison)
 
     def _change(self, region: Region, change: Change) -> None:
-        dtype, flat = DTYPES[region.array.dtype].component, components(region.values)
-        for start in range(0, 0 if dtype.exact else flat.size, CHUNK):
-            part = flat[start : start + CHUNK]
-            changed = change(self._device.download(part).astype(np.float64), dtype.name, start, flat.size)
-            self._device.upload(part, changed.astype(part.dtype))
+        with region.writing() as elements:
+            dtype, flat = DTYPES[region.array.dtype].component, components(elements)
+            for start in range(0, 0 if dtype.exact else flat.size, CHUNK):
+                part = flat[start : start + CHUNK]
+                changed = change(self._device.download(part).astype(np.float64), dtype.name, start, flat.size)
+                self._device.upload(part, changed.astype(part.dtype))
 
     def _copy_of(self, raw: DeviceArray) -> DeviceArray:
         block = self._device.allocate(-(-raw.size // 8) * 8)  # checksums go by words

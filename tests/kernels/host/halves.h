@@ -50,3 +50,27 @@ PAIRED(__hneg2, -a)
 PAIRED(__habs2, fabs(a))
 PAIRED(__hmin2_nan, a != a || b != b ? NAN : fmin(a, b))
 PAIRED(__hmax2_nan, a != a || b != b ? NAN : fmax(a, b))
+
+// The 8-bit types. As in cuda_fp8.h, conversions are explicit, and a value that is too large becomes the largest.
+template <int EXPONENT_BITS, int LARGEST> struct Quarter {
+    enum { FRACTION = 7 - EXPONENT_BITS, BIAS = (1 << (EXPONENT_BITS - 1)) - 1 };
+    unsigned char bits;
+
+    Quarter() = default;
+    explicit Quarter(double value) {
+        const double size = fmin(fabs(value), 1e6);
+        const int exponent = size >= ldexp(1, 1 - BIAS) ? ilogb(size) : 1 - BIAS;
+        const double steps = ((exponent + BIAS - 1) << FRACTION) + nearbyint(ldexp(size, FRACTION - exponent));
+        bits = value != value ? 0x7f : (signbit(value) ? 0x80 : 0) | (steps < LARGEST ? (int)steps : LARGEST);
+    }
+
+    explicit operator float() const {
+        const int size = bits & 0x7f, exponent = size >> FRACTION ? size >> FRACTION : 1;
+        const float beyond = EXPONENT_BITS == 5 && size == LARGEST + 1 ? INFINITY : NAN;
+        const float value = size > LARGEST ? beyond : ldexpf(size - ((exponent - 1) << FRACTION), exponent - BIAS - FRACTION);
+        return bits & 0x80 ? -value : value;
+    }
+};
+
+typedef Quarter<4, 0x7e> __nv_fp8_e4m3;
+typedef Quarter<5, 0x7b> __nv_fp8_e5m2;

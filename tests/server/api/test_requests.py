@@ -49,7 +49,7 @@ def test_every_v1_route_needs_the_token_even_for_a_cached_answer(service, header
         (matmul(a=(8.5, 4)), 422, "inputs.a.shape[0]: "),
         (matmul(a=(True, 4)), 422, "inputs.a.shape[0]: "),
         (matmul(dtype="float33"), 422, "inputs.a.dtype: unknown dtype 'float33'"),
-        (matmul(dtype="float8_e5m2"), 422, "not in the set format yet"),
+        (matmul(dtype="float4_e2m1fn"), 422, "sets take float8_e4m3fn and float8_e5m2"),
         (matmul(dtype="float64"), 422, "inputs.b.dtype: T is float32 here but float64"),
         (matmul(a=(10**6, 10**6), b=(10**6, 10**6)), 422, "inputs: too large for the device"),
         (matmul(a=(2**31, 1), b=(1, 1)), 422, "2147483648 does not fit in int32"),

@@ -50,6 +50,12 @@ def library_of(value: Any) -> NumPyArrays | None:
     return library if library and not value.dtype.hasobject else None
 
 
+def element_strides(value: Any) -> tuple[int, ...] | None:
+    """Of a plain array that is not row-major."""
+    library = library_of(value)
+    return library.element_strides(value) if library and not library.is_contiguous(value) else None
+
+
 def gpu_libraries() -> list[GpuArrays]:
     return [_imported(name) for name in ("torch", "cupy") if name in sys.modules]
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ import numpy as np
 from shapetune.client import errors
 from shapetune.devices.cpu import launcher
 from shapetune.devices.protocol import numpy_dtype
+from shapetune.spec.recipe import Array
+from shapetune.spec.strides import folded
+from shapetune.verify.guards import typed
 
 _memcmp = ctypes.CDLL("msvcrt" if os.name == "nt" else None).memcmp
 _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
@@ -18,7 +22,7 @@ _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 class NumPyArrays:
     xp: Any = np
-    signature: Any = attrgetter("__class__", "shape", "dtype")
+    signature: Any = attrgetter("__class__", "shape", "dtype", "strides")
 
     def ordinal(self, array: Any) -> int | None:
         """The number of the GPU that holds it."""
@@ -30,8 +34,18 @@ class NumPyArrays:
     def is_contiguous(self, array: Any) -> bool:
         return bool(array.flags.c_contiguous)
 
-    def contiguous_address(self, array: Any) -> int | None:
-        return self.address(array) if self.is_contiguous(array) else None
+    def element_strides(self, array: Any) -> tuple[int, ...] | None:
+        """None if its elements cannot be read where they lie, as when a stride is not a whole number of them."""
+        strides, size = self.strides(array), array.itemsize
+        return None if any(stride % size for stride in strides) else tuple(stride // size for stride in strides)
+
+    def lies_as(self, array: Any, wanted: Array) -> bool:
+        """Is it in that layout, once its leading dimensions are one?"""
+        if wanted.strides is None:
+            return self.is_contiguous(array)
+        own = self.element_strides(array)
+        own = own and folded(array.shape, own, array.ndim - len(wanted.shape) + 1)
+        return bool(own and all(a == b or n == 1 for a, b, n in zip(own, wanted.strides, wanted.shape, strict=True)))
 
     def dtype_name(self, array: Any) -> str:
         return str(array.dtype)
@@ -39,16 +53,31 @@ class NumPyArrays:
     def empty(self, shape: tuple[int, ...], dtype: str, ordinal: int | None) -> Any:
         return self.xp.empty(shape, numpy_dtype(dtype))
 
-    def aligned(self, shape: tuple[int, ...], dtype: str, ordinal: int | None, alignment: int) -> tuple[Any, int]:
+    def aligned(self, wanted: Array, ordinal: int | None, alignment: int) -> tuple[Any, int]:
         """An empty array, and its address. CuPy's and PyTorch's own are aligned as well as any kernel asks."""
-        array = self.empty(shape, dtype, ordinal)
-        address = self.address(array)
-        if address % alignment:
-            block = self.empty((array.nbytes + alignment,), "uint8", ordinal)
+        array = None if wanted.strides else self.empty(wanted.shape, wanted.dtype, ordinal)
+        if array is None or (address := self.address(array)) % alignment:
+            block = self.empty((wanted.extent + alignment,), "uint8", ordinal)
             start = -self.address(block) % alignment
-            array = block[start : start + array.nbytes].view(array.dtype).reshape(shape)
+            array = self.typed(block[start : start + wanted.extent], wanted)
             address = self.address(array)
         return array, address
+
+    def typed(self, raw: Any, wanted: Array) -> Any:
+        return typed(raw, wanted)
+
+    def accessors(self, ordinal: int | None) -> "Accessors":
+        address = launcher.address
+
+        def describe(values: Sequence[Any], positions: Sequence[int], alignment: int) -> list[Any] | None:
+            found = [0]
+            for position in positions:
+                if (start := address(values[position])) % alignment:
+                    return None
+                found.append(start)
+            return found
+
+        return Accessors(describe, address, lambda shape, dtype: partial(np.empty, shape, numpy_dtype(dtype)))
 
     def before_writing(self, array: Any, name: str) -> None:
         if not getattr(array.flags, "writeable", True):
@@ -111,7 +140,7 @@ class NumPyArrays:
         return 0
 
     def for_kernels(self, array: Any) -> Any:
-        """The same contiguous memory as a NumPy or CuPy array."""
+        """The same memory as a NumPy or CuPy array."""
         return array
 
     def to_host(self, array: Any) -> np.ndarray:
@@ -143,10 +172,10 @@ class NumPyArrays:
 
 
 class Accessors(NamedTuple):
-    """The quickest ways into one library's arrays on one GPU, looked up once."""
+    """The quickest ways into one library's arrays on one device, looked up once."""
 
     # Takes a call's values, the positions of its arrays, and an alignment. Gives the current stream and then the
-    # arrays' addresses, or None if the call cannot use them as they are.
+    # arrays' addresses, or None if the call cannot use them as they are. Their strides are known to be right.
     describe: Callable[[Sequence[Any], Sequence[int], int], list[Any] | None]
     address: Callable[[Any], int]
     allocator: Callable[[tuple[int, ...], str], Callable[[], Any]]  # for a shape and a dtype

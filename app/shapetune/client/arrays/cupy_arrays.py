@@ -17,7 +17,7 @@ _captured_memory: list[Any] = []  # what CuPy graphs use. Nothing tells us when 
 
 
 class CuPyArrays(NumPyArrays):
-    signature = attrgetter("__class__", "shape", "dtype", "data.device_id")
+    signature = attrgetter("__class__", "shape", "dtype", "strides", "data.device_id")
 
     def __init__(self) -> None:
         self.xp = sys.modules["cupy"]
@@ -45,7 +45,7 @@ class CuPyArrays(NumPyArrays):
     def relocated(self, array: Any, block: Any, offset: int) -> Any:
         return self.xp.ndarray(array.shape, array.dtype, block.data + offset, array.strides)
 
-    def accessors(self, ordinal: int) -> Accessors:
+    def accessors(self, ordinal: int | None) -> Accessors:
         get_stream, get_device, ndarray = (
             self.xp.cuda.get_current_stream,
             self.xp.cuda.runtime.getDevice,
@@ -57,8 +57,7 @@ class CuPyArrays(NumPyArrays):
                 return None
             found = [get_stream(ordinal).ptr]
             for position in positions:
-                array = values[position]
-                if (address := array.data.ptr) % alignment or not array.flags.c_contiguous:
+                if (address := values[position].data.ptr) % alignment:
                     return None
                 found.append(address)
             return found

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,10 +13,18 @@ from shapetune.client import errors
 from shapetune.client.arrays.base import Accessors, NumPyArrays
 from shapetune.devices.cuda import driver
 from shapetune.devices.protocol import numpy_dtype
+from shapetune.spec.recipe import Array
+
+NO_GRADIENT = "a kernel has no gradient: detach its arguments, or call it under no_grad()"
 
 
 class TorchArrays(NumPyArrays):
-    signature = attrgetter("__class__", "shape", "dtype", "device")
+    @staticmethod
+    def signature(array: Any) -> tuple[Any, ...]:
+        try:
+            return array.shape, array.stride(), array.dtype, array.device
+        except RuntimeError:  # a sparse or nested tensor, which the call goes on to refuse
+            return (object(),)
 
     def __init__(self) -> None:
         self.xp = sys.modules["torch"]
@@ -31,6 +38,13 @@ class TorchArrays(NumPyArrays):
 
     def is_contiguous(self, array: Any) -> bool:
         return bool(array.is_contiguous() and not array.is_conj() and not array.is_neg())
+
+    def element_strides(self, array: Any) -> tuple[int, ...] | None:
+        return None if array.is_conj() or array.is_neg() else array.stride()
+
+    def typed(self, raw: Any, wanted: Array) -> Any:
+        flat = raw.view(getattr(self.xp, wanted.dtype))
+        return flat.as_strided(wanted.shape, wanted.strides) if wanted.strides else flat.view(wanted.shape)
 
     def dtype_name(self, array: Any) -> str:
         return str(array.dtype).removeprefix("torch.")
@@ -47,7 +61,7 @@ class TorchArrays(NumPyArrays):
 
     def ensure_no_gradient(self, values: Sequence[Any]) -> None:
         if self.xp.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in values):
-            raise errors.InvalidRequest("a kernel has no gradient: detach its arguments, or call it under no_grad()")
+            raise errors.InvalidRequest(NO_GRADIENT)
 
     def assign(self, target: Any, source: Any) -> None:
         target.detach().copy_(source.detach())
@@ -94,11 +108,11 @@ class TorchArrays(NumPyArrays):
     def for_kernels(self, array: Any) -> Any:
         dtype = numpy_dtype(self.dtype_name(array))
         if self.ordinal(array) is None:
-            bits = array.detach().view(self.xp.int16) if array.dtype is self.xp.bfloat16 else array.detach()
-            return bits.numpy().view(dtype)
+            bits = {1: self.xp.uint8, 2: self.xp.int16}.get(array.itemsize, array.dtype)  # NumPy lacks some floats
+            return array.detach().view(bits).numpy().view(dtype)
         import cupy
 
-        return cupy.ndarray(tuple(array.shape), dtype, self._cupy_pointer(array))
+        return cupy.ndarray(tuple(array.shape), dtype, self._cupy_pointer(array), self.strides(array))
 
     def to_host(self, array: Any) -> np.ndarray:
         known_to_numpy = not array.is_floating_point() or array.itemsize > 2
@@ -126,16 +140,17 @@ class TorchArrays(NumPyArrays):
         moved.set_(block.untyped_storage(), first, array.shape, array.stride())
         return moved.conj() if array.is_conj() else moved
 
-    def accessors(self, ordinal: int) -> Accessors:
+    def accessors(self, ordinal: int | None) -> Accessors:
         torch, device = self.xp, self._device(ordinal)
-        get_stream, is_grad_enabled = self._stream_getter(), torch.is_grad_enabled
+        get_stream: Callable[[Any], Any] = bool if ordinal is None else self._stream_getter()  # the CPU has none
+        is_grad_enabled = torch.is_grad_enabled
 
         # PyTorch allocates on any GPU, so which one is current matters only to the launch, which sees to it.
         def describe(values: Sequence[Any], positions: Sequence[int], alignment: int) -> list[Any] | None:
             found = [get_stream(ordinal)]
             for position in positions:
                 array = values[position]
-                if not array.is_contiguous() or array.is_neg() or (address := array.data_ptr()) % alignment:
+                if array.is_neg() or (address := array.data_ptr()) % alignment:
                     return None
                 if array.requires_grad and is_grad_enabled():
                     return None
@@ -181,9 +196,8 @@ class TorchArrays(NumPyArrays):
     def _cupy_pointer(self, array: Any) -> Any:
         import cupy
 
-        return cupy.cuda.MemoryPointer(
-            cupy.cuda.UnownedMemory(array.data_ptr(), array.nbytes, array, self.ordinal(array)), 0
-        )
+        start, stop = self.extent(array) if array.numel() else (array.data_ptr(),) * 2
+        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(start, stop - start, array, self.ordinal(array)), 0)
 
     def current_ordinal(self) -> int | None:
         return int(self.xp.cuda.current_device()) if self.xp.cuda.is_initialized() else None

@@ -14,6 +14,7 @@ from shapetune.client.calls.values import CompareOptions
 from shapetune.client.kernels.launcher import Launcher
 from shapetune.devices.protocol import ALIGNMENTS
 from shapetune.spec.problem import Problem
+from shapetune.spec.recipe import Array
 from shapetune.verify.first_call import Finding
 from shapetune.verify.guards import NAN_BYTE
 from shapetune.verify.tolerance import Rule
@@ -28,9 +29,11 @@ class KernelCall:
         self._library, self._ordinal, self._values = library, ordinal, values
 
     def signature(self, problem: Problem) -> str:
-        """Strides are no part of it, since a kernel is only ever given contiguous arrays."""
+        """It has the arrays as the kernel gets them, which is row-major unless the set takes their strides."""
         scalars = {arg.name: problem.values[arg.name] for arg in problem.kernel_set.spec.scalars if arg.is_free}
-        words = (f"{array.name}={array_words(array.dtype, array.shape)}" for array in problem.layout.arrays)
+        words = (
+            f"{array.name}={array_words(array.dtype, array.shape)}{_strides(array)}" for array in problem.layout.arrays
+        )
         return signature_text({name: self._values.get(name, value) for name, value in scalars.items()}, *words)
 
     def check(
@@ -39,15 +42,20 @@ class KernelCall:
         """Of the candidate `name`. With no reference, the other `launchers` vote."""
         library, outputs = self._library, [array for array in problem.layout.arrays if array.is_output]
         alignment = ALIGNMENTS[problem.device.kind]
-        fresh = {
-            a.name: library.aligned(a.shape, a.dtype, self._ordinal, alignment)[0] for a in outputs if not a.is_input
-        }
-        call = Arguments((), {**self._values, **fresh}, views_only=True)
+        fresh = {a.name: library.aligned(a, self._ordinal, alignment)[0] for a in outputs if not a.is_input}
+        # Without their leading dimensions, as the set's `compare` expects them.
+        inputs = (a for a in problem.layout.arrays if a.is_input and tuple(self._values[a.name].shape) != a.shape)
+        folded = {array.name: self._values[array.name].reshape(array.shape) for array in inputs}
+        call = Arguments((), {**self._values, **folded, **fresh}, views_only=True)
         positions = {name: position for position, name in enumerate(call.kwargs)}
 
         def run_of(launcher: Launcher) -> Run:
-            launch = launcher.taking(library, self._ordinal, positions)
-            return lambda on: _nothing(launch(tuple(on.kwargs.values())))
+            def run(on: Arguments) -> None:
+                """It returns nothing: the outputs are among the arguments, and are compared there."""
+                values = tuple(on.kwargs.values())
+                launcher.taking(library, self._ordinal, positions, values)(values)
+
+            return run
 
         candidates = LocalCandidates(
             {name: run_of(launcher) for name, launcher in launchers.items()},
@@ -79,5 +87,5 @@ class KernelCall:
         return replace(rule, compare=converting)
 
 
-def _nothing(outputs: object) -> None:
-    """They are among the arguments, and are compared there."""
+def _strides(array: Array) -> str:
+    return f"/[{','.join(map(str, array.strides))}]" if array.strides else ""

@@ -1,7 +1,7 @@
 """The usual calls, by the shortest way: those whose arrays can be used where they lie.
 
 Each function here makes a launch for one shape. It takes the call's values, whose `positions` are known by
-name, and hands any that it cannot use as they are to `otherwise`.
+name and whose strides are right, and hands any that it cannot use as they are to `otherwise`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from shapetune.client.arrays import GpuArrays
+from shapetune.client.arrays.base import Accessors
 from shapetune.devices.cpu.launcher import NativeStep
 from shapetune.devices.cuda import driver
 from shapetune.devices.cuda.launcher import CudaCall
@@ -26,7 +27,7 @@ Launch = Callable[[tuple[Any, ...]], Any]
 def compiled(
     step: NativeStep, output: Array, positions: Mapping[str, int], alignment: int, otherwise: Launch
 ) -> Launch:
-    """For NumPy inputs and one new output."""
+    """For contiguous NumPy inputs and one new output."""
     inputs = [(place, positions[name]) for place, name in step.arrays if name != output.name]
     outputs = [place for place, name in step.arrays if name == output.name]
     scalars = [(place, positions[name], hold) for place, name, hold in step.scalars if name in positions]
@@ -40,7 +41,7 @@ def compiled(
             for place, position in inputs:
                 block[place] = address = addressof(from_buffer(values[position]))
                 every |= address
-        except (TypeError, ValueError, BufferError):  # strided, read-only or bfloat16
+        except (TypeError, ValueError, BufferError):  # read-only
             every = -1
         if every < 0 or every % alignment:
             del result  # before another is made
@@ -56,16 +57,46 @@ def compiled(
     return launch
 
 
-def interpreted(
-    call: PythonCall, output: Array, positions: Mapping[str, int], inputs: list[int], otherwise: Launch
+def compiled_through(
+    accessors: Accessors,
+    step: NativeStep,
+    output: Array,
+    positions: Mapping[str, int],
+    alignment: int,
+    otherwise: Launch,
 ) -> Launch:
-    """For NumPy inputs and one new output. `inputs` are the positions of the arrays."""
+    """For one new output, and inputs on the CPU that have no plain buffer: tensors, and NumPy's strided arrays."""
+    describe, address, make = accessors.describe, accessors.address, accessors.allocator(output.shape, output.dtype)
+    names = list(dict.fromkeys(name for _, name in step.arrays if name != output.name))
+    # `describe` gives a stream first, and the output's address is put in its place.
+    places = [(place, [output.name, *names].index(name)) for place, name in step.arrays]
+    inputs = [positions[name] for name in names]
+    scalars = [(place, positions[name], hold) for place, name, hold in step.scalars if name in positions]
+
+    def launch(values: tuple[Any, ...]) -> Any:
+        if (found := describe(values, inputs, alignment)) is None:
+            return otherwise(values)
+        found[0] = address(result := make())
+        if found[0] % alignment:
+            del result
+            return otherwise(values)
+        block, kept = step.template.copy(), []
+        for place, index in places:
+            block[place] = found[index]
+        for place, position, hold in scalars:
+            kept.append(held := hold(values[position]))
+            block[place] = addressof(held)
+        step.run(step.pack(*block))
+        return result
+
+    return launch
+
+
+def interpreted(call: PythonCall, output: Array, positions: Mapping[str, int]) -> Launch:
+    """For NumPy inputs and one new output."""
     shape, dtype, name, named = output.shape, numpy_dtype(output.dtype), output.name, list(positions.items())
 
     def launch(values: tuple[Any, ...]) -> Any:
-        for position in inputs:
-            if not values[position].flags.c_contiguous:
-                return otherwise(values)
         arrays = {name: np.empty(shape, dtype)}
         for other, position in named:
             arrays[other] = values[position]
@@ -108,7 +139,7 @@ def compiled_on_a_gpu(
         return launch_with_one_new_output
 
     # Each is an output's place in `found` and its bytes, and then another array's.
-    pairs = [(i, a.nbytes, j, b.nbytes) for (i, a), (j, b) in permutations(enumerate(given, 1), 2) if a.is_output]
+    pairs = [(i, a.extent, j, b.extent) for (i, a), (j, b) in permutations(enumerate(given, 1), 2) if a.is_output]
     written = [(positions[array.name], array.name) for array in given if array.is_output]
     has_scratch = not all(array.is_output for array in new)
     # New arrays follow the call's values, so they are counted from the end.

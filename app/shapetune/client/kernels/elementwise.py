@@ -1,10 +1,11 @@
 """`client.kernel(st.elementwise(...))`: any name may be a number in one call and an array in the next."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from sys import modules
 from typing import Any
 
 from shapetune.client import arrays, errors
-from shapetune.client.kernels.kernel import Kernel
+from shapetune.client.kernels.kernel import Kernel, as_an_operator, is_traced
 from shapetune.kernels.elementwise import OUTPUT, Elementwise
 from shapetune.spec.errors import SpecError
 
@@ -18,12 +19,17 @@ class ElementwiseKernel:
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        ranks: list[Any] = [*kwargs]
+        if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+            return as_an_operator(self, args, kwargs)
+        mixture: list[Any] = [*kwargs]
         for value in (*args, *kwargs.values()) if kwargs else args:
-            ranks.append(getattr(value, "ndim", 0))
-        kernel = self._kernels.get(mixture := tuple(ranks))
-        if kernel is None:
-            kernel = self._kernels.setdefault(mixture, self._prepare(args, kwargs))
+            mixture.append(getattr(value, "ndim", 0))
+        if (kernel := self._kernels.get(tuple(mixture))) is None:
+            shapes = [
+                tuple(value.shape) if arrays.library_of(value) or is_traced(value) else ()
+                for value in (*args, *kwargs.values())
+            ]
+            kernel = self._kernels.setdefault(tuple(mixture), self._prepare([*kwargs], shapes))
         return kernel(*args, **kwargs)
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -31,15 +37,22 @@ class ElementwiseKernel:
         finished = [kernel.wait(timeout) for kernel in list(self._kernels.values())]
         return all(finished)
 
-    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Kernel:
-        formula = self._made.formula
-        named = {name: value for name, value in kwargs.items() if name != OUTPUT}
-        given = dict(zip(formula.names, args, strict=False), **named)
-        if given.keys() != set(formula.names) or len(given) != len(args) + len(named):
+    def for_ranks(self, keywords: Sequence[str], ranks: Sequence[int]) -> Kernel:
+        """`ranks` are those of the positional arguments and then the `keywords`. A number's is 0."""
+        if (mixture := (*keywords, *ranks)) not in self._kernels:
+            self._kernels.setdefault(mixture, self._prepare(keywords, [("?",) * rank for rank in ranks]))
+        return self._kernels[mixture]
+
+    def _prepare(self, keywords: Sequence[str], every: Sequence[tuple[Any, ...]]) -> Kernel:
+        """`every` has each argument's shape."""
+        formula, positional = self._made.formula, len(every) - len(keywords)
+        named = {name: shape for name, shape in zip(keywords, every[positional:], strict=True) if name != OUTPUT}
+        given = dict(zip(formula.names, every[:positional], strict=False), **named)
+        if given.keys() != set(formula.names) or len(given) != positional + len(named):
             raise errors.InvalidRequest(f"{formula.text} takes ({', '.join(formula.names)}), each of them once")
-        ranks = {name: value.ndim for name, value in given.items() if arrays.library_of(value) and value.ndim}
+        ranks = {name: len(shape) for name, shape in given.items() if shape}
         if len(set(ranks.values())) != 1:
-            shapes = ", ".join(f"{name} is {tuple(given[name].shape)}" for name in ranks) or "there is none"
+            shapes = ", ".join(f"{name} is {given[name]}" for name in ranks) or "there is none"
             raise errors.InvalidRequest(f"{formula.text} takes arrays of one shape, with no broadcasting: {shapes}")
         try:
             document = self._made.taking(given.keys() - ranks.keys(), ndim=max(ranks.values()))

@@ -1,15 +1,16 @@
 """`client.kernel(name)`: a set as a function, which runs the winner for its arguments' shapes."""
 
-import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from functools import partial
+from sys import modules
 from typing import Any
 
 import numpy as np
 
 from shapetune.client import arrays, errors
 from shapetune.client.arrays import SIGNATURES
+from shapetune.client.kernels.binding import named, problem_of
 from shapetune.client.kernels.checking import KernelCall
 from shapetune.client.kernels.selection import Selector
 from shapetune.client.kernels.set_source import SetSource
@@ -18,10 +19,7 @@ from shapetune.client.single_flight import OnMiss
 from shapetune.devices.cuda import driver
 from shapetune.devices.identity import Hardware, hardware_at
 from shapetune.spec.dtypes import DTYPES
-from shapetune.spec.errors import SpecError, unknown
-from shapetune.spec.model import Arg, SetSpec
-from shapetune.spec.problem import Problem
-from shapetune.spec.problem.binding import bind
+from shapetune.spec.errors import SpecError
 
 _Launch = Callable[[tuple[Any, ...]], Any]
 _MOST_SHAPES = 4096
@@ -44,6 +42,8 @@ class Kernel:
         self._floats_only_pass = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+            return as_an_operator(self, args, kwargs)
         signature: tuple[Any, ...]
         values, signature = (args + tuple(kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
         for value in values:
@@ -61,30 +61,35 @@ class Kernel:
         """Wait for the tunes that `on_miss="fallback"` started. False if some are still going."""
         return self._selector.single_flight.finish(timeout)
 
-    def _connect(self, ordinal: int | None) -> SetSource:
+    def for_ranks(self, keywords: Sequence[str], ranks: Sequence[int]) -> "Kernel":
+        """The kernel for such a call. Only an element-wise expression has more than one."""
+        return self
+
+    def source_for(self, ordinal: int | None) -> SetSource:
+        """The set, as it is for that GPU or for the CPU."""
+
         def connect() -> SetSource:
             if ordinal not in self._sources:
                 self._sources[ordinal] = self._make_source(hardware_at(ordinal))
                 self._sources[ordinal].caches.add(self)
             return self._sources[ordinal]
 
-        return self._selector.single_flight.join(ordinal, connect, self._timeout)
+        return self._sources.get(ordinal) or self._selector.single_flight.join(ordinal, connect, self._timeout)
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], signature: Hashable) -> _Launch:
         if provisional := self._provisional.get(signature):
             if provisional[1]():
                 return provisional[0]
             self._provisional.clear()
+        if any(map(is_traced, (*args, *kwargs.values()))):
+            return lambda values: as_an_operator(self, args, kwargs)
         library, ordinal = _place([*args, *kwargs.values()])
-        source = self._sources.get(ordinal) or self._connect(ordinal)
+        source = self.source_for(ordinal)
         spec = source.kernel_set.spec
-        order = [arg.name for arg in spec.args if arg.is_free or (arg.shape is not None and arg.role != "out")]
-        given = dict(zip(order, args, strict=False), **kwargs)
-        if len(given) != len(args) + len(kwargs):
-            raise errors.InvalidRequest(f"{spec.name} takes ({', '.join(order)}), each of them once")
+        given = named(spec, args, kwargs)
         generation = source.caches.generation
         try:
-            problem = _bind(source, given, library)
+            problem = problem_of(source, given, library)
             floats = {a.name for a in spec.scalars if a.is_free and not DTYPES[problem.dtype(a.dtype)].exact}
             passed = {n: v for n, v in given.items() if arrays.library_of(v) or (type(v) is float and n in floats)}
             library.ensure_no_gradient(list(passed.values()))
@@ -93,7 +98,7 @@ class Kernel:
         except SpecError as error:
             raise errors.refusal(error) from None
         positions = {name: position for position, name in enumerate(given) if name in passed}
-        launch = selected.launcher.taking(library, ordinal, positions)
+        launch = selected.launcher.taking(library, ordinal, positions, tuple(given.values()))
 
         # Only a float that no expression reads may change from call to call under one signature.
         varying = {name for name, value in given.items() if type(value) is float}
@@ -121,6 +126,17 @@ class Kernel:
         self._provisional.clear()
 
 
+def as_an_operator(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from shapetune.client.kernels import torch_op
+
+    return torch_op.call(kernel, args, kwargs)
+
+
+def is_traced(value: Any) -> bool:
+    """`torch.export` runs a program's own Python, on subclasses of Tensor that hold no elements."""
+    return type(value).__module__.startswith("torch._subclasses.")
+
+
 def _place(values: list[Any]) -> tuple[arrays.NumPyArrays, int | None]:
     places = {(library, library.ordinal(value)) for value in values if (library := arrays.library_of(value))}
     if len(places) != 1:
@@ -140,41 +156,3 @@ def _describe(value: Any) -> Hashable:
 def _plain(value: Any) -> Any:
     """As a Python float, a NumPy one can change from call to call without a new signature."""
     return float(value) if type(value) in _NUMPY_FLOATS else value
-
-
-def _number(name: str, value: Any) -> float:
-    number = value.item() if type(value).__module__ in ("numpy", "ml_dtypes") else value
-    if not isinstance(number, int | float):
-        raise errors.invalid_request(name, f"expected a plain array or a number, not {type(value).__name__}")
-    return number
-
-
-def _bind(source: SetSource, given: dict[str, Any], library: arrays.NumPyArrays) -> Problem:
-    spec = source.kernel_set.spec
-    declared = {arg.name: arg for arg in spec.args}
-    inputs: dict[str, tuple[Any, str | None]] = {}
-    scalars: dict[str, float] = {}
-    for name, value in given.items():
-        if name not in declared:
-            raise SpecError("", unknown("argument", name, declared))
-        is_array = arrays.library_of(value) is not None
-        if declared[name].shape is None and not is_array:
-            scalars[name] = _number(name, value)
-            if type(value) is float and not math.isfinite(value) and _only_passes(declared[name], spec):
-                del scalars[name]  # JSON cannot carry it, and the tune does as well with the default
-        elif declared[name].shape is None or not (
-            is_array or (isinstance(value, Shape) and declared[name].role == "out")
-        ):
-            raise SpecError(name, f"expected {'a number' if is_array else 'a plain array'}")
-        else:
-            inputs[name] = (value.shape, library.dtype_name(value) if is_array else dtype_name(value.dtype))
-    for arg in spec.arrays:
-        if arg.role != "out" and arg.name not in given:
-            raise SpecError(arg.name, "this input is missing")
-    return bind(source.kernel_set, source.properties, inputs, scalars, least=0)
-
-
-def _only_passes(scalar: Arg, spec: SetSpec) -> bool:
-    """Is it a float that reaches the kernel as it is, and that nothing else reads?"""
-    is_exact = scalar.dtype in DTYPES and DTYPES[scalar.dtype].exact
-    return scalar.is_free and not is_exact and scalar.name not in spec.names_in_expressions

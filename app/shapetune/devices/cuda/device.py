@@ -19,9 +19,10 @@ from shapetune.devices.cuda.timer import CudaTimer
 from shapetune.devices.identity import cuda_hardware
 from shapetune.devices.protocol import DeviceArray, Kernel, Pair
 from shapetune.spec.recipe import Arrays, Binary, Call
+from shapetune.spec.strides import extent_of
 from shapetune.tuning.outcome import Sample
 
-_FLOATS = ["float16", "bfloat16", "float32", "float64"]
+_FLOATS = ["float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"]
 _TYPE_CODES = [*_FLOATS, *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))]
 _BLOCK = 256
 _MAX_RESULTS = 512
@@ -99,10 +100,11 @@ class CudaDevice:
 
         def run_on_the_host() -> None:
             """A reference in C."""
-            copies = {name: self.download(array.reshape(-1)) for name, array in arrays.items()}
+            raw = {name: _memory_of(array) for name, array in arrays.items()}
+            copies = {name: self.download(memory) for name, memory in raw.items()}
             NativeKernel(binary, call, copies)()
-            for name, array in arrays.items():
-                self.upload(array, copies[name])
+            for name, memory in raw.items():
+                self.upload(memory, copies[name])
 
         return run_on_the_host
 
@@ -174,6 +176,12 @@ class CudaDevice:
             self._over(name, items, results[index:], *args)
         numbers: list[int] = self.download(results).tolist()
         return numbers
+
+
+def _memory_of(array: DeviceArray) -> DeviceArray:
+    """Its bytes, with the gaps if it is strided."""
+    reach = extent_of(array.shape, array.strides)
+    return cupy.ndarray((reach and reach - 1 + array.itemsize,), np.uint8, array.data)
 
 
 def _code(array: DeviceArray) -> c_int:

@@ -14,6 +14,7 @@ from shapetune.spec.dtypes import CUDA_TYPES
 from shapetune.spec.recipe import Binary, Unit
 
 _TYPE_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+_TYPE_HEADERS |= dict.fromkeys(["float8_e4m3fn", "float8_e5m2"], "cuda_fp8.h")
 
 
 def _checked(result: tuple[Any, ...]) -> Any:

@@ -79,7 +79,7 @@ def _mismatch(parameter: _Parameter, arg: str | Scalar) -> str | None:
     dtype = DTYPES[arg.dtype]
     fits = {
         _Kind.POINTER: dtype.exact and dtype.size == _POINTER_BYTES and arg.value == 0,  # a null pointer
-        _Kind.INTEGER: dtype.exact or dtype.size == 2,  # a 16-bit float may be taken as its bits
+        _Kind.INTEGER: dtype.exact or dtype.size <= 2,  # an 8- or 16-bit float may be taken as its bits
         _Kind.FLOAT: dtype.kind == "float",
         _Kind.STRUCT: True,
     }

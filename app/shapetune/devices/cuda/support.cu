@@ -1,14 +1,15 @@
 // The CUDA device's own kernels. One cubin serves every dtype, so checking never waits for a compiler.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 typedef unsigned long long u64;
 #define KERNEL extern "C" __global__ void
 #define EACH(i, n) \
     for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < (n); i += gridDim.x * (u64)blockDim.x)
 
-// In the order of `_TYPE_CODES` in cuda.py.
-enum { F16, BF16, F32, F64, I8, U8, I16, U16, I32, U32, I64, U64 };
+// In the order of `_TYPE_CODES` in device.py.
+enum { F16, BF16, F32, F64, E4M3, E5M2, I8, U8, I16, U16, I32, U32, I64, U64 };
 
 __device__ double load(const void *p, int type, u64 i) {
     switch (type) {
@@ -16,6 +17,8 @@ __device__ double load(const void *p, int type, u64 i) {
     case BF16: return __bfloat162float(((const __nv_bfloat16 *)p)[i]);
     case F32: return ((const float *)p)[i];
     case F64: return ((const double *)p)[i];
+    case E4M3: return (float)((const __nv_fp8_e4m3 *)p)[i];
+    case E5M2: return (float)((const __nv_fp8_e5m2 *)p)[i];
     case I8: return ((const signed char *)p)[i];
     case U8: return ((const unsigned char *)p)[i];
     case I16: return ((const short *)p)[i];
@@ -41,6 +44,8 @@ KERNEL randomize(void *p, int type, u64 n, double low, double high, u64 seed) {
         if (type == BF16) ((__nv_bfloat16 *)p)[i] = __float2bfloat16(x);
         if (type == F32) ((float *)p)[i] = x;
         if (type == F64) ((double *)p)[i] = x;
+        if (type == E4M3) ((__nv_fp8_e4m3 *)p)[i] = __nv_fp8_e4m3((float)x);
+        if (type == E5M2) ((__nv_fp8_e5m2 *)p)[i] = __nv_fp8_e5m2((float)x);
     }
 }
 

@@ -26,9 +26,8 @@ class MissCounter:
 
     def count(self, kernel_set: KernelSet, device: str, key: str, shape: Mapping[str, Any] | None) -> None:
         """A key that the set could never have is a mistake, and is not kept: PostgreSQL might not index it."""
-        is_possible = (
-            key.isascii() and len(key) <= MAX_KEY_LENGTH and parse_key(key).keys() >= kernel_set.key_fields.keys()
-        )
+        needed = kernel_set.key_fields.keys() - kernel_set.optional_fields
+        is_possible = key.isascii() and len(key) <= MAX_KEY_LENGTH and parse_key(key).keys() >= needed
         name = (kernel_set.name, device, key)
         with self._lock:
             self.total += 1

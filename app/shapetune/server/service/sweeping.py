@@ -210,7 +210,7 @@ def _problems(request: messages.SweepRequest, kernel_set: KernelSet, device: Pro
 
 
 def _plain(setting: messages.Setting) -> object:
-    return (setting.shape, setting.dtype) if isinstance(setting, messages.Input) else setting
+    return (setting.shape, setting.dtype, setting.strides) if isinstance(setting, messages.Input) else setting
 
 
 def _is_tunable(problem: Problem) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from shapetune.spec import triton
+from shapetune.spec import strides, triton
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError
@@ -33,7 +33,7 @@ class RuledOut(SpecError):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`values` has every dimension, dtype variable and free scalar."""
+    """`values` has every dimension, dtype variable and free scalar, and each layout that is not row-major."""
 
     kernel_set: KernelSet
     device: Properties
@@ -46,6 +46,9 @@ class Problem:
     def dtype(self, name: str) -> str:
         return name if name in DTYPES else str(self.values[name])
 
+    def layout_word(self, array: Arg) -> str:
+        return str(self.values.get(array.layout_variable or "") or strides.row_major(len(array.shape or ())))
+
     @property
     def dims(self) -> dict[str, int]:
         return {name: self.values[name] for name in self.kernel_set.dimensions}
@@ -57,6 +60,11 @@ class Problem:
     @cached_property
     def scope(self) -> Scope:
         scope = {**vars(self.device), **self.values}
+        for variable, arg in self.kernel_set.layout_variables.items():
+            word = self.layout_word(arg)
+            found = strides.strides_of(word, self.shape_of(arg, scope))
+            scope[variable] = strides.without_gap_sizes(word)
+            scope |= {name: found[axis] for axis, name in arg.stride_names.items()}
         for arg in self.kernel_set.spec.scalars:
             if isinstance(arg.value, Expression):
                 field = f"{arg.value.field} ({arg.name} = {arg.value.text})"
@@ -78,7 +86,13 @@ class Problem:
 
     @cached_property
     def key(self) -> str:
-        return format_key(self.key_fields)
+        fields, optional = self.key_fields, self.kernel_set.optional_fields
+        return format_key({n: v for n, v in fields.items() if n not in optional or v != self._default(n)})
+
+    def _default(self, variable: str) -> Any:
+        if array := self.kernel_set.layout_variables.get(variable):
+            return strides.row_major(len(array.shape or ()))
+        return self.kernel_set.spec.defaults[variable].value(self.values)
 
     @cached_property
     def layout(self) -> Layout:
@@ -104,7 +118,8 @@ class Problem:
     @cached_property
     def standing(self) -> Hashable:
         """Equal only for shapes that the same candidates serve."""
-        variables = frozenset([*self.values, *(arg.name for arg in self.kernel_set.spec.scalars)])
+        spec = self.kernel_set.spec
+        variables = frozenset([*self.values, *spec.stride_names, *(arg.name for arg in spec.scalars)])
         return eligibility.standing(self.kernel_set, self.device.kind, self.scope, variables)
 
     @cached_property
@@ -206,10 +221,14 @@ class Problem:
             return Scalar(arg.name, dtype, self.scope[arg.name])
         tolerance = dict(arg.tolerance or ())
         tolerance["terms"] = tolerance.get("terms") or self._terms(arg)
-        shape = tuple(size.integer(self.scope, 0 if self.is_empty else 1, MAX_DIMENSION) for size in arg.shape)
+        shape, word = self.shape_of(arg, self.scope), self.values.get(arg.layout_variable or "")
         compare = (arg.compare.source, arg.compare.entry) if arg.compare else None
         fill, constant = self._fill(arg), arg.memory == "constant"
-        return Array(arg.name, shape, dtype, arg.role, fill, constant, **tolerance, compare=compare)
+        steps = strides.strides_of(word, shape) if word else None
+        return Array(arg.name, shape, dtype, arg.role, fill, constant, **tolerance, compare=compare, strides=steps)
+
+    def shape_of(self, array: Arg, scope: Scope) -> tuple[int, ...]:
+        return tuple(size.integer(scope, 0 if self.is_empty else 1, MAX_DIMENSION) for size in array.shape or ())
 
     def _fill(self, arg: Arg) -> Fill:
         dtype = DTYPES[self.dtype(arg.dtype)]

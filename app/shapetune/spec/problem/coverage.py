@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from shapetune.spec import strides
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError
@@ -66,6 +67,17 @@ class Coverage:
         """The key's round upper end, even sizes that fill no tile, and each open dimension far past its own size."""
         return self._shapes_for(candidate)[1]
 
+    def other_gaps(self, candidate: Candidate) -> list[Problem]:
+        """The same shape, if it has strided arrays with gaps: each gap wider, by as odd an amount as the candidate
+        allows, and no two arrays' by the same."""
+        problem = self._problem
+        for place, variable in enumerate(problem.kernel_set.layout_variables):
+            word = problem.values.get(variable, "")
+            widened = (strides.with_wider_gaps(word, (2 * place + 1) << power) for power in range(9) if "+" in word)
+            others = (problem.at({variable: other}) for other in widened)
+            problem = next((other for other in others if self.accepts(other, candidate)), problem)
+        return [] if problem is self._problem else [problem]
+
     def accepts(self, other: Problem, candidate: Candidate | None) -> bool:
         """Has it this key, and can the candidate be checked on it?"""
         timed = self._problem.layout
@@ -121,6 +133,9 @@ class Coverage:
 
     def _with_derived(self, values: Scope) -> dict[str, Any]:
         scope = {**self._problem.scope, **values}
+        for array in self._problem.kernel_set.layout_variables.values():
+            found = _stride_spans(self._problem.layout_word(array), array.shape or [], scope)
+            scope |= {name: found[axis] for axis, name in array.stride_names.items()}
         for arg in self._problem.kernel_set.spec.scalars:
             if isinstance(arg.value, Expression):
                 try:
@@ -167,6 +182,16 @@ def is_valid(problem: Problem, candidate: Candidate | None) -> bool:
         return not (candidate and candidate.unmet(problem.scope))
     except SpecError:
         return False
+
+
+def _stride_spans(word: str, shape: list[Expression], scope: Scope) -> list[Any]:
+    """A stride grows with the sizes inside it and with the gaps, which a key leaves open."""
+    try:
+        lows, highs = zip(*(map(int, ends(size.value(scope))) for size in shape), strict=True)
+    except (Undecided, SpecError):
+        lows, highs = (1,) * len(shape), (MAX_DIMENSION,) * len(shape)
+    narrowest, widest = (strides.without_gap_sizes(word).replace("+", f"+{gap}") for gap in (1, MAX_DIMENSION))
+    return list(map(span, strides.strides_of(narrowest, lows), strides.strides_of(widest, highs)))
 
 
 def _unseen(shapes: list[Problem], seen: set[Any]) -> list[Problem]:

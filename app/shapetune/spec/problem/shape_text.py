@@ -1,4 +1,5 @@
-"""The one reader of a shape's parts as people write them: `M=512`, `T=float16`, `alpha=2.5` and `a=512x256:float16`.
+"""The one reader of a shape's parts as people write them: `M=512`, `T=float16`, `alpha=2.5`, `b_layout=ji`
+and `a=512x256:float16`.
 
 What it returns is what `shapes.bind_named` takes.
 """
@@ -10,7 +11,7 @@ from typing import Any
 
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.problem.shapes import ArrayForm, checked_dtype, checked_size, settable_names
+from shapetune.spec.problem.shapes import ArrayForm, checked_dtype, checked_layout, checked_size, settable_names
 from shapetune.tuning.key import read_value
 
 
@@ -21,6 +22,8 @@ def read_named(kernel_set: KernelSet, name: str, value: Any) -> Any:
         return _size(name, value)
     if name in spec.dtype_variables:
         return checked_dtype(name, value)
+    if name in kernel_set.layout_variables:
+        return checked_layout(kernel_set, name, value)
     if any(arg.name == name for arg in spec.arrays):
         return _array(name, value)
     if not any(arg.name == name for arg in spec.scalars):
@@ -38,7 +41,7 @@ def default_dtypes(kernel_set: KernelSet, named: Mapping[str, Any], dtype: str |
         return {}
     if not spec.dtype_variables and all(arg.dtype != dtype for arg in spec.arrays):
         raise SpecError("--dtype", f"{kernel_set.name} has no array of {dtype[:40]}, and leaves no dtype open")
-    given = {*named, *(arg.dtype for arg in spec.arrays if arg.name in named and named[arg.name][1])}
+    given = {*named, *spec.defaults, *(arg.dtype for arg in spec.arrays if arg.name in named and named[arg.name][1])}
     return {name: checked_dtype("--dtype", dtype) for name in spec.dtype_variables if name not in given}
 
 
@@ -52,15 +55,22 @@ def _size(name: str, value: Any) -> int:
 
 
 def _array(name: str, value: Any) -> ArrayForm:
-    """From `512x256` or `512x256:float16`; or in JSON, from a length, a list, or an object with a shape and a dtype."""
-    sizes, dtype = value, None
+    """From `512x256`, `512x256:float16` or, with strides, `512x256/1x512:float16`. In JSON, from a length, a list, or
+    an object with a shape, a dtype and strides."""
+    sizes, dtype, steps = value, None, None
     if isinstance(value, str):
         text, _, dtype = (part.strip() for part in value.partition(":"))
-        sizes = re.split("[xX,*\u00d7]", text.strip("()[], "))
-    elif isinstance(value, dict) and value.keys() <= {"shape", "dtype"}:
-        sizes, dtype = value.get("shape"), value.get("dtype")
+        sizes, *more = (re.split("[xX,*\u00d7]", part.strip("()[], ")) for part in text.split("/", 1))
+        steps = list(map(read_value, more[0])) if more else None
+    elif isinstance(value, dict) and value.keys() <= {"shape", "dtype", "strides"}:
+        sizes, dtype, steps = value.get("shape"), value.get("dtype"), value.get("strides")
     try:
         shape = [_size(name, size) for size in (sizes if isinstance(sizes, list) else [sizes])]
     except SpecError:
         raise SpecError(name, f"expected a shape such as 512x256, of sizes from 1, not {value!r:.60}") from None
-    return shape, checked_dtype(name, dtype) if dtype else None
+    dtype = checked_dtype(name, dtype) if dtype else None
+    if steps is None:
+        return shape, dtype
+    if not isinstance(steps, list) or len(steps) != len(shape) or any(type(step) is not int for step in steps):
+        raise SpecError(name, f"expected a whole stride for each size, as in 512x256/1x512, not {value!r:.60}")
+    return shape, dtype, list(map(int, steps))

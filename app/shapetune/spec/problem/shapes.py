@@ -5,16 +5,17 @@ from contextlib import suppress
 from itertools import product
 from typing import Any
 
+from shapetune.spec import strides
 from shapetune.spec.dtypes import dtype_named
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import BUILD_FIELD, MAX_DIMENSION, Problem, RuledOut
+from shapetune.spec.problem.binding import ArrayForm as ArrayForm
 from shapetune.spec.problem.binding import bind
 from shapetune.spec.properties import Properties
 from shapetune.spec.validation import CACHE_FIELD
 from shapetune.tuning.key import format_key, read_value
 
-ArrayForm = tuple[Sequence[int], str | None]
 _GUESSED_DTYPES = ("float32", "float16", "bfloat16", "float64")
 _GUESSED_SIZES = (1024, 64, 8, 3, 1)
 
@@ -22,8 +23,8 @@ _GUESSED_SIZES = (1024, 64, 8, 3, 1)
 def bind_named(
     kernel_set: KernelSet, device: Properties, named: Mapping[str, Any], cache: str | None = None
 ) -> Problem:
-    """`named` has dimensions, dtype variables, scalars and arrays, in any mixture. An array is its shape and
-    dtype, or its length. A dtype variable that is left out is float32."""
+    """`named` has dimensions, dtype variables, layouts, scalars and arrays, in any mixture. An array is its form
+    or its length. A dtype variable that is left out, and has no default, is float32."""
     spec = kernel_set.spec
     arrays, scalars = ([arg.name for arg in args] for args in (spec.arrays, spec.scalars))
     inputs: dict[str, ArrayForm] = {}
@@ -35,6 +36,8 @@ def bind_named(
             variables[name] = checked_size(name, value)
         elif name in spec.dtype_variables:
             variables[name] = checked_dtype(name, value)
+        elif name in kernel_set.layout_variables:
+            variables[name] = checked_layout(kernel_set, name, value)
         elif name not in scalars:
             raise SpecError("", unknown("name", name, settable_names(kernel_set)))
         elif not isinstance(value, int | float):
@@ -81,8 +84,10 @@ def inputs_of(problem: Problem, wanted: Collection[str] = ()) -> dict[str, Array
     is_plain = {arg.name: all(size.names <= dimensions for size in arg.shape or ()) for arg in spec.arrays}
     for arg in sorted(spec.arrays, key=lambda arg: (arg.name not in wanted, not is_plain[arg.name])):
         carried = {arg.dtype, *(size.text for size in arg.shape or ())}
-        if arg.name in wanted or unbound & carried:
-            inputs[arg.name] = layout[arg.name].shape, layout[arg.name].dtype
+        if (array := layout[arg.name]).strides or arg.name in wanted or unbound & carried:
+            inputs[arg.name] = (
+                (array.shape, array.dtype, array.strides) if array.strides else (array.shape, array.dtype)
+            )
             unbound -= carried
     return inputs
 
@@ -115,6 +120,7 @@ def plausible_shapes(
     kernel_set: KernelSet, device: Properties, given: Mapping[str, Any], dims: set[str], dtypes: set[str]
 ) -> list[Problem]:
     """With guesses for the open `dims` and `dtypes`: one shape for each float type that the set takes."""
+    dims, dtypes = dims - kernel_set.spec.defaults.keys(), dtypes - kernel_set.spec.defaults.keys()
     limited = dims & {name for condition in kernel_set.spec.requires for name in condition.names}
     problems, errors = [], []
     for dtype in _GUESSED_DTYPES if dtypes else _GUESSED_DTYPES[:1]:
@@ -138,13 +144,22 @@ def settable_names(kernel_set: KernelSet) -> set[str]:
 
 def _variables(kernel_set: KernelSet) -> set[str]:
     spec = kernel_set.spec
-    return {*kernel_set.dimensions, *spec.dtype_variables, *(arg.name for arg in spec.scalars if arg.is_free)}
+    free = (arg.name for arg in spec.scalars if arg.is_free)
+    return {*kernel_set.dimensions, *spec.dtype_variables, *kernel_set.layout_variables, *free}
 
 
 def checked_size(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= MAX_DIMENSION:
         raise SpecError(name, f"expected a whole number from 1 to 2**48, not {value!r:.60}")
     return value
+
+
+def checked_layout(kernel_set: KernelSet, name: str, value: Any) -> str:
+    try:
+        strides.parts(str(value)[:400], len(kernel_set.layout_variables[name].shape or ()))
+    except ValueError as error:
+        raise SpecError(name, str(error)) from None
+    return str(value)
 
 
 def checked_dtype(name: str, value: Any) -> str:
