@@ -13,6 +13,7 @@ from tests.sets import needs_cpp
 SETS = {kernel_set.name: kernel_set for kernel_set in builtin_sets()}
 SETS["elementwise"] = KernelSet.parse(elementwise("a * x + y", scalars="a"))
 DTYPES = ["float16", "float32", "bfloat16", "float64"]
+VARIANTS = {"matmul": {"b_layout": "ji"}, "rmsnorm": {"W": "float32"}, "transpose": {"B": 3}}
 RIGS = ["cpu", pytest.param("emulated", marks=needs_cpp), pytest.param("cuda", marks=pytest.mark.cuda)]
 EXHAUSTIVE = bool(os.environ.get("EXHAUSTIVE"))
 
@@ -27,7 +28,7 @@ TRUTH = {
     "softmax": _softmax,
     "rmsnorm": lambda x, weight: x * weight * ((x * x).sum(axis=1, keepdims=True) / max(x.shape[1], 1) + 1e-6) ** -0.5,
     "sum": lambda x: x @ np.ones(x.shape[1]),
-    "transpose": lambda x: x.T,
+    "transpose": lambda x: x.swapaxes(-1, -2),
 }
 
 

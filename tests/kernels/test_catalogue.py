@@ -3,6 +3,7 @@
 EXHAUSTIVE=1 tries each candidate with each dtype, as a GPU always does.
 """
 
+import itertools
 import math
 import mmap
 from dataclasses import replace
@@ -11,10 +12,11 @@ import numpy as np
 import pytest
 
 from shapetune.devices.protocol import numpy_dtype
+from shapetune.spec.problem.coverage import Coverage
 from shapetune.spec.problem.resolve import resolve
 from shapetune.spec.problem.shapes import bind_named
 from tests.kernels import on_the_host
-from tests.kernels.catalogue import DTYPES, EXHAUSTIVE, RIGS, SETS, TRUTH, dealt, serving
+from tests.kernels.catalogue import DTYPES, EXHAUSTIVE, RIGS, SETS, TRUTH, VARIANTS, dealt, serving
 from tests.kernels.rigs import rig_named
 from tests.sets import CPU, GPU, needs_cpp
 
@@ -31,8 +33,9 @@ MOST_EMULATED_THREADS = 20_000
 
 
 def problems_of(rig, name):
-    dimensions = SETS[name].dimensions
+    dimensions = [each for each in SETS[name].dimensions if each != "B"]
     shapes = [dict(zip(dimensions, shape, strict=True)) for shape in EDGES[name]]
+    shapes += [shape | VARIANTS[name] for shape in shapes[1:5] if name in VARIANTS]
     return {dtype: [rig.problem(SETS[name], T=dtype, **shape) for shape in shapes] for dtype in DTYPES}
 
 
@@ -104,7 +107,9 @@ def test_masks_infinities_and_nan_stay_in_their_own_rows(name, length, dtype, ri
     names = one_of_each_tunable(problem) if rig.name == "emulated" else serving(problem)
     for candidate, result in rig.results(problem, names, **inputs).items():
         rtol = 2e-5 if dtype == "float32" else 2e-3
-        np.testing.assert_allclose(result, truth, rtol, atol=1e-4 if name == "sum" else 1e-7, err_msg=candidate)
+        np.testing.assert_allclose(
+            result.reshape(truth.shape), truth, rtol, atol=1e-4 if name == "sum" else 1e-7, err_msg=candidate
+        )
 
 
 @pytest.mark.parametrize("rig", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -148,6 +153,7 @@ def test_the_last_cuda_blocks_reach_past_four_billion_elements(name, shape):
         ((binary, call),) = rig.programs(problem, [candidate]).values()
         arrays = {array.name: untouched(array) for array in (*problem.layout.arrays, *call.scratch)}
         inputs = [arrays[a.name] for a in problem.layout.arrays if a.is_input]
+        inputs = [array[0] for array in inputs] if name == "transpose" else inputs
         ends = [array[-1:] if len(array) > 1000 else array for array in inputs]
         for end in ends:
             end[...] = rng.uniform(0.5, 1, end.shape)
@@ -155,7 +161,7 @@ def test_the_last_cuda_blocks_reach_past_four_billion_elements(name, shape):
         (output,) = (arrays[array.name] for array in problem.layout.arrays if array.is_output)
         truth = (TRUTH | {"matmul": np.matmul, "elementwise": np.add})[name](*(end.astype(float) for end in ends))
         np.testing.assert_allclose(
-            output[:, -1:] if name == "transpose" else output[-1:], truth, 2e-3, 0, True, candidate
+            output[0, :, -1:] if name == "transpose" else output[-1:], truth, 2e-3, 0, True, candidate
         )
         tried += 1
     assert tried
@@ -171,13 +177,38 @@ def test_every_size_has_a_short_first_round_that_can_launch(name, device):
         dtype = "float32" if device is CPU else rng.choice(DTYPES[:3]).item()
         problem = bind_named(kernel_set, device, shape | {"T": dtype})
         assert problem.plan.baselines == ("library",)
-        if device is CPU and (math.prod(shape.values()) < 64 or (name == "transpose" and 1 in shape.values())):
-            continue  # the library may be alone
         assert 1 <= len(problem.plan.rounds[0]) <= 64, problem.values
         for candidate in problem.plan.rounds[0]:
             for step in resolve(kernel_set.candidates[candidate], problem)[1].steps:
                 assert math.prod(step.block) <= 1024
                 assert math.prod(step.grid[1:]) <= 65535
+
+
+@pytest.mark.parametrize("device", [CPU, replace(CPU, vector_bytes=64), GPU], ids=["avx2", "avx512", "cuda"])
+@pytest.mark.parametrize("name", SETS)
+def test_no_small_or_odd_shape_is_left_with_only_the_library(name, device):
+    """The first round has a kernel for all of the key, so whichever shape is tuned first, the others have one too."""
+    kernel_set, rng = SETS[name], np.random.default_rng(0)
+    dimensions = [each for each in kernel_set.dimensions if each != "B"]
+    sizes = [1, 2, 3, 7, 9, 17, 33, 1025] if len(dimensions) < 3 else [1, 3, 7, 9, 33]
+    for shape in itertools.product(sizes, repeat=len(dimensions)):
+        named = dict(zip(dimensions, shape, strict=True)) | (VARIANTS.get(name, {}) if rng.integers(2) else {})
+        problem = bind_named(kernel_set, device, named | {"T": rng.choice(DTYPES[: 3 if device is GPU else 4]).item()})
+        coverage = Coverage(problem)
+        first = [kernel_set.candidates[candidate] for candidate in problem.plan.rounds[0]]
+        assert any(coverage.restriction(candidate) is None for candidate in first), problem.values
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_c_kernels_widen_every_16_bit_value_and_round_as_numpy_does(dtype):
+    rig, x = rig_named("cpu"), np.zeros((2**16, 2), numpy_dtype(dtype))
+    x[:, 0] = np.arange(2**16, dtype=np.uint16).view(x.dtype)
+    with np.errstate(all="ignore"):
+        x[1::2, 1] = x[1::2, 0].astype("float32") * np.random.default_rng(0).choice([2**-11, 2**-8, 0.3, 1], 2**15)
+        truth = x.astype("float32").sum(axis=1).astype(x.dtype).astype(float)
+    problem = rig.problem(SETS["sum"], T=dtype, M=len(x), N=2)
+    for candidate, result in rig.results(problem, ["across_rows", "along_rows[UNROLL=1]"], x=x).items():
+        np.testing.assert_array_equal(result, truth, candidate)
 
 
 @pytest.mark.parametrize(
@@ -186,6 +217,8 @@ def test_every_size_has_a_short_first_round_that_can_launch(name, device):
         ("matmul", {"M": 512, "K": 512, "N": 512, "T": "bfloat16"}, {"tensor_cores"}),
         ("matmul", {"M": 512, "K": 512, "N": 512}, {"tiled"}),
         ("matmul", {"M": 1, "K": 512, "N": 512}, {"few_rows"}),
+        ("matmul", {"M": 16, "K": 512, "N": 512, "b_layout": "ji"}, {"warp_columns"}),
+        ("matmul", {"M": 1, "K": 512, "N": 512, "b_layout": "ji", "T": "float16"}, {"warp_columns", "tensor_cores"}),
         ("matmul", {"M": 512, "K": 512, "N": 1, "T": "float16"}, {"warp_rows"}),
         ("softmax", {"M": 4096, "N": 512}, {"in_registers"}),
         ("softmax", {"M": 4096, "N": 50257}, {"two_pass"}),

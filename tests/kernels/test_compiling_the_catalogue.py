@@ -8,7 +8,7 @@ from shapetune.devices.cuda import nvrtc
 from shapetune.devices.cuda.limits import why_unlaunchable
 from shapetune.spec.problem.resolve import resolve
 from shapetune.spec.problem.shapes import bind_named
-from tests.kernels.catalogue import SETS, dealt
+from tests.kernels.catalogue import SETS, VARIANTS, dealt
 from tests.kernels.rigs import in_parallel
 from tests.sets import GPU
 
@@ -24,6 +24,7 @@ SHORT = {"float16": "f16", "bfloat16": "bf16"}
 @pytest.mark.parametrize("name", SETS)
 def test_every_cuda_candidate_compiles_to_what_it_is_for(name, arch):
     kernel_set, shape = SETS[name], dict.fromkeys(SETS[name].dimensions, 1024)
+    shape |= VARIANTS.get(name, {}) if arch == "sm_90a" else {}
     problems = {dtype: [bind_named(kernel_set, GPU, shape | {"T": dtype})] for dtype in ORDERS[arch]}
     programs = [
         (candidate, dtype, *resolve(kernel_set.candidates[candidate], problems[dtype][0]))

@@ -3,19 +3,29 @@
 #define COLUMNS_H
 #include "vector.h"
 
-// `at` is in the first of the rows, which are n apart.
-static inline vector load_column(const T *at, long n) {
-    vector column;
+// `at` is in the first of `rows` rows, which are n apart. Lanes past the last row repeat the first.
+static inline vector load_column(const T *at, long n, int rows) {
+    T column[LANES];
+    if (rows == LANES) {
 #pragma GCC unroll 16
-    for (int lane = 0; lane < LANES; lane++) column[lane] = at[lane * n];
-    return column;
+        for (int lane = 0; lane < LANES; lane++) column[lane] = at[lane * n];
+    } else {
+#pragma GCC unroll 16
+        for (int lane = 0; lane < LANES; lane++) column[lane] = at[(lane < rows ? lane : 0) * n];
+    }
+    return load(column);
 }
 
-static inline void store_column(T *at, long n, vector column) {
+static inline void store_column(T *at, long n, int rows, vector values) {
+    T column[LANES];
+    store(column, values);
+    if (rows == LANES) {
 #pragma GCC unroll 16
-    for (int lane = 0; lane < LANES; lane++) at[lane * n] = column[lane];
+        for (int lane = 0; lane < LANES; lane++) at[lane * n] = column[lane];
+    } else {
+        for (int lane = 0; lane < rows; lane++) at[lane * n] = column[lane];
+    }
 }
 
-// The last group overlaps the one before it, so there must be LANES rows at least.
-static inline long group_start(long row, long m) { return row + LANES <= m ? row : m - LANES; }
+static inline int rows_from(long top, long m) { return m - top < LANES ? m - top : LANES; }
 #endif

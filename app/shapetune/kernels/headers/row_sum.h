@@ -22,8 +22,8 @@ static inline __attribute__((always_inline)) double row_sum(const T *row, long n
         for (int u = 1; u < UNROLL; u++) sums[0] += sums[u];
         total += lane_sum(sums[0]);
     }
-    T rest = 0;
-    for (int left = (n - i) % LANES; left; left--, i++) rest += squares ? row[i] * row[i] : row[i];
+    Wide rest = 0;
+    for (int left = (n - i) % LANES; left; left--, i++) rest += squares ? widen(row[i]) * widen(row[i]) : widen(row[i]);
     return total + rest;
 }
 #endif

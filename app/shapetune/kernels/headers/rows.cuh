@@ -49,6 +49,16 @@ struct Row {
         }
     }
 
+    // One vector of an array that all rows share, such as their weights.
+    __device__ void load_shared_row(const T *array, Index at, float *values) const { load<1>(array, 0, at, 0, values); }
+
+    // If its type is another, it goes element by element. All rows read it, so it is in the cache.
+    template <typename Other> __device__ void load_shared_row(const Other *array, Index at, float *values) const {
+#pragma unroll
+        for (int j = 0; j < VEC; j++) values[j] = 0;
+        one_by_one(array, at, [&](int j, const Other &element) { values[j] = element; });
+    }
+
     __device__ void store(T *matrix, Index at, const float *values) const {
         if (is_wide(start, at)) {
             Items result;

@@ -6,18 +6,18 @@ __device__ float sum_of_squares(const Row &row, const T *x) {
 
 __device__ float scale_for(float squares, Index n, float eps) { return rsqrtf(squares / n + eps); }
 
-__device__ void store_batch(const Row &row, const T *weight, T *y, Index at, const float *values, float scale) {
+__device__ void store_batch(const Row &row, const W *weight, T *y, Index at, const float *values, float scale) {
 #pragma unroll
     for (int i = 0; i < ITEMS; i++) {
         float result[VEC];
-        row.load<1>(weight, 0, row.item(at, i), 0, result);
+        row.load_shared_row(weight, row.item(at, i), result);
 #pragma unroll
         for (int j = 0; j < VEC; j++) result[j] *= values[i * VEC + j] * scale;
         row.store(y, row.item(at, i), result);
     }
 }
 
-__device__ void normalize(const Row &row, const T *x, const T *weight, T *y, float scale) {
+__device__ void normalize(const Row &row, const T *x, const W *weight, T *y, float scale) {
     for (Index at = row.first(); at < row.length; at += row.step()) {
         float values[BATCH];
         row.load<ITEMS>(x, row.start, at, 0, values);
@@ -30,7 +30,7 @@ __device__ void normalize(const Row &row, const T *x, const T *weight, T *y, flo
 // A row is one batch for each of its threads, and is read once.
 template <typename U>
 __global__ void __launch_bounds__(1024)
-in_registers(const U *__restrict__ x, const U *__restrict__ weight, U *__restrict__ y, double eps, Index m, Index n) {
+in_registers(const U *__restrict__ x, const W *__restrict__ weight, U *__restrict__ y, double eps, Index m, Index n) {
     const Row row(m, n);
     float values[BATCH], squares = 0;
     row.load<ITEMS>(x, row.start, row.first(), 0, values);
@@ -42,7 +42,7 @@ in_registers(const U *__restrict__ x, const U *__restrict__ weight, U *__restric
 // A block reads its row twice, the second time from the L2 cache if it fits.
 template <typename U>
 __global__ void __launch_bounds__(1024)
-two_pass(const U *__restrict__ x, const U *__restrict__ weight, U *__restrict__ y, double eps, Index m, Index n) {
+two_pass(const U *__restrict__ x, const W *__restrict__ weight, U *__restrict__ y, double eps, Index m, Index n) {
     const Row row(m, n);
     normalize(row, x, weight, y, scale_for(sum_of_squares(row, x), n, eps));
 }
@@ -55,7 +55,7 @@ template <typename U> __global__ void square_parts(const U *__restrict__ x, floa
 }
 
 template <typename U>
-__global__ void normalize_parts(const U *__restrict__ x, const U *__restrict__ weight, U *__restrict__ y, double eps,
+__global__ void normalize_parts(const U *__restrict__ x, const W *__restrict__ weight, U *__restrict__ y, double eps,
                                 Index m, Index n, const float *parts) {
     normalize(Row(m, n), x, weight, y, scale_for(sum_of_parts(parts, gridDim.y), n, eps));
 }

@@ -1,3 +1,3 @@
 def library(x, y):
     """NumPy's or CuPy's strided copy."""
-    xp.copyto(y, x.T)
+    xp.copyto(y, x.swapaxes(1, 2))

@@ -41,7 +41,7 @@ static inline void turn_square(const element *from, long n, element *to, long m)
 }
 
 // The last square of each row and column overlaps the one before it, so m and n are SIDE at least.
-void squares(const element *x, element *y, long m, long n) {
+static inline void turn_matrix(const element *x, element *y, long m, long n) {
     for (long left = 0; left < n; left += COLUMNS)
         for (long top = 0; top < m; top += ROWS) {
             const long bottom = m - top < ROWS ? m : top + ROWS, right = n - left < COLUMNS ? n : left + COLUMNS;
@@ -53,4 +53,8 @@ void squares(const element *x, element *y, long m, long n) {
                 }
             }
         }
+}
+
+void squares(const element *x, element *y, long m, long n, long count) {
+    for (long i = 0; i < count; i++) turn_matrix(x + i * m * n, y + i * m * n, m, n);
 }

@@ -5,14 +5,16 @@
 constexpr int THREADS = 256;
 
 template <int ROWS, int COLUMNS, int VEC>
-__global__ void __launch_bounds__(THREADS) tiles(const T *__restrict__ x, T *__restrict__ y, Index m, Index n) {
+__global__ void __launch_bounds__(THREADS)
+tiles(const T *__restrict__ x, T *__restrict__ y, Index m, Index n, Index count) {
     typedef Vector<T, VEC> Run;
     constexpr int RUNS = ROWS * COLUMNS / VEC / THREADS;
     // The padding spreads a column over the banks, which are four bytes wide.
     __shared__ T tile[ROWS][COLUMNS + (sizeof(T) == 2 ? 2 : 1)];
 
-    const unsigned across = (n + COLUMNS - 1) / COLUMNS;
-    const Index top = (Index)(blockIdx.x / across) * ROWS, left = (Index)(blockIdx.x % across) * COLUMNS;
+    const unsigned across = (n + COLUMNS - 1) / COLUMNS, each = gridDim.x / (unsigned)count, own = blockIdx.x % each;
+    const Index top = (Index)(own / across) * ROWS, left = (Index)(own % across) * COLUMNS;
+    x += blockIdx.x / each * m * n, y += blockIdx.x / each * m * n;
 
     Run runs[RUNS] = {};  // all are asked for before any is waited for
 #pragma unroll
