@@ -54,8 +54,7 @@ def test_lengths_share_tunes_and_constexprs_do_not(seen):  # noqa: F811
         kernel[grid_for(n)](x, y, n, MOST=most)
         assert torch.equal(y, 2 * x)
     assert [key[:2] for key in kernel.cache] == calls and len(kernel.results) == len(calls)
-    assert [key[:16] for key in seen("tuned")[4::5]] == ["(513..1024, 2000", "(513..1024, 2001"]
-    assert len(seen("tuned")) == 10
+    assert [key[:10] for key in seen("tuned")] == [f"({n}, {most}" for n, most in calls if n < 604]
 
 
 def test_a_config_that_is_wrong_at_one_length_of_a_range_gives_way_only_there():

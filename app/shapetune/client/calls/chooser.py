@@ -242,11 +242,15 @@ class Chooser:
         deadline, patience, gpu = self._deadline(), self._deadline(_PATIENCE), call.gpu()
 
         def tune(earlier: Sequence[messages.Published]) -> Tuned:
+            if not before and (result := self._take_members(candidates, entry)):
+                return Tuned(result, doubt=None)
             started, history = time.monotonic(), self._history[candidates.common_version]
             tuned = candidates.tune(call, TuneTerms(deadline, key.reasons, self._budget, earlier, list(history)))
             if len(tuned.result.candidates) > SMALL_FIELD:
                 history.appendleft(tuned.result)
             entry.tune_seconds = time.monotonic() - started
+            if key.range and entry is key.own and candidates.is_shared and not key.reasons:
+                key.range.member = entry.subject
             if tuned.is_on_the_call and tuned.result.checked != "none":
                 key.first_calls.note_tuned(tuned.result.winner.name, signature)
             failed = {each.name: each.detail or each.status for each in tuned.result.candidates if each.status.failed}
@@ -273,6 +277,12 @@ class Chooser:
         if before:
             self.caches.clear()
         return result
+
+    def _take_members(self, candidates: KeyCandidates, entry: CacheEntry) -> messages.Published | None:
+        """A range needs no tune if this process has just tuned one of its keys, and that result still stands."""
+        member, entry.member = entry.member, None
+        result = self._fleet.find(member, partial(usable, candidates, {})) if member else None
+        return result if result and not (result.retune or result.winner.pinned or entry.was_invalidated) else None
 
     def _look_further(
         self, candidates: KeyCandidates, key: Key, call: Arguments, declined: Collection[str], none: Choice

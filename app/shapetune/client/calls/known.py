@@ -66,6 +66,7 @@ class CacheEntry:
     is_tuned_here: bool = False  # since no worker can do it
     is_recorded: bool = False
     tune_seconds: float | None = None
+    member: messages.Subject | None = None  # of a range: one of its keys that this process has tuned
 
 
 @dataclass(eq=False)
