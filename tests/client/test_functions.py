@@ -9,6 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -382,3 +383,13 @@ def test_on_a_gpu_the_devices_time_counts_and_a_capture_is_never_tuned_in():
         y = tuner.execute(tunable_set, x[:50])
     graph.replay()
     assert (y.sum().item(), tuner.result(tunable_set, 50)) == (100, None)
+
+
+def test_an_eight_bit_result_may_be_off_by_one_last_place_and_no_more():
+    def rounded(steps):
+        return lambda x: (np.ones(len(x), ml_dtypes.float8_e4m3fn).view("uint8") + steps).view(ml_dtypes.float8_e4m3fn)
+
+    _, _, found = tuned(
+        [st.Tunable("one", rounded(1)), st.Tunable("three", rounded(3))], random(9), reference=rounded(0)
+    )
+    assert (found["one"].checked, found["three"].status) == (True, "wrong_result")

@@ -106,7 +106,7 @@ def test_a_length_that_its_ranges_result_does_not_serve_is_tuned_itself(seen):
 
     tuner, tunable_set = st.Tuner(), st.TunableSet("parity", len, [odd_only, even_only], reference=slow)
     run(tuner, tunable_set, [*MANY, 601, 602])
-    assert seen("tuned")[4:] == ["996"]
+    assert seen("tuned")[4:] == ["996", "602"]  # the range has the result of 997
 
 
 def test_asking_for_each_result_first_changes_nothing(seen):

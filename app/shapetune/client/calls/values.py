@@ -14,7 +14,7 @@ from shapetune.client.calls.arguments import Arguments
 from shapetune.devices.cpu.memory import unequal
 from shapetune.spec.errors import unknown
 from shapetune.verify.outputs import Output
-from shapetune.verify.tolerance import PRECISIONS, Rule
+from shapetune.verify.tolerance import EIGHT_BITS, PRECISIONS, Rule
 
 Compare = Callable[..., Any] | Mapping[str, Callable[..., Any]]
 RESULT = "result"
@@ -63,7 +63,9 @@ class Converter:
             return Output(value, Rule("", compare=compare), _Reader(arrays.NUMPY), kind=_kind(value), before=before)
         library = arrays.library_of(array) or arrays.NUMPY
         numbers, dtype = library.components(array), real_dtype(array)
-        rule = self._rules.stated.get(label) or self.rule(dtype, len(numbers), compare)
+        # An 8-bit output may be off by a last place, though an 8-bit input makes no wider output so coarse.
+        rounded_as = name if (name := library.dtype_name(array)) in EIGHT_BITS else dtype
+        rule = self._rules.stated.get(label) or self.rule(rounded_as, len(numbers), compare)
         return Output(value, rule, _Reader(library), numbers, dtype, tuple(array.shape), _kind(value), before)
 
     def rule(self, dtype: str, size: int, compare: Callable[..., Any] | None) -> Rule:
