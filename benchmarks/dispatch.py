@@ -12,20 +12,23 @@ import timeit
 from functools import partial
 from statistics import median
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
 import shapetune as st
 from benchmarks import harness
 
+METHODS = ("run", "__getitem__", "_bench")
+
 
 def nothing(*args, **kwargs):
     pass
 
 
-def microseconds(calls, number=20_000):
+def microseconds(calls, number=20_000, count=15):
     """The best of many short runs of each, taken in turn."""
-    rounds = [[timeit.timeit(call, number=number) / number * 1e6 for call in calls] for _ in range(15)]
+    rounds = [[timeit.timeit(call, number=number) / number * 1e6 for call in calls] for _ in range(count)]
     return map(min, zip(*rounds, strict=True))
 
 
@@ -38,7 +41,14 @@ def dispatch(client):
     grid, args, _ = make_call(16, "cpu")
     theirs = triton.autotune(configs[:2], key, do_bench=lambda call, quantiles: [1, 1, 1])(function)
     ours = st.triton.autotune(configs[:2], key)(function)
-    for kernel in (theirs, ours):
+    # `install` changes Triton's own class, so the peer keeps its methods in a class of its own.
+    theirs.__class__ = type("Peer", (type(theirs),), {name: getattr(type(theirs), name) for name in METHODS})
+    with mock.patch.dict(os.environ):  # the interpreters whose imports are timed are left alone
+        st.triton.install()
+    taken_over, by_keyword = (triton.autotune(configs[:2], key)(function) for _ in range(2))
+    keywords = dict(zip(function.arg_names, args, strict=False))
+    by_keyword[grid](**keywords)
+    for kernel in (theirs, ours, taken_over, by_keyword):
         kernel[grid](*args)
         kernel.fn = SimpleNamespace(run=nothing)
     settings, (a, b, *_) = configs[0].all_kwargs(), args
@@ -49,23 +59,31 @@ def dispatch(client):
     matmul(x, x)
     matmul._launches = dict.fromkeys(matmul._launches, nothing)
 
-    launch, call, peer, for_triton, for_functions, for_kernels = microseconds(
+    launch, named_launch, call, peer, named_peer, decorated, installed, named, functions, kernels = microseconds(
         [
             lambda: nothing(*args, grid=grid, warmup=False, **settings),
+            lambda: nothing(**keywords, grid=grid, warmup=False, **settings),
             lambda: nothing(a, b),
             lambda: theirs[grid](*args),
+            lambda: theirs[grid](**keywords),
             lambda: ours[grid](*args),
+            lambda: taken_over[grid](*args),
+            lambda: by_keyword[grid](**keywords),
             lambda: tuner.execute(products, a, b),
             lambda: matmul(x, x),
-        ]
+        ],
+        number=2000,
+        count=150,
     )
     harness.heading(f"Warm dispatch, Triton {triton.__version__}", "Call", "Ours", "triton.autotune", "Faster")
-    for label, cost in [
-        ("shapetune.triton.autotune", for_triton - launch),
-        ("Tuner.execute", for_functions - call),
-        ("client.kernel", for_kernels - call),
+    for label, cost, their_cost in [
+        ("shapetune.triton.autotune", decorated - launch, peer - launch),
+        ("triton.autotune, taken over", installed - launch, peer - launch),
+        ("The same, called with keywords", named - named_launch, named_peer - named_launch),
+        ("Tuner.execute", functions - call, peer - launch),
+        ("client.kernel", kernels - call, peer - launch),
     ]:
-        harness.row(label, f"{cost:.2f} µs", f"{peer - launch:.2f} µs", f"{(peer - launch) / cost:.1f}x")
+        harness.row(label, f"{cost:.2f} µs", f"{their_cost:.2f} µs", f"{their_cost / cost:.1f}x")
 
 
 def whole_calls(client):

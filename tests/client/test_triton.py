@@ -259,7 +259,7 @@ def test_no_path_leaves_a_benchmark_in_the_callers_tensor_or_keeps_it_alive(auto
     if trouble == "no memory for copies":
         monkeypatch.setattr("shapetune.client.calls.copies.Copy.private", no_memory)
     if trouble == "another vendor's device":
-        monkeypatch.setattr("shapetune.triton.dispatcher._is_supported", lambda call: False)
+        monkeypatch.setattr("shapetune.triton.dispatcher.is_supported", lambda call: False)
     kernel = autotune(blocks(32, 64), key=["n", "TAG"], do_bench=do_bench)(double_in_place)
     reference = weakref.ref(x := ones(64))
     kernel[grid_for(64)](x, 64, object() if trouble == "an object in the key" else 0)

@@ -130,8 +130,9 @@ def _summary(happened: list[run_log.RunEvent]) -> Iterator[str]:
     kernels = {event.kernel for event in happened if event.kernel}
     rejections = {(event.kernel, event.config): event.reason for event in reversed(happened) if event.config}
     yield (
-        f"{_count(len(kernels), 'Triton kernel')}: {_count(counts['hit'], 'hit')}, {_count(counts['tune'], 'tune')}, "
+        f"{_count(counts['hit'], 'hit')}, {_count(counts['tuned'], 'tune')}, "
         f"{_count(len(rejections), 'rejected config')}, {_count(counts['untuned'], 'key')} run untuned"
+        + (f", {counts['sent']:,} sent to workers" if counts["sent"] else "")
     )
     for kernel in sorted(kernels):
         its = [event for event in happened if event.kernel == kernel]

@@ -85,6 +85,7 @@ class Autotuner(TritonAutotuner):  # type: ignore[misc]
         hooks = (pre_hook, post_hook, prune_configs_by)
         super().__init__(fn, arg_names, configs, key, reset_to_zero, restore_value, *hooks, do_bench=do_bench)
         self._shapetune = Dispatcher(self, tuner, rules, is_taken_over=False)
+        takeover.join_torch_compile()
 
     @property
     def results(self) -> dict[tuple[Any, ...], messages.Published]:

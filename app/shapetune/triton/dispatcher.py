@@ -6,21 +6,19 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import triton
 
 from shapetune import local
-from shapetune.client import Client, Tuner, arrays, errors, forking, recording
+from shapetune.client import Client, Tuner, arrays, errors, forking
 from shapetune.client.calls.arguments import Arguments
-from shapetune.client.calls.bench import Tuned
 from shapetune.client.calls.chooser import Chooser
 from shapetune.client.calls.first_calls import Choice
-from shapetune.client.calls.signature import SignatureReader, reader_for
 from shapetune.client.calls.values import CompareOptions
 from shapetune.client.functions.fingerprint import fingerprint
 from shapetune.devices.cuda import driver
@@ -29,25 +27,14 @@ from shapetune.protocol import messages
 from shapetune.triton import run_log, untuned
 from shapetune.triton.candidates import ConfigCandidates
 from shapetune.triton.takeover import launch_config
-from shapetune.tuning.outcome import Status
+from shapetune.triton.warm import WarmCalls
 
 Key = tuple[Any, ...]  # Triton's own
-_MOST_SIGNATURES = 50_000
 _RETRY_SECONDS = 1.0  # between looks for the result of a key that runs untuned
 # Later releases skip the benchmark, and the reset that follows it, when pruning leaves one config.
 _RESETS_A_LONE_CONFIG = triton.__version__.startswith("3.6.")
 _DEFAULT_RULES = CompareOptions()
 log = logging.getLogger("shapetune")
-
-
-class _Candidates(ConfigCandidates):
-    has_tuned = False
-
-    def tune(self, *args: Any, **kwargs: Any) -> Tuned:
-        tuned = super().tune(*args, **kwargs)
-        self.has_tuned = True
-        run_log.note(run_log.RunEvent("tune", self.name))
-        return tuned
 
 
 @dataclass(eq=False)
@@ -61,19 +48,7 @@ class _KeyState:
     is_current: bool = False  # whether `entry` has been set since results last changed
     safe: Any = None  # the config that ran untuned
     has_given_up: bool = False
-    candidates: _Candidates | None = None
-    noted: set[run_log.RunEvent] = field(default_factory=set)
-
-
-class _Warm(NamedTuple):
-    """What a signature runs, for as long as `cache` has this `entry` and the config these `attributes`."""
-
-    key: Key
-    entry: Any
-    config: Any
-    attributes: dict[str, Any]
-    settings: dict[str, Any]
-    still_serves: Callable[[], bool] | None
+    candidates: ConfigCandidates | None = None
 
 
 def dispatcher_of(kernel: Any) -> "Dispatcher":
@@ -86,8 +61,8 @@ def dispatcher_of(kernel: Any) -> "Dispatcher":
 class Dispatcher:
     """What shapetune keeps for one `kernel`, whose other attributes it lends to `ConfigCandidates`.
 
-    The program may change the kernel's `cache` and `configs` at any time, so both are read at each call. The user of
-    a kernel that `is_taken_over` cannot say how its configs may differ, so it raises only where Triton would."""
+    The user of a kernel that `is_taken_over` cannot say how its configs may differ, so it raises only where Triton
+    would."""
 
     def __init__(
         self,
@@ -99,9 +74,10 @@ class Dispatcher:
         self.kernel, self.rules = kernel, rules
         self.results: dict[Key, messages.Published] = {}
         self._tuner, self._is_taken_over = tuner, is_taken_over
-        self._read: SignatureReader = reader_for((), {})
-        self._warm: dict[Hashable, _Warm] = {}
+        self.warm = WarmCalls(kernel, self.first_call)
         self._states: dict[Key, _KeyState] = {}
+        self._noted: set[tuple[str, Key]] = set()
+        self._has_warned = False
         self._versions: dict[tuple[Any, ...], str] = {}
         forking.watch(self)
 
@@ -166,105 +142,95 @@ class Dispatcher:
 
     def forget(self) -> None:
         """Choose anew for each signature, from the results as they now are."""
-        self._warm.clear()
+        self.warm.clear()
         for state in list(self._states.values()):
             state.is_current = False
 
-    def launch(self, grid: Any, warmup: bool, /, *args: Any, **kwargs: Any) -> Any:
-        kernel = self.kernel
-        try:
-            key, entry, config, attributes, settings, still_serves = self._warm[self._read(*args, **kwargs)]
-            is_warm = kernel.cache.get(key) is entry and config.__dict__ == attributes and len(kernel.configs) > 1
-        except Exception:  # a new signature, or another form of call
-            is_warm = False
-        if not is_warm or (still_serves and not still_serves()):
-            return self._first_call(grid, warmup, args, kwargs)
-        if config.pre_hook is not None:
-            return launch_config(kernel, config, grid, warmup, args, kwargs)
-        kernel.best_config = config
-        return kernel.fn.run(*args, grid=grid, warmup=warmup, **kwargs, **settings)
-
-    def _first_call(self, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def first_call(self, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Of a signature, or since anything changed."""
         kernel = self.kernel
         if len(kernel.configs) < 2:
             return launch_config(kernel, kernel.configs[0], grid, warmup, args, kwargs)
-        exact = {*kernel.keys, *(place for place, name in enumerate(kernel.arg_names) if name in kernel.keys)}
-        self._read = read = reader_for(args, kwargs, exact=exact)
-        signature = read(*args, **kwargs)
         call = Arguments(args, kwargs | {"grid": grid, "warmup": warmup}, kernel.arg_names)
         launch = partial(launch_config, kernel, grid=grid, warmup=warmup, args=args, kwargs=kwargs)
         with self._lock:
-            key = self._key(call)
-            if (state := self._state(key, call)) is None:
-                config = kernel.cache[key]
-                self._remember(signature, key, config)
-            elif warmup and state.entry is None:  # it compiles and does not run, so it decides nothing
+            key = self.key_of(call)
+            if config := self.programs_choice(key):
+                self._remember(call, key, config)
+            elif (state := self._state(key, call)).entry is None and warmup:  # it only compiles, so it decides nothing
                 return untuned.first_that_launches(state.configs, launch, list)
             elif warmup:
                 config = state.entry
-            elif len(state.configs) == 1 or not _is_supported(call):
-                config = self._without_a_race(state, signature, call)
+            elif len(state.configs) == 1 or not is_supported(call):
+                config = self._without_a_race(state, call)
             else:
-                config, reason = self._ranked(state, signature, call)
+                config, reason = self._ranked(state, call)
                 if config is None:
-                    return self._launch_untuned(state, signature, call, launch, reason)
+                    return self._launch_untuned(state, call, launch, reason)
         return launch(config)
 
-    def _key(self, call: Arguments) -> Key:
+    def key_of(self, call: Arguments) -> Key:
         named = {name: value for name, value in call.by_name.items() if name in self.kernel.arg_names}
         dtypes = (str(value.dtype) for value in named.values() if hasattr(value, "dtype"))
         return (*(named[name] for name in self.kernel.keys if name in named), *dtypes)
 
-    def _state(self, key: Key, call: Arguments) -> _KeyState | None:
-        """None if the program has put its own choice in `cache`."""
-        kernel, state = self.kernel, self._states.get(key)
-        entry = kernel.cache.get(key)
-        if state and state.entry is entry:
-            return state
-        if entry is not None:
-            return None
-        if state:  # deleting an entry is how Triton's users ask for a fresh choice
-            self.forget()
-        kernel.nargs = dict(zip(kernel.arg_names, call.args, strict=False))
-        try:
-            configs = list(kernel.prune_configs(call.kwargs))
-        finally:
-            kernel.nargs = None  # or it would keep the call's tensors alive
+    def programs_choice(self, key: Key) -> Any:
+        """The config that the program itself has put in `cache`, or None."""
+        entry, state = self.kernel.cache.get(key), self._states.get(key)
+        return None if state and state.entry is entry else entry
+
+    def pruned(self, call: Arguments) -> list[Any]:
+        kernel = self.kernel
+        with self._lock:
+            kernel.nargs = dict(zip(kernel.arg_names, call.args, strict=False))
+            try:
+                configs = list(kernel.prune_configs(call.kwargs))
+            finally:
+                kernel.nargs = None  # or it would keep the call's tensors alive
         if len(configs) > 1 and (conflicts := call.kwargs.keys() & configs[0].kwargs.keys()):
             raise ValueError(f"Conflicting meta-parameters: {', '.join(conflicts)} are set by the call and by a config")
-        state = self._states[key] = _KeyState(key, configs)
+        return configs
+
+    def _state(self, key: Key, call: Arguments) -> _KeyState:
+        state = self._states.get(key)
+        if state and state.entry is self.kernel.cache.get(key):
+            return state
+        if state:  # deleting an entry is how Triton's users ask for a fresh choice
+            self.forget()
+        state = self._states[key] = _KeyState(key, self.pruned(call))
         return state
 
-    def _candidates(self, state: _KeyState) -> _Candidates:
-        state.candidates = state.candidates or _Candidates(cast(Any, self), state.key, state.configs)
+    def _candidates(self, state: _KeyState) -> ConfigCandidates:
+        state.candidates = state.candidates or ConfigCandidates(self, state.key, state.configs)
         return state.candidates
 
     def _written(self, state: _KeyState, call: Arguments) -> list[Any]:
         return [call.arrays[label] for label in self._candidates(state).written(call)]
 
-    def _without_a_race(self, state: _KeyState, signature: Hashable, call: Arguments) -> Any:
+    def _without_a_race(self, state: _KeyState, call: Arguments) -> Any:
         """For a lone config, or on a device that shapetune has no timer for."""
         if state.entry is None and len(state.configs) == 1:
             state.entry = self.kernel.cache[state.key] = state.configs[0]
         elif state.entry is None:
-            self._warn(state, "unchecked", "Triton itself tunes it on this device, and the result is not shared")
+            self.warn("unchecked", "Triton itself tunes it on this device, and the result is not shared")
             started = time.perf_counter()
             timings = untuned.timed_by_triton(self.kernel, state.configs, call, self._written(state, call))
             self._enter(state, min(timings, key=timings.__getitem__), timings, started, is_hit=False)
         self._reset(state, call, state.entry)
         state.has_launched = True
-        self._remember(signature, state.key, state.entry)
+        self._remember(call, state.key, state.entry)
         return state.entry
 
-    def _ranked(self, state: _KeyState, signature: Hashable, call: Arguments) -> tuple[Any, str]:
+    def _ranked(self, state: _KeyState, call: Arguments) -> tuple[Any, str]:
         """The config that serves this call, or else None and why the call runs untuned."""
         if state.has_given_up:
             return None, ""
-        chooser, started = self._chooser(), time.perf_counter()
+        chooser, started = self.chooser(), time.perf_counter()
         generation = chooser.caches.generation
         try:
-            choice = self._choice(chooser, state, call)
+            candidates = self._candidates(state)
+            was_known = state.entry is None and not state.has_launched and bool(chooser.known(candidates, call))
+            choice = self.choice(candidates, call)
         except MemoryError as error:
             return None, f"there is no memory to keep its tensors in: {error}"
         except errors.NotTuned:  # the user has asked for this, with `on_miss`
@@ -274,61 +240,59 @@ class Dispatcher:
                 # As Triton would: what the first config raised.
                 raise (isinstance(error, errors.TuneFailed) and error.__cause__) or error from None
             state.has_given_up = True
-            return None, _without_advice(error, self.kernel.base_fn.__name__)
+            return None, reason_for(error, self.kernel.base_fn.__name__)
         if choice is None:
             return None, ""
-        candidates = self._candidates(state)
         config = candidates.tunables[cast(str, choice.name)]
         if result := chooser.known(candidates, call):
-            self._note_result(state, result)
+            self.results[state.key] = result
+            if result.checked == "none":
+                self.note("unchecked", "its configs could not be compared with each other")
         if not state.is_current or state.entry not in _ranking(candidates, result):
             # It stays while it is ranked, or signatures that need different configs would evict each other.
-            self._enter(state, config, _timings(candidates, result), started, is_hit=not candidates.has_tuned)
+            is_hit = was_known or chooser.tune_seconds(candidates, call) is None
+            self._enter(state, config, _timings(candidates, result), started, is_hit)
         self._reset(state, call, config)
         state.has_launched = True
         if still_serves := choice.until_due(lambda: True, lambda: False):
-            self._remember(signature, state.key, config, None if choice.is_settled else still_serves)
+            self._remember(call, state.key, config, None if choice.is_settled else still_serves)
         if chooser.caches.generation != generation:
             self.forget()
         return config, ""
 
-    def _choice(self, chooser: Chooser, state: _KeyState, call: Arguments) -> Choice | None:
-        candidates = self._candidates(state)
+    def choice(self, candidates: ConfigCandidates, call: Arguments) -> Choice | None:
+        """One that names a config, or None if the call is to run untuned."""
+        chooser = self.chooser()
         choice = chooser.choose(candidates, call)
         if triton.knobs.runtime.interpret:
-            chooser.wait()  # the interpreter cannot run in two threads at once
+            chooser.wait(here_only=True)  # the interpreter cannot run in two threads at once
         if choice and choice.name is None:
             raise choice.error or errors.TuneFailed(f"{candidates.name}: every config is wrong for this call")
         return choice
 
-    def _launch_untuned(
-        self, state: _KeyState, signature: Hashable, call: Arguments, launch: Callable[[Any], Any], reason: str
-    ) -> Any:
+    def _launch_untuned(self, state: _KeyState, call: Arguments, launch: Callable[[Any], Any], reason: str) -> Any:
         def attempt(config: Any) -> Any:
             self._reset(state, call, config)
             returned = launch(config)
             state.safe, state.has_launched = config, True
             return returned
 
-        chooser, started = self._chooser(), time.perf_counter()
+        chooser, started = self.chooser(), time.perf_counter()
         is_tuning = not chooser.wait(0)
         result = chooser.known(state.candidates, call) if state.candidates else None
         configs = self._safest_first(state, result) if state.has_given_up else state.configs
         configs = sorted(configs, key=lambda config: config is not state.safe)
         returned = untuned.first_that_launches(configs, attempt, partial(self._written, state, call))
-        if reason:
-            self._warn(state, "untuned", reason)
-        elif not state.has_given_up:
-            self._note(state, "untuned")
-        if state.has_given_up or recording.is_on():  # no tune will follow
+        (self.warn if reason else self.note)("untuned", reason, state.key)
+        if state.has_given_up or chooser.never_tunes:  # no tune will follow
             if state.entry is None:
                 self._enter(state, state.safe, {state.safe: [math.inf] * 3}, started, is_hit=False)
                 state.is_current = False
-            self._remember(signature, state.key, state.safe)
+            self._remember(call, state.key, state.safe)
         elif not (result or arrays.is_capturing()):
             until = time.monotonic() + _RETRY_SECONDS
             self._remember(
-                signature,
+                call,
                 state.key,
                 state.safe,
                 lambda: time.monotonic() < until and not (is_tuning and chooser.wait(0)),
@@ -343,7 +307,7 @@ class Dispatcher:
         failed = [state.candidates.tunables.get(each.name) for each in result.candidates if each.status.failed]
         return ranked + sorted((each for each in state.configs if each not in ranked), key=failed.__contains__)
 
-    def _chooser(self) -> Chooser:
+    def chooser(self) -> Chooser:
         chooser = (self._tuner or _default_tuner()).chooser
         chooser.caches.add(self)
         return chooser
@@ -353,12 +317,9 @@ class Dispatcher:
         if not state.has_launched and (len(state.configs) > 1 or _RESETS_A_LONE_CONFIG):
             self.kernel.pre_hook(call.by_name | config.all_kwargs(), reset_only=True)
 
-    def _remember(self, signature: Hashable, key: Key, config: Any, still_serves: Any = None) -> None:
-        if len(self._warm) >= _MOST_SIGNATURES:
-            self._warm.clear()
-        attributes = vars(config) | {"kwargs": dict(config.kwargs)}
-        entry = self.kernel.cache.get(key)
-        self._warm[signature] = _Warm(key, entry, config, attributes, config.all_kwargs(), still_serves)
+    def _remember(self, call: Arguments, key: Key, config: Any, still_serves: Any = None) -> None:
+        kwargs = {name: value for name, value in call.kwargs.items() if name not in ("grid", "warmup")}
+        self.warm.remember(call.args, kwargs, key, config, still_serves)
 
     def _enter(self, state: _KeyState, config: Any, timings: dict[Any, Any], started: float, is_hit: bool) -> None:
         """Put a key's config in `cache`, and for its first, leave and say what Triton does after a tune."""
@@ -377,30 +338,18 @@ class Dispatcher:
         if triton.knobs.autotuning.print:
             print(f"shapetune chose for {kernel.base_fn.__name__}, with the key {state.key}: {config}")
 
-    def _note_result(self, state: _KeyState, result: messages.Published) -> None:
-        if result is self.results.get(state.key) and state.entry is not None:
-            return
-        self.results[state.key] = result
-        if not self._candidates(state).has_tuned:
-            self._note(state, "hit")
-        if result.checked == "none":
-            self._note(state, "unchecked", "its configs could not be compared with each other")
-        # Wrong results first, since the summary has room for only a few.
-        for each in sorted(result.candidates, key=lambda each: each.status is not Status.WRONG_RESULT):
-            if each.status.failed:
-                self._note(state, "rejected", f"{each.status.replace('_', ' ')}: {each.detail}", each.name)
-
-    def _note(self, state: _KeyState, kind: Any, reason: str = "", config: str = "") -> bool:
-        """Once for each key. False if it has been noted before."""
-        event = run_log.RunEvent(kind, self.kernel.base_fn.__name__, config)
-        if is_new := event not in state.noted:
-            state.noted.add(event)
-            run_log.note(event._replace(reason=reason))
+    def note(self, kind: run_log.Kind, reason: str = "", key: Key = ()) -> bool:
+        """For the summary of `shapetune run`. False if that has been noted already."""
+        if is_new := (kind, key) not in self._noted:
+            self._noted.add((kind, key))
+            run_log.note(run_log.RunEvent(kind, self.kernel.base_fn.__name__, reason=reason))
         return is_new
 
-    def _warn(self, state: _KeyState, kind: Any, reason: str) -> None:
-        if self._note(state, kind, reason):
-            log.warning("%s runs %s at the key %s: %s", self.kernel.base_fn.__name__, kind, state.key, reason)
+    def warn(self, kind: run_log.Kind, reason: str, key: Key = ()) -> None:
+        """Once for the kernel, since a model's many lengths are each a key."""
+        if self.note(kind, reason, key) and not self._has_warned:
+            self._has_warned = True
+            log.warning("%s runs %s: %s", self.kernel.base_fn.__name__, kind, reason)
 
     def _layers(self) -> Iterator[Any]:
         """From the autotuner's `fn` down to the JIT function."""
@@ -423,8 +372,8 @@ def _timings(candidates: ConfigCandidates, result: messages.Published | None) ->
     return {config: [(times.get(name) or math.inf) / 1e3] * 3 for name, config in candidates.tunables.items()}
 
 
-def _without_advice(error: Exception, name: str) -> str:
-    """Only a kernel's author can pass `ignore=`."""
+def reason_for(error: Exception, name: str) -> str:
+    """Without the advice to pass `ignore=`, which only a kernel's author can follow."""
     text = str(error) if isinstance(error, errors.ShapetuneError) else f"{type(error).__name__}: {error}"
     return text.removeprefix(f"{name}: ").partition("; if that output is meant")[0]
 
@@ -434,7 +383,7 @@ def _default_tuner() -> Tuner:
     return Tuner(Client() if local.has_service() else None)
 
 
-def _is_supported(call: Arguments) -> bool:
+def is_supported(call: Arguments) -> bool:
     """An NVIDIA GPU, or the interpreter."""
     if not (gpu := call.gpu()):
         return bool(triton.knobs.runtime.interpret)

@@ -9,11 +9,12 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cache, partial, wraps
 from pathlib import Path
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
-from shapetune.triton import run_log
-from shapetune.triton.after_import import after_import
+from shapetune.after_import import after_import
+from shapetune.dynamo import hide_from_dynamo
+from shapetune.triton import run_log, torch_hooks
 
 _STARTUP_FOLDER = str(Path(__file__).absolute().with_name("startup"))
 _OLDEST_TRITON = (3, 6)
@@ -37,24 +38,35 @@ def for_children(environment: Mapping[str, str]) -> dict[str, str]:
 def take_over() -> None:
     """In this process alone."""
     after_import("triton.runtime.autotuner", _replace_methods)
+    after_import("shapetune.client.calls.events", run_log.listen)
+
+
+@cache
+def join_torch_compile() -> None:
+    torch_hooks.narrow_compiled_kernels(_is_ours)
+    for function in (run, with_grid):
+        hide_from_dynamo(function)
 
 
 def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
     """`Autotuner.run`."""
-    return _launcher(kernel)(grid, warmup, *args, **kwargs)
+    if len(kernel.configs) < 2:
+        return launch_config(kernel, kernel.configs[0], grid, warmup, args, kwargs)
+    dispatcher = getattr(kernel, "_shapetune", None)
+    if dispatcher is None or dispatcher.kernel is not kernel:
+        from shapetune.triton.dispatcher import dispatcher_of
+
+        dispatcher = dispatcher_of(kernel)
+    return dispatcher.first_call(grid, True, args, kwargs) if warmup else dispatcher.warm.launch(grid, *args, **kwargs)
 
 
 def with_grid(kernel: Any, grid: Any) -> Callable[..., Any]:
     """`Autotuner.__getitem__`, which skips `run` unless a subclass or the program has replaced that."""
-    if getattr(kernel.run, "__func__", None) is run:
-        return partial(_launcher(kernel), grid, False)
+    if (dispatcher := getattr(kernel, "_shapetune", None)) is not None:
+        warm, is_ours = dispatcher.warm, getattr(kernel.run, "__func__", None) is run
+        if is_ours and warm.kernel is kernel and len(kernel.configs) > 1:
+            return MethodType(warm.launch, grid)  # which is quicker to make and to call than a `partial`
     return partial(kernel.run, grid=grid, warmup=False)
-
-
-def launch_only_config(kernel: Any, grid: Any, warmup: bool, /, *args: Any, **kwargs: Any) -> Any:
-    if len(kernel.configs) > 1:  # the program has kept `kernel[grid]`, and added configs
-        return _launcher(kernel)(grid, warmup, *args, **kwargs)
-    return launch_config(kernel, kernel.configs[0], grid, warmup, args, kwargs)
 
 
 def launch_config(
@@ -68,16 +80,8 @@ def launch_config(
     return kernel.fn.run(*args, grid=grid, warmup=warmup, **kwargs, **config.all_kwargs())
 
 
-def _launcher(kernel: Any) -> Callable[..., Any]:
-    if len(kernel.configs) < 2:
-        return partial(launch_only_config, kernel)
-    dispatcher = getattr(kernel, "_shapetune", None)
-    if dispatcher is None or dispatcher.kernel is not kernel:
-        from shapetune.triton.dispatcher import dispatcher_of
-
-        dispatcher = dispatcher_of(kernel)
-    launch: Callable[..., Any] = dispatcher.launch
-    return launch
+def _is_ours(kernel: Any) -> bool:
+    return getattr(type(kernel), "__getitem__", None) is with_grid and len(kernel.configs) > 1
 
 
 def _replace_methods(module: ModuleType) -> None:
@@ -98,3 +102,4 @@ def _replace_methods(module: ModuleType) -> None:
         return bench(kernel, *args, **kwargs)
 
     autotuner.run, autotuner.__getitem__, autotuner._bench = run, with_grid, noted_bench
+    join_torch_compile()

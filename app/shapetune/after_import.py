@@ -1,6 +1,6 @@
 """Changing a module once the program imports it, without importing it ourselves.
 
-wrapt has such hooks too, but importing it takes ten times as long as all that `install` does in each new process.
+wrapt has such hooks too, but takes several times as long to import as all else that `shapetune run` adds to a start.
 """
 
 import sys
