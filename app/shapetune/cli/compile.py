@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
+from importlib import metadata
 from typing import Any
 
 import click
@@ -27,19 +28,16 @@ from shapetune.tuning.outcome import gist
 @click.option("--arch", default="sm_90", help="Default: sm_90.")
 @options.as_json
 def compile_cuda(set_or_file: str, words: tuple[str, ...], dtype: str | None, arch: str, as_json: bool) -> None:
-    """Compile a set's CUDA candidates with no GPU, and show what they use.
+    """Compile a set's CUDA and Triton candidates with no GPU, and show what they use.
 
     The set, and the shape to compile for, are given as for tune.
     """
     with session.plain_errors():
         device, kernel_set = typical_gpu(arch), set_from(set_or_file)
         dry_run = DryRun(kernel_set, device, read_shape(kernel_set, words_of(words), dtype))
-    try:
-        compiler = nvrtc.version()
-    except RuntimeError:  # its bindings are there, and the library is not
-        raise Failure("NVRTC is missing; this command needs shapetune's nvrtc, cuda12 or cuda13 extra") from None
     if not dry_run.chosen:
         raise Failure(f"`requires` rules out every cuda candidate of {kernel_set.name} here", BAD_INPUT)
+    compiler = " and ".join(map(_compiler, sorted({candidate.kernel.language for candidate, _ in dry_run.chosen})))
 
     reports: list[Report] = []
     with session.progress() as progress:
@@ -57,6 +55,15 @@ def compile_cuda(set_or_file: str, words: tuple[str, ...], dtype: str | None, ar
         _show(dry_run, reports)
     if failed := sum(report.status == "compile_error" for report in reports):
         raise Failure(f"{failed} of {len(reports)} candidates did not compile")
+
+
+def _compiler(language: str) -> str:
+    try:
+        return nvrtc.version() if language == "cuda" else f"Triton {metadata.version('triton')}"
+    except metadata.PackageNotFoundError:
+        raise Failure("Triton is missing; install it to compile a set's triton kernels") from None
+    except RuntimeError:  # its bindings are there, and the library is not
+        raise Failure("NVRTC is missing; this command needs shapetune's nvrtc, cuda12 or cuda13 extra") from None
 
 
 def _show(dry_run: DryRun, reports: list[Report]) -> None:
