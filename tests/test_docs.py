@@ -49,6 +49,12 @@ def test_the_pages_on_sets_and_tuning(lone_reader):
 
 
 @pytest.mark.slow
+@needs_triton
+def test_the_page_on_triton_on_the_workers(reader):
+    assert "4 compiled." in reader.follow("docs/triton.md")
+
+
+@pytest.mark.slow
 def test_the_page_on_python(lone_reader):
     assert lone_reader.follow("docs/sdk.md").endswith(" reference\n64 32 8\n")
 

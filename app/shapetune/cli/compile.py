@@ -14,7 +14,6 @@ from shapetune.cli import options, session
 from shapetune.cli.arguments import read_shape, words_of
 from shapetune.cli.failure import BAD_INPUT, Failure
 from shapetune.cli.report import show_table
-from shapetune.devices.cuda import nvrtc
 from shapetune.server.worker.dry_run import DryRun, Report
 from shapetune.spec.properties import typical_gpu
 from shapetune.tools.compiling import set_from
@@ -37,14 +36,23 @@ def compile_cuda(set_or_file: str, words: tuple[str, ...], dtype: str | None, ar
         dry_run = DryRun(kernel_set, device, read_shape(kernel_set, words_of(words), dtype))
     if not dry_run.chosen:
         raise Failure(f"`requires` rules out every cuda candidate of {kernel_set.name} here", BAD_INPUT)
-    compiler = " and ".join(map(_compiler, sorted({candidate.kernel.language for candidate, _ in dry_run.chosen})))
+    languages, compilers = {candidate.kernel.language for candidate, _ in dry_run.chosen}, []
+    try:
+        if "cuda" in languages:
+            from shapetune.devices.cuda import nvrtc
+
+            compilers, arch = [nvrtc.version()], nvrtc.architecture(device.compute_capability)
+        compiler = " and ".join(compilers + [f"Triton {metadata.version(name)}" for name in languages & {"triton"}])
+    except metadata.PackageNotFoundError:
+        raise Failure("Triton is missing; install it to compile a set's triton kernels") from None
+    except RuntimeError:  # its bindings are there, and the library is not
+        raise Failure("NVRTC is missing; this command needs shapetune's nvrtc, cuda12 or cuda13 extra") from None
 
     reports: list[Report] = []
     with session.progress() as progress:
         for report in dry_run.reports():
             reports.append(report)
             progress(f"compiling {len(dry_run.chosen)} candidates", len(reports), len(dry_run.chosen))
-    arch = nvrtc.architecture(device.compute_capability)
     if as_json:
         about = {"set": kernel_set.name, "version": kernel_set.version, "arch": arch, "compiler": compiler}
         extent = {"dims": dry_run.dims, "total": dry_run.total, "sampled": dry_run.is_sample}
@@ -55,15 +63,6 @@ def compile_cuda(set_or_file: str, words: tuple[str, ...], dtype: str | None, ar
         _show(dry_run, reports)
     if failed := sum(report.status == "compile_error" for report in reports):
         raise Failure(f"{failed} of {len(reports)} candidates did not compile")
-
-
-def _compiler(language: str) -> str:
-    try:
-        return nvrtc.version() if language == "cuda" else f"Triton {metadata.version('triton')}"
-    except metadata.PackageNotFoundError:
-        raise Failure("Triton is missing; install it to compile a set's triton kernels") from None
-    except RuntimeError:  # its bindings are there, and the library is not
-        raise Failure("NVRTC is missing; this command needs shapetune's nvrtc, cuda12 or cuda13 extra") from None
 
 
 def _show(dry_run: DryRun, reports: list[Report]) -> None:

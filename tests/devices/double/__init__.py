@@ -32,7 +32,8 @@ A capture is made as in CuPy: `with cupy.cuda.Stream(non_blocking=True) as strea
 calls, and `stream.end_capture().launch()`. Work is recorded and not run, waiting breaks the capture, `matmul` is
 refused as cuBLAS is, and memory that is freed is overwritten, as by its next user.
 
-It has no PyTorch, no cache, no concurrency and no `RawKernel`, and does not run PTX: the timer's kernels are scripted.
+It has no PyTorch, no cache, no concurrency and no `RawKernel`, and does not run PTX: the timer's kernels are scripted,
+and a Triton kernel runs in Triton's interpreter.
 """
 
 import ctypes
@@ -140,6 +141,12 @@ _REPLACEMENTS = {
     "shapetune.devices.discovery": ("has_driver", lambda real: lambda: True),
     "shapetune.devices.cuda.nvrtc": ("compile_unit", lambda real: _part("cubins").with_host_code(real)),
 }
+_IN_CHILDREN = _REPLACEMENTS | {
+    "shapetune.devices.triton.compiler": (
+        "compile_unit",
+        lambda real: _part("triton_cubins").with_description(real, _part("cubins").carrying),
+    ),
+}
 
 
 class _Replacer:
@@ -147,10 +154,10 @@ class _Replacer:
 
     @staticmethod
     def find_spec(name, path, target=None):
-        if name not in _REPLACEMENTS:
+        if name not in _IN_CHILDREN:
             return None
         spec = PathFinder.find_spec(name, path)
-        execute, (attribute, replace) = spec.loader.exec_module, _REPLACEMENTS[name]
+        execute, (attribute, replace) = spec.loader.exec_module, _IN_CHILDREN[name]
 
         def execute_and_replace(module):
             execute(module)

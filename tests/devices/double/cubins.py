@@ -12,6 +12,7 @@ from itertools import count
 from shapetune.devices.cpu import cc, launcher
 from shapetune.spec.recipe import Binary
 from tests.devices import double
+from tests.devices.double import triton_cubins
 from tests.kernels import on_the_host
 
 _FLAGS = [*on_the_host.FLAGS, "-std=c++20", "-fsanitize-coverage=trace-pc"]
@@ -48,11 +49,15 @@ EXPORT const char *launch_{number}(void **args, unsigned *sizes, long long *spen
             library = on_the_host.library(source, flags)
         except AssertionError as error:
             index["error"] = str(error)
-        text = json.dumps(index).encode()
-        code = binary.code[: _elf_size(binary.code)] + _TRAILER.pack(_MARK, len(text), len(library)) + text + library
+        code = carrying(binary.code, index, library)
         return replace(binary, code=code, digest=Binary.of("cuda", code, ()).digest)
 
     return compile_both
+
+
+def carrying(cubin, index, library=b""):
+    text = json.dumps(index).encode()
+    return cubin[: _elf_size(cubin)] + _TRAILER.pack(_MARK, len(text), len(library)) + text + library
 
 
 @dataclass
@@ -74,6 +79,8 @@ def load(address):
     if mark != _MARK:
         return None
     index = json.loads(ctypes.string_at(address + _TRAILER.size, index_size))
+    if kernel := index.get("triton"):
+        return {kernel["symbol"]: Function(kernel["symbol"], kernel["sizes"], triton_cubins.launcher(kernel))}, {}
     if "error" in index:
         print("the emulator cannot build this kernel:", index["error"], file=sys.stderr)
         return None

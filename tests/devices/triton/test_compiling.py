@@ -1,7 +1,5 @@
 """Triton tunables, compiled for sm_90 by a worker's pool, with no GPU."""
 
-import re
-import struct
 import threading
 from contextlib import closing
 from itertools import product
@@ -22,11 +20,10 @@ from shapetune.spec.problem.shapes import bind_named
 from shapetune.spec.properties import typical_gpu
 from shapetune.spec.recipe import Binary, Scalar
 from shapetune.tuning.outcome import Rejection, Status
+from tests.devices.double.triton_cubins import parameter_sizes
 from tests.devices.triton.sets import axpy_set, matmul_set
 
 H100 = typical_gpu("sm_90")
-# A cubin describes each parameter in an attribute: its index, then its offset, then its size in the top 14 bits.
-PARAMETER = re.compile(rb"\x04\x17\x0c\x00\0\0\0\0(..)..(....)", re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +45,9 @@ def resolved(document, **shape):
 def compiled(pool, document, **shape):
     unit, call, problem = resolved(document, **shape)
     binary, call = launchable(unit, pool.get(unit, threading.Event()), call, problem.layout)
-    sizes = {index: struct.unpack("<I", word)[0] >> 18 for index, word in PARAMETER.findall(binary.code)}
     (step,) = call.steps
     passed = [DTYPES[arg.dtype].size if isinstance(arg, Scalar) else 8 for arg in step.args]
-    assert binary.code.startswith(b"\x7fELF") and passed == [sizes[index] for index in sorted(sizes)]
+    assert binary.code.startswith(b"\x7fELF") and passed == parameter_sizes(binary.code)
     return binary, call, step
 
 
