@@ -4,7 +4,7 @@ Any number of a config may be a tile of any size of the shape. So every pairing 
 the padding that it wastes, and the trees find those that matter."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, permutations
@@ -20,6 +20,8 @@ _MOST_FLAGS = 32
 _MOST_OF_A_KIND = 128  # of each kind of combined feature
 _WIDEST_ALIGNMENT = 7  # in doublings
 _ABSENT = -99.0
+_FEWEST_AVERAGED = 4
+_UNKNOWN_LOSS = 0.3
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Columns:
         return cls(
             numbers[:_MOST_NAMES],
             [flag for flag, _ in common.most_common(_MOST_FLAGS)],
-            {name: {value: fmean(seen) for value, seen in categories[name].items()} for name in names},
+            {name: _averages(categories[name]) for name in names},
         )
 
     def read(self, points: Sequence[Point]) -> tuple[Floats, Floats]:
@@ -58,7 +60,9 @@ class Columns:
         for point in map(dict, points):
             numbers.append([v if isinstance(v := point.get(name), float) else np.nan for name in self.numbers])
             flags = [name in point and point[name] == value for name, value in self.flags]
-            categories.append(flags + [known.get(point.get(name), _ABSENT) for name, known in self.averages.items()])
+            categories.append(
+                flags + [known.get(point.get(name), _UNKNOWN_LOSS) for name, known in self.averages.items()]
+            )
         return np.array(numbers, float), np.array(categories, float)
 
 
@@ -66,13 +70,19 @@ class Columns:
 class FeatureMap:
     shapes: Columns
     configs: Columns
+    averages: dict[str, float]  # by config, since one may be odd in a way that its params do not explain
 
     @classmethod
     def of(cls, observations: Sequence[Observation]) -> "FeatureMap":
         losses = [each.losses for each in observations]
+        configs, config_losses = [c for each in observations for c in each.configs], np.concatenate(losses).tolist()
+        by_config = defaultdict(list)
+        for config, loss in zip(configs, config_losses, strict=True):
+            by_config[config].append(loss)
         return cls(
             Columns.of([each.shape for each in observations], [float(loss.mean()) for loss in losses]),
-            Columns.of([config for each in observations for config in each.configs], np.concatenate(losses).tolist()),
+            Columns.of(configs, config_losses),
+            {repr(config): average for config, average in _averages(by_config).items()},
         )
 
     def rows(self, shape: Point, configs: Sequence[Point]) -> Floats:
@@ -102,6 +112,7 @@ class FeatureMap:
             np.concatenate(of_the_shape, axis=1).repeat(len(configs), axis=0),
             np.nan_to_num(np.arcsinh(params), nan=_ABSENT),
             categories,
+            np.array([[self.averages.get(repr(config), _UNKNOWN_LOSS)] for config in configs]),
             tile_logs[:, param_pairs].sum(axis=2),
             tile_logs[:, param_triples].sum(axis=2),
             counts,
@@ -109,6 +120,11 @@ class FeatureMap:
             tile_counts(grids).sum(axis=2),  # the blocks of a launch, which fill the device or leave it idle
         ]
         return np.concatenate(columns, axis=1, dtype=np.float32)
+
+
+def _averages(losses: Mapping[Any, list[float]]) -> dict[Any, float]:
+    """That of a rare value would be little more than the very loss that is to be learned."""
+    return {value: fmean(seen) for value, seen in losses.items() if len(seen) >= _FEWEST_AVERAGED}
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The fitted model: three sets of trees, each blind to a third of the shapes.
+"""The fitted model: three sets of trees, each blind to a third of the full races.
 
 Together they predict. Alone, each is audited on the full races that it never saw. They are fitted to the square root
 of the log slowdown, which stretches the differences near the best and shrinks those among the hopeless."""
@@ -25,9 +25,9 @@ _CONTENDERS = 128
 _SCENARIOS, _SCENARIO_TREES = 256, 40
 _NEAR_THE_BEST = 0.5
 _LEAST_ERROR = 0.03
-_FULL_RACE_EVERY = 32
-_LONGEST_GAP = 48  # shapes between full races
-_FAR = 2.0
+_FULL_RACE_EVERY = 50
+_LONGEST_GAP = 80  # shapes between full races
+_FAR = 4.0
 
 
 @dataclass(frozen=True)
@@ -123,19 +123,18 @@ def fit(
         return None
     seeds = np.random.SeedSequence(seed).generate_state(_FOLDS).tolist()
     thinned = [each.thinned(_MOST_ROWS_OF_A_SHAPE) for each in chosen]
-    # The full races are dealt out first, so that each fold has its share.
-    dealt = sorted(range(len(chosen)), key=lambda index: not chosen[index].is_full)
-    fold_of = {index: place % _FOLDS for place, index in enumerate(dealt)}
-    seen = [[each for index, each in enumerate(thinned) if fold_of[index] != fold] for fold in range(_FOLDS)]
-    folds = [_fit_fold(some or thinned, seed, give_way) for some, seed in zip(seen, seeds, strict=True)]
+    full = [index for index, each in enumerate(chosen) if each.is_full]
+    fold_of = {index: place % _FOLDS for place, index in enumerate(full)} if len(full) >= _FOLDS else {}
+    seen = [[each for index, each in enumerate(thinned) if fold_of.get(index) != fold] for fold in range(_FOLDS)]
+    folds = [_fit_fold(some, seed, give_way) for some, seed in zip(seen, seeds, strict=True)]
 
     audited: list[tuple[Fold, Observation, Floats]] = []
-    for index, race in reversed(list(enumerate(chosen))):
+    for index in reversed(fold_of):
         has_enough = sum(len(scores) for *_, scores in audited) > _MOST_ROWS_AUDITED
         if len(audited) >= (2 * shortlists.FEWEST_RACES if has_enough else shortlists.RACES_RECORDED):
             break
-        if race.is_full and len(chosen) >= _FOLDS:
-            audited.append((fold := folds[fold_of[index]], race, fold.scores(race.shape, race.configs)))
+        fold, race = folds[fold_of[index]], chosen[index]
+        audited.append((fold, race, fold.scores(race.shape, race.configs)))
     errors = [(scores - np.sqrt(race.losses))[_near_the_best(scores)] for _, race, scores in audited]
     error = max(float(np.sqrt(np.mean(np.concatenate(errors) ** 2))) if errors else 1.0, _LEAST_ERROR)
     audits = [_audit(fold, race, scores, error) for fold, race, scores in reversed(audited)]

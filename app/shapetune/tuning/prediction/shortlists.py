@@ -16,8 +16,8 @@ FEWEST_RACES = 8
 RACES_RECORDED = 100
 _LONGEST = 32
 # The expected gains, as shares of the kernel's time, that one more timing must bring. The highest safe one is used.
-_PRICES = 0.004 * 0.7 ** np.arange(12)
-_STANDARD_ERRORS = 1.0
+_PRICES = 0.005 * 0.7 ** np.arange(12)
+_STANDARD_ERRORS = 0.5
 _WIDER = 1.15
 
 

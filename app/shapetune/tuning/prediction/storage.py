@@ -12,7 +12,7 @@ from shapetune.tuning.prediction.model import Experience, Fold, RankingModel
 from shapetune.tuning.prediction.shortlists import Audit
 from shapetune.tuning.prediction.trees import BoostedTrees
 
-FORMAT = 1  # changes with the features, the trees' depth or the prices, which a stored model takes for granted
+FORMAT = 2  # changes with the features, the trees' depth or the prices, which a stored model takes for granted
 _ARRAYS = [field.name for field in fields(BoostedTrees)]
 
 
@@ -35,8 +35,8 @@ def load(content: bytes) -> RankingModel:
     with np.load(io.BytesIO(content)) as file:
         header, arrays = json.loads(file["header"].tobytes()), [file[name] for name in _ARRAYS]
     folds = [
-        Fold(FeatureMap(Columns(**features["shapes"]), Columns(**features["configs"])), BoostedTrees(*trees))
-        for features, *trees in zip(header["features"], *arrays, strict=True)
+        Fold(FeatureMap(Columns(**each["shapes"]), Columns(**each["configs"]), each["averages"]), BoostedTrees(*trees))
+        for each, *trees in zip(header["features"], *arrays, strict=True)
     ]
     shape_values, config_values = (frozenset(map(tuple, header[name])) for name in ("shape_values", "config_values"))
     experience = Experience(header["ranges"], shape_values, config_values)
