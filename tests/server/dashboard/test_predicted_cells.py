@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 def test_a_vacant_cell_shows_its_predicted_winner_in_words_and_leads_to_the_form(service, client):
     kernel = scripted("1e-3 * (1 + abs(p['WIDE'] - (n > 40)))", params={"WIDE": [0, 1, 2]})
     args = [X | {"shape": ["M", "N"]}, Y | {"shape": ["M", "N"]}, N]
-    document = make_set(kernel, args=args, requires=["M * N != 64 * 16"])
+    document = make_set(kernel, args=args, requires=["M + N != 80"])
     version, name = client.register(document).version, document["name"]
     vacant = [(8, 16), (4, 128), (64, 16)]
     shapes = [{"M": m, "N": n} for m in (4, 8, 64) for n in (16, 32, 64, 128) if (m, n) not in vacant]
