@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -17,6 +17,7 @@ from shapetune.client.functions.tunable_set import Function, TunableSet
 from shapetune.client.http import Client
 from shapetune.client.local_cache import LocalCache, StrPath
 from shapetune.client.single_flight import OnMiss
+from shapetune.dynamo import hide_from_dynamo
 from shapetune.protocol import messages
 from shapetune.spec.errors import invalid
 
@@ -58,6 +59,7 @@ class Tuner:
         self.chooser = Chooser(service, local_cache, on_miss, timeout, is_checking(check), _valid_budget(budget))
         self._warm: dict[TunableSet, _Warm] = {}
         self.chooser.caches.add(self)
+        _hide_from_torch_compile()
 
     def execute(self, tunable_set: TunableSet, /, *args: Any, **kwargs: Any) -> Any:
         """What the winner for these arguments returns. If it raises, the next best is called."""
@@ -149,6 +151,13 @@ class Tuner:
                 if self.chooser.caches.generation != generation:
                     self.forget()
             return returned
+
+
+@cache
+def _hide_from_torch_compile() -> None:
+    """Once a program makes a tuner, since one that makes none should get no import hook."""
+    for method in (Tuner.execute, Tuner.result, Tuner.fastest_identity, Tuner.wait):
+        hide_from_dynamo(method)
 
 
 def _valid_budget(budget: messages.BudgetChoice) -> messages.BudgetChoice:
