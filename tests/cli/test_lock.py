@@ -1,6 +1,8 @@
 """`shapetune lock`, and programs that run from what it writes."""
 
 import json
+import subprocess
+import sys
 import uuid
 
 import numpy as np
@@ -14,8 +16,27 @@ from shapetune.protocol import messages
 from tests.client.test_following import NOWHERE, ONES, mark, marked, two_marks
 from tests.client.test_functions import added, twice
 from tests.client.test_kernel import Counting
-from tests.service_process import TOKEN
-from tests.sets import kernel, make_set, run
+from tests.service_process import TOKEN, clean_environment
+from tests.sets import DOUBLE, kernel, make_set, run
+
+# For each value: who ran at a locked key, at a key that the lock lacks, and for functions that it lacks.
+RANK = """
+import json, sys, numpy as np, shapetune as st
+
+def first(x):
+    return sum(range(300_000)) * 0 + x + 1e-15
+
+def quick(x):
+    return x + 0
+
+def ran(value):
+    marks = [round((float(double(np.full(n, value, "float32"))[0]) / value - 2) * 1e6) for n in (7, 100)]
+    return [*marks, "first" if tuner.execute(functions, np.ones(3))[0] > 1 else "quick"]
+
+client, functions = st.Client(), st.TunableSet(sys.argv[1] + "-functions", len, [first, quick])
+double, tuner = client.kernel(sys.argv[1]), st.Tuner(client)
+print(json.dumps([ran(float(value)) for value in sys.argv[2:]]))
+"""
 
 
 def succeeds(done):
@@ -110,6 +131,33 @@ def test_a_locked_program_asks_the_service_only_if_on_miss_says_so(client, servi
         assert transport.paths == []
         assert caplog.text.count(f"has no winner for {name} at N=8") == 1
         assert mark(locked.kernel(name, on_miss="wait")) == 4
+
+
+def test_export_prints_a_header(client, connected):
+    name = run(client, make_set(kernel("k"))).set
+    prefix = f"shapetune_{name.replace('-', '_')}"
+    assert (
+        f"{prefix}_choose(long long arg_N, int *tuned)" in succeeds(connected("export", name, "--format=header")).stdout
+    )
+
+
+@pytest.mark.slow
+def test_ranks_run_the_same_whatever_their_hosts_and_the_service_remember(client, service, connected, tmp_path):
+    flawed = kernel("flawed", DOUBLE.replace("2 *", "2.000002f *") + "if (x[0] == 7) y[0] = -1;")
+    job = run(client, make_set(flawed, marked("slow", 2.000004, 20_000), key={"N": "anchor(N)"}), size=7)
+
+    def rank(host, *values, lock=True, url=service.url):
+        settings = {"SHAPETUNE_URL": url, "SHAPETUNE_TOKEN": TOKEN} | ({"SHAPETUNE_LOCK": "w.lock"} if lock else {})
+        command, env = [sys.executable, "-c", RANK, job.set, *map(str, values)], clean_environment(tmp_path / host)
+        return json.loads(subprocess.check_output(command, env=env | settings, cwd=tmp_path))
+
+    succeeds(connected("lock", "w.lock", job.set))
+    expected = rank("fresh", 1, url=NOWHERE)
+    assert expected == [[2, 2, "first"]]
+    # This leaves a rejection and two more winners on that host's disk, and in the service.
+    assert rank("used", 7, lock=False) == [[4, 4, "quick"]]
+    assert rank("used", 1) == rank("another", 1) == expected
+    assert rank("used", 1, 7) == [*expected, [4, 0, "first"]]  # a call that was once wrong there is always checked
 
 
 @pytest.mark.slow

@@ -44,8 +44,14 @@ class Interchange:
                 on_progress=lambda count: progress("writing results", count, None),
             )
         what = f"the measurements at {report.key}" if report.key else "the winners"
-        words = f"Wrote {what} of {report.set} to {report.file} as {report.format.upper()}: {report.results:,} in all."
+        form = "a header" if report.format == "header" else report.format.upper()
+        words = f"Wrote {what} of {report.set} to {report.file} as {form}: {report.results:,} in all."
         show_reply(report, words, self.as_json)
+
+    def print_header(self, name: str, device: str | None, version: str | None) -> None:
+        with client_on(self.data, self.database) as client:
+            text, keys = client.perform(transfers.header(name, device=device, version=version))
+        print(json.dumps({"set": name, "results": keys, "header": text}, indent=2) if self.as_json else text.rstrip())
 
     def import_file(self, file: str, name: str | None, kernel: str | None, to: str | None) -> None:
         with session.plain_errors():

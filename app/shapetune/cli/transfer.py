@@ -23,7 +23,7 @@ from shapetune.spec.errors import SpecError
 @click.argument("file")
 @click.option("--set", "name", metavar="NAME", help="Write this set's winners, and not the whole store.")
 @click.option("--key", help="Write this key's measurements instead, such as M=512,N=256.")
-@click.option("--format", type=click.Choice(["t4", "csv"]), help="Default: by the file's suffix.")
+@click.option("--format", type=click.Choice(["t4", "csv", "header"]), help="Default: by the file's suffix.")
 @options.device
 @options.version
 @options.data
@@ -40,7 +40,13 @@ def export(
     database: str | None,
     as_json: bool,
 ) -> None:
-    """Write the whole store to a new FILE, or with --set one set's results, as T4 (.json) or CSV (.csv)."""
+    """Write the whole store to a new FILE, or with --set one set's results, as T4 (.json), CSV (.csv) or a header
+    for C and C++ (.h). `export SET --format header` prints that header."""
+    if name is None and format == "header" and key is None and not file.endswith((".h", ".hpp")):
+        from shapetune.cli.interchange import Interchange
+
+        Interchange(data, database, as_json).print_header(file, device, version)
+        return
     if name is not None:
         from shapetune.cli.interchange import Interchange
 

@@ -15,13 +15,14 @@ WRITERS: dict[ExportFormat, type[t4.T4Writer | spreadsheet.CsvWriter]] = {
     "t4": t4.T4Writer,
     "csv": spreadsheet.CsvWriter,
 }
-SUFFIXES: dict[str, ExportFormat] = {".json": "t4", ".t4": "t4", ".csv": "csv"}
+SUFFIXES: dict[str, ExportFormat] = {".json": "t4", ".t4": "t4", ".csv": "csv", ".h": "header", ".hpp": "header"}
 
 
 def format_for(path: Path, given: ExportFormat | None) -> ExportFormat:
     chosen = given or SUFFIXES.get(path.suffix.lower())
-    if chosen is None or chosen not in WRITERS:
-        raise SpecError("format", f"give {path.name} the suffix .json (for T4) or .csv, or name the format: t4 or csv")
+    if chosen is None or chosen not in SUFFIXES.values():
+        advice = "or name the format: t4, csv or header"
+        raise SpecError("format", f"give {path.name} the suffix .json (for T4), .csv or .h, {advice}")
     return chosen
 
 

@@ -59,7 +59,12 @@ class LockedRule(BaseModel, defer_build=True):
         numbers = {*kernel_set.dimensions, *(arg.name for arg in kernel_set.spec.scalars)}
         for part in self.trees:
             splits = [node for node in part.tree.nodes if isinstance(node, Split)]
-            strangers = [name for split in splits for name in (*split.names, *split.per) if name not in numbers]
+            strangers = [
+                name
+                for split in splits
+                for name in (*split.names, *split.per)
+                if name not in (numbers if split.word is None else kernel_set.layout_variables)
+            ]
             for name in strangers + [each.name for each in part.candidates if each.name not in kernel_set.candidates]:
                 return name
         return None

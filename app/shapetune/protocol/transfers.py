@@ -15,7 +15,7 @@ from shapetune.tuning.outcome import Status
 MAX_RESULTS = 10_000
 MAX_PARAMS = 256
 HistoryFormat = Literal["t4", "kernel_tuner"]
-ExportFormat = Literal["t4", "csv"]
+ExportFormat = Literal["t4", "csv", "header"]
 Value = Annotated[StrictBool | StrictInt | StrictFloat | Word, expecting("a finite number, a word or null")] | None
 
 

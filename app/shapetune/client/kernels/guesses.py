@@ -6,9 +6,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shapetune.protocol import messages
-from shapetune.protocol.lock_records import LockedRule
+from shapetune.protocol.lock_records import LockedRule, RuleCandidate
 from shapetune.spec.errors import SpecError
+from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
+from shapetune.spec.problem.admission import Admission
 from shapetune.tuning.key import anchor
 from shapetune.tuning.ranges import SMALL, Lengths, Ranged
 
@@ -20,16 +22,24 @@ class Guess(NamedTuple):
     build: messages.Build | None
 
 
-def by_rule(rule: LockedRule, problem: Problem) -> Iterator[Guess]:
-    """The likeliest first, and only those that a tune of this shape could have raced. Each comes once for each of its
-    builds, of which at most one fits the shape."""
-    scope = problem.scope
-    for part in rule.trees:
-        if part.dtypes.items() <= scope.items():
-            for place in part.tree.ranking(scope):
-                candidate = part.candidates[place]
-                if problem.would_race(candidate.name):
-                    yield from [Guess(candidate.name, b) for b in candidate.builds] or [Guess(candidate.name, None)]
+class RuleGuesser:
+    def __init__(self, kernel_set: KernelSet, rule: LockedRule) -> None:
+        def prepared(each: RuleCandidate) -> tuple[Admission, list[Guess]]:
+            guesses = [Guess(each.name, build) for build in each.builds] or [Guess(each.name, None)]
+            return Admission.of(kernel_set, each.name), guesses
+
+        self.builds = [build for part in rule.trees for each in part.candidates for build in each.builds]
+        self._trees = [(part.dtypes.items(), part.tree, list(map(prepared, part.candidates))) for part in rule.trees]
+
+    def guesses(self, problem: Problem) -> Iterator[Guess]:
+        """The likeliest first, and only those that a tune of this shape could have raced. Each comes once for each of
+        its builds, of which at most one fits the shape."""
+        for dtypes, tree, candidates in self._trees:
+            if dtypes <= problem.scope.items():
+                for place in tree.ranking(problem.scope):
+                    admission, guesses = candidates[place]
+                    if admission.holds(problem):
+                        yield from guesses
 
 
 class StandIns:

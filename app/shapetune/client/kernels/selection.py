@@ -141,7 +141,7 @@ class Selector:
         task = _task(source, wanted)
 
         def guessed(holds: Callable[[], bool] | None = None) -> Selected | None:
-            found = self._first_to_pass(source, problem, call, partial(source.guesses, problem))
+            found = self._first_to_pass(source, problem, call, partial(source.rule.guesses, problem))
             is_final = not holds or not (found and found.choice and found.choice.is_settled)
             return found if is_final or not found else Selected(found.launcher, holds=holds)
 

@@ -1,6 +1,6 @@
 """Where one set's definition, rankings and binaries come from, for one model of hardware."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ from shapetune.client import errors, operations, recording, turns
 from shapetune.client.calls import events
 from shapetune.client.calls.first_calls import KeyChecks
 from shapetune.client.circuit_breaker import CircuitBreaker
-from shapetune.client.kernels.guesses import Guess, by_rule
+from shapetune.client.kernels.guesses import RuleGuesser
 from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import Operation, sharing
 from shapetune.client.resolver import Query, Record, Resolver
@@ -53,7 +53,7 @@ class SetSource:
             raise errors.ServiceError(f"the code offered for {name} is not that of version {version}", 200)
         self._device: str = record["device"] or hardware.id
         self.properties = Properties(**record["properties"])
-        self._rule = self._locked_rule()
+        self.rule = RuleGuesser(self.kernel_set, self._locked_rule())
 
     def ranking(self, problem: Problem, ask: bool, note_shape: bool) -> list[messages.Winner]:
         """The checked candidates that serve this shape, as far as is known. This never tunes, and with
@@ -78,13 +78,8 @@ class SetSource:
         """Builds of a compiled reference that the lock has, for this key or in its rule."""
         record = self._local_cache.locked(self._query(problem.key, problem.key).name)
         builds = [entry.build for entry in (_entries(record) if record else ()) if entry.build]
-        builds += [build for tree in self._rule.trees for each in tree.candidates for build in each.builds]
-        references = (build.reference for build in builds if build.reference)
+        references = (build.reference for build in builds + self.rule.builds if build.reference)
         return [build for build in references if self._local_cache.locks_the_code(build.digest)]
-
-    def guesses(self, problem: Problem) -> Iterator[Guess]:
-        """What the lock's rule suggests."""
-        return by_rule(self._rule, problem)
 
     def warn_of_a_miss(self, problem: Problem, instead: str) -> None:
         self._local_cache.warn_of_a_miss(self.kernel_set.name, problem.key, instead)

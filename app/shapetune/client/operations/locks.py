@@ -32,26 +32,38 @@ def gather(
     on_progress: Callable[[int], None] | None = None,
 ) -> Operation[Lock]:
     """The results of these sets, or of all. With `recorded`, only those at its keys."""
-    parts: list[LockPart] = []
+    found: list[LockPart] = []
     for name in dict.fromkeys(sets if sets and recorded is None else [None]):
-        response = yield Request("GET", "/v1/lock/parts", params={"set": name, "device": device, "version": version})
-        parts += parse(RootModel[list[LockPart]], response).root
+        found += yield from parts(name, device, version)
     wanted: dict[tuple[str, str, str], set[str]] = defaultdict(set)
     for call in recorded or ():
         wanted[call.set, call.version, call.device] |= {result_name(call), _name_of("checks", call)}
     lock = Lock()
-    for part in parts:
+    for part in found:
         names = wanted.get((part.set, part.program_version, part.hardware))
         if recorded is None or names:
-            records = yield from _records(part)
-            records = {n: record for n, record in records.items() if not names or n in names or kind_of(n) == "set"}
-            if part.kind == "registered":
-                records |= yield from _rule(part)
-            lock.records |= records
+            for name, record in (yield from records(part)).items():
+                if not names or name in names or kind_of(name) in ("set", "rule"):
+                    lock.records[name] = record
             if on_progress:
                 on_progress(count_keys(lock))
     yield from _add_binaries(lock, lock.records.values())
     return lock
+
+
+def parts(set: str | None, device: str | None, version: str | None) -> Operation[list[LockPart]]:
+    response = yield Request("GET", "/v1/lock/parts", params={"set": set, "device": device, "version": version})
+    return parse(RootModel[list[LockPart]], response).root
+
+
+def records(part: LockPart) -> Operation[dict[str, Record]]:
+    found, after = (yield from _rule(part)) if part.kind == "registered" else {}, None
+    while True:
+        params = {"set": part.set, "version": part.version, "device": part.device, "after": after}
+        page = parse(LockPage, (yield Request("GET", "/v1/lock/records", params=params)))
+        found |= page.records
+        if (after := page.next) is None:
+            return found
 
 
 def complete(lock: Lock, part: LockPart) -> Operation[None]:
@@ -87,13 +99,3 @@ def _rule(part: LockPart) -> Operation[dict[str, Record]]:
     rule = parse(LockedRule, (yield Request("GET", "/v1/lock/rule", params=params, wait=_RULE_SECONDS)))
     name = record_name("rule", part.set, part.version, part.hardware)
     return {name: rule.model_dump(exclude_defaults=True)} if rule.trees else {}
-
-
-def _records(part: LockPart) -> Operation[dict[str, Record]]:
-    records, after = dict[str, Record](), None
-    while True:
-        params = {"set": part.set, "version": part.version, "device": part.device, "after": after}
-        page = parse(LockPage, (yield Request("GET", "/v1/lock/records", params=params)))
-        records |= page.records
-        if (after := page.next) is None:
-            return records

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from shapetune.client import errors
 from shapetune.client.local_cache import StrPath
-from shapetune.client.operations import Operation, Request, get_set, pages, parse, register, segment
+from shapetune.client.operations import Operation, Request, get_set, locks, pages, parse, register, segment
+from shapetune.formats.lock_file import Lock
 from shapetune.protocol.transfers import (
     Added,
     ExportedResult,
@@ -72,7 +73,8 @@ def export(
     version: str | None = None,
     on_progress: Callable[[int], None] | None = None,
 ) -> Operation[ExportReport]:
-    """Write a set's winners, or with `key` that key's measurements, to a new file: T4 for `.json`, or `.csv`."""
+    """Write a set's winners, or with `key` that key's measurements, to a new file: T4 for `.json`, or `.csv`.
+    A `.h` is a header for C and C++, with the winners and a rule for other shapes."""
     from shapetune.formats.writing import WRITERS, format_for, new_file
 
     key = key if key is None or isinstance(key, str) else format_key(key)
@@ -81,6 +83,13 @@ def export(
         if key == "":
             raise SpecError("key", "it is empty; a key with no fields is written _")
         stored = yield from get_set(set, version=version)
+        if format == "header":
+            if key:
+                raise SpecError("key", "a header is for all of a set's keys")
+            with new_file(Path(file), "ascii") as output:
+                text, keys = yield from header(set, device=device, version=stored.version)
+                output.write(text)
+            return ExportReport(format=format, file=str(file), set=set, version=stored.version, key=None, results=keys)
         kernel_set = None if stored.kind == "functions" else KernelSet.stored(stored.document, stored.version)
         path = f"/v1/exports/{segment(set)}" + (f"/{segment(key)}" if key else "")
         with new_file(Path(file), WRITERS[format].encoding) as output:
@@ -95,6 +104,23 @@ def export(
                     on_progress(fetched)
             writer.finish()
     return ExportReport(format=format, file=str(file), set=set, version=stored.version, key=key, results=writer.count)
+
+
+def header(set: str, *, device: str | None = None, version: str | None = None) -> Operation[tuple[str, int]]:
+    """A header's text, and how many tuned keys it has. With no `device`, a GPU comes before the CPU."""
+    from shapetune.formats.header import header_text
+
+    stored = yield from get_set(set, version=version)
+    with _as_requests():
+        if stored.kind == "functions":
+            raise SpecError("set", f"{set} is a set of functions, and a header is for a registered set")
+        parts = yield from locks.parts(set, device, stored.version)
+        parts = [part for part in parts if part.hardware.startswith("cuda-")] or parts
+        if not parts:
+            raise SpecError("set", f"{set} has no winners{f' on {device}' if device else ''} to write a header from")
+        if len(parts) > 1:
+            raise SpecError("device", f"name one of {', '.join(part.hardware for part in parts)}")
+        return header_text(Lock((yield from locks.records(parts[0]))), set, stored.version, parts[0].hardware)
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import hashlib
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,9 +14,9 @@ from shapetune.protocol.lock_records import LockedRule, LockPart, RuleCandidate,
 from shapetune.server.store import devices, lock_parts
 from shapetune.server.store.past_tunes import PastTune, config_of, past_tunes
 from shapetune.server.store.records import BuildRecord, RankingEntry
-from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
+from shapetune.spec.problem.admission import Admission
 from shapetune.spec.properties import Properties
 from shapetune.tuning.decision_tree import DecisionTree
 from shapetune.tuning.distillation import Example, distil
@@ -77,13 +76,12 @@ def _answers(rankings: Sequence[Sequence[RankingEntry]], failed: set[str]) -> di
 
 
 def _example(kernel_set: KernelSet, properties: Properties, tune: PastTune, answers: Mapping[str, Any]) -> Example:
-    problem, offered = Problem(kernel_set, properties, tune.values, tune.cold), []
-    for name in answers:
-        with suppress(SpecError):
-            offered += [name] if name in tune.times or problem.would_race(name) else []
+    problem = Problem(kernel_set, properties, tune.values, tune.cold)
+    offered = [name for name in answers if name in tune.times or Admission.of(kernel_set, name).holds(problem)]
     spec, scope = kernel_set.spec, problem.scope
     integers = [arg.name for arg in spec.scalars if arg.is_free and type(scope[arg.name]) is int]
-    return Example({name: scope[name] for name in (*kernel_set.dimensions, *integers)}, tune.times, offered)
+    shape = {name: scope[name] for name in (*kernel_set.dimensions, *integers, *kernel_set.layout_variables)}
+    return Example(shape, tune.times, offered)
 
 
 def _builds(entries: Sequence[RankingEntry]) -> list[messages.Build]:
