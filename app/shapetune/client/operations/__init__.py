@@ -14,6 +14,7 @@ import httpx
 from pydantic import BaseModel, RootModel, ValidationError
 
 from shapetune.client import errors
+from shapetune.client.arrays import element_strides
 from shapetune.client.upload import Upload
 from shapetune.error_codes import Code
 from shapetune.protocol import messages
@@ -31,10 +32,11 @@ _PAGE = 1000
 
 @dataclass(frozen=True)
 class Shape:
-    """Stands for an array in a request. With no dtype it has the set's own, or float32."""
+    """Stands for an array in a request. With no dtype it has the set's own, or float32. `strides` are in elements."""
 
     shape: Sequence[int]
     dtype: Any = None
+    strides: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,8 @@ def _with_data(kernel_set: KernelSet, arguments: dict[str, Any], data: bool) -> 
             "data", f"there is no array to send; give one for {' or '.join(inputs) or 'an input'}"
         )
     upload = Upload(given)
-    return arguments | {name: Shape(given[name].shape, dtype) for name, dtype in upload.dtypes.items()}, upload
+    forms = {name: Shape(array.shape, upload.dtypes[name], element_strides(array)) for name, array in given.items()}
+    return arguments | forms, upload
 
 
 def plan(
@@ -243,7 +246,7 @@ def tune_body(set: str, arguments: Mapping[str, Any], options: Mapping[str, Any]
 
 
 def form_of(name: str, value: Any) -> Any:
-    """A number as it is, and an array as its shape and dtype."""
+    """A number as it is, and an array as its shape, its dtype and any unusual strides."""
     if isinstance(value, bool | int | float):
         return value
     if type(value).__module__ == "numpy" and not hasattr(value, "__len__"):
@@ -253,7 +256,9 @@ def form_of(name: str, value: Any) -> Any:
     except (AttributeError, TypeError):
         problem = f"expected an array, a Shape of integers or a number, not {value!r:.80}"
         raise errors.invalid_request(name, problem) from None
-    return {"shape": shape, "dtype": dtype_name(getattr(value, "dtype", None))}
+    strides = value.strides if isinstance(value, Shape) else element_strides(value)
+    form = {"shape": shape, "dtype": dtype_name(getattr(value, "dtype", None))}
+    return form if strides is None else form | {"strides": list(strides)}
 
 
 def body_of(model: type[BaseModel], fields: Mapping[str, Any]) -> dict[str, Any]:
