@@ -1,5 +1,6 @@
 """What a service does with what its tunes have taught it. The kernels say how long they took."""
 
+import math
 import subprocess
 import sys
 from urllib.parse import quote
@@ -14,7 +15,7 @@ from shapetune.spec.kernel_set import KernelSet
 from shapetune.tuning.outcome import Outcome, Status
 from tests.server.dashboard.visits import store_of, text_of
 from tests.service_process import eventually
-from tests.sets import by_name, make_set, run, scripted, statuses
+from tests.sets import by_name, make_set, problem_of, run, scripted, statuses
 
 pytestmark = pytest.mark.slow
 TAUGHT = range(100, 1300, 70)
@@ -148,6 +149,14 @@ def test_a_run_that_was_stopped_counts_as_hopeless_and_not_as_a_failure():
     outcomes += [Outcome("wrong", Status.WRONG_RESULT), Outcome("spared", Status.UNMEASURED)]
     assert times_of(outcomes) == {"won": 1.0, "stopped": 2.0, "wrong": None}
     assert times_of([*outcomes, Outcome("slow", Status.ELIMINATED, 5.0)])["stopped"] == 5.0
+
+
+def test_a_race_is_full_unless_a_candidate_that_could_have_run_was_left_out():
+    problem = problem_of(make_set(scripted("1", params={"P": [0, 1, 2]})), x=[4])
+    timed = [Outcome("k[P=0]", Status.MEASURED, 1.0), Outcome("k[P=1]", Status.ELIMINATED, 3.0)]
+    unlaunchable = predictors.race_of(problem, [*timed, Outcome("k[P=2]", Status.SKIPPED)])
+    assert (unlaunchable.is_full, unlaunchable.seconds.tolist()) == (True, [1, 3, math.inf])
+    assert not predictors.race_of(problem, [*timed, Outcome("k[P=2]", Status.UNMEASURED)]).is_full
 
 
 def test_neither_a_worker_nor_the_api_imports_the_library():

@@ -13,7 +13,7 @@ from shapetune.server.dashboard.tune_view import form_of
 from shapetune.server.dashboard.winner_map import WinnerMap
 from shapetune.server.service.names import Place
 from shapetune.server.store import devices, winners
-from shapetune.server.store.predictors import Predictions
+from shapetune.server.store.predictors import Predictions, WinnerTally
 from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem.shapes import shape_of_key
@@ -35,7 +35,7 @@ class PredictedCells:
 
     def __init__(self) -> None:
         self._predictions = Predictions()
-        self._cached = LRUCache[tuple[Place, float, str], PredictedCell | None](_MOST_CACHED)
+        self._cached = LRUCache[tuple[Place, WinnerTally, str], PredictedCell | None](_MOST_CACHED)
         self._lock = threading.Lock()
 
     def of(
@@ -64,7 +64,7 @@ class PredictedCells:
         cells = {}
         with self._lock:
             for spot, fields in _vacancies(winner_map, parse_key(tuned)):
-                if (which := (place, predictor.as_of, format_key(fields))) not in self._cached:
+                if (which := (place, predictor.tally, format_key(fields))) not in self._cached:
                     self._cached[which] = predict(fields)
                 if cell := self._cached[which]:
                     cells[spot] = cell

@@ -137,7 +137,7 @@ def _before_a_change(
 def metric_for(problem: Problem) -> ShapeMetric:
     """The nameless setting is whether the cache is cold."""
     spec = problem.kernel_set.spec
-    settings = ("", *(arg.name for arg in spec.scalars if arg.is_free))
+    settings = ("", *(arg.name for arg in spec.scalars if arg.is_free), *spec.layout_variables)
     return ShapeMetric(tuple(problem.kernel_set.dimensions), tuple(spec.dtype_variables), settings)
 
 

@@ -16,6 +16,7 @@ from shapetune.server.store.models import JobRow, MeasurementRow, WinnerRow
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.space import TUNABLE
+from shapetune.spec.strides import without_gap_sizes
 from shapetune.tuning.evidence import Rules
 from shapetune.tuning.outcome import Outcome, Status
 
@@ -36,6 +37,8 @@ class PastTune:
     checked: frozenset[str]
     shape: dict[str, int | str]
     results: list[tuple[dict[str, Any], float | None]]
+    job: str
+    is_cut_short: bool  # by a search or a shortlist
 
 
 def past_tunes(connection: sa.Connection, kernel_set: KernelSet, device: str) -> list[PastTune]:
@@ -43,6 +46,7 @@ def past_tunes(connection: sa.Connection, kernel_set: KernelSet, device: str) ->
     explain their times."""
     jobs = connection.execute(
         sa.select(JobRow.id, JobRow.key, JobRow.problem, JobRow.cold)
+        .add_columns((JobRow.search.is_not(None) | JobRow.shortlist.is_not(None)).label("is_cut_short"))
         .join(WinnerRow, WinnerRow.job == JobRow.id)
         .where(toolchains.served_on(connection, kernel_set.version, device), ~JobRow.has_data)
         .order_by(JobRow.ended_at.desc(), JobRow.id)
@@ -60,15 +64,18 @@ def past_tunes(connection: sa.Connection, kernel_set: KernelSet, device: str) ->
             times, checked = times_of(known), frozenset(outcome.name for outcome in known if outcome.checked)
             configs |= {name: config_of(kernel_set.candidates[name]) for name in times if name not in configs}
             results = [(configs[name], seconds) for name, seconds in times.items()]
-            shape = shape_of(job.problem, job.cold)
-            tunes.append(PastTune(job.key, job.problem, job.cold, times, checked, shape, results))
+            shape = shape_of(kernel_set, job.problem, job.cold)
+            tunes.append(
+                PastTune(job.key, job.problem, job.cold, times, checked, shape, results, job.id, job.is_cut_short)
+            )
     return tunes[::-1]
 
 
-def shape_of(values: Mapping[str, Any], cold: bool) -> dict[str, int | str]:
-    """A float matters to a kernel's speed, if at all, by being 0 or 1."""
+def shape_of(kernel_set: KernelSet, values: Mapping[str, Any], cold: bool) -> dict[str, int | str]:
+    """A float matters to a kernel's speed, if at all, by being 0 or 1. A layout is taken as the key takes it."""
+    layouts = {name: without_gap_sizes(values.get(name, "")) for name in kernel_set.layout_variables}
     floats = {name: f"{v:g}" if v in (0, 1) else "other" for name, v in values.items() if isinstance(v, float)}
-    return {**values, **floats, _CACHE: "cold" if cold else "warm"}
+    return {**values, **floats, **layouts, _CACHE: "cold" if cold else "warm"}
 
 
 def config_of(candidate: Candidate) -> dict[str, Any]:

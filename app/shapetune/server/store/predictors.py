@@ -12,9 +12,10 @@ from cachetools import LRUCache
 from shapetune.server.store import toolchains
 from shapetune.server.store.database import insert
 from shapetune.server.store.models import PredictorRow, WinnerRow
-from shapetune.server.store.past_tunes import config_of, shape_of
+from shapetune.server.store.past_tunes import config_of, shape_of, times_of
 from shapetune.server.store.winners import Address
 from shapetune.spec.problem import Problem
+from shapetune.tuning.outcome import Outcome, Status
 from shapetune.tuning.prediction import storage
 from shapetune.tuning.prediction.model import RankingModel
 from shapetune.tuning.prediction.observations import Observation, Point, config_point, shape_point
@@ -42,7 +43,7 @@ class SetPredictor:
     `audits` are of the full races since the fit."""
 
     model: RankingModel
-    as_of: float
+    tally: WinnerTally
     checked: list[str]
     audits: list[Audit]
 
@@ -68,22 +69,30 @@ class SetPredictor:
 
 def points_of(problem: Problem, names: Sequence[str]) -> tuple[Point, list[Point]]:
     candidates = problem.kernel_set.candidates
-    return shape_point(shape_of(problem.values, problem.cold)), [config_point(config_of(candidates[n])) for n in names]
+    return shape_point(shape_of(problem.kernel_set, problem.values, problem.cold)), [
+        config_point(config_of(candidates[n])) for n in names
+    ]
 
 
-def observation_of(problem: Problem, times: Mapping[str, float | None]) -> Observation:
-    """It is a full race if no candidate of the first round was left out, unless for being known to fail."""
+def observation_of(problem: Problem, times: Mapping[str, float | None], is_full: bool) -> Observation:
     shape, configs = points_of(problem, list(times))
     seconds = np.array([np.inf if each is None else each for each in times.values()])
-    is_full = all(name in times for names in problem.plan.rounds[:1] for name in names)
     return Observation(shape, configs, seconds, is_full)
+
+
+def race_of(problem: Problem, outcomes: Sequence[Outcome]) -> Observation:
+    """It is full if it reached all of the first round. One of those that could not be launched counts as a failure."""
+    entrants = set(problem.plan.rounds[0] if problem.plan.rounds else ())
+    unlaunchable = [each.name for each in outcomes if each.status is Status.SKIPPED and each.name in entrants]
+    times = times_of(outcomes) | dict.fromkeys(unlaunchable)
+    return observation_of(problem, times, is_full=entrants <= times.keys())
 
 
 class Predictions:
     """Keeps the models in memory, and reads one again only when it has been replaced."""
 
     def __init__(self) -> None:
-        self._cached = LRUCache[tuple[str, str], tuple[float, SetPredictor | None]](_MOST_CACHED)
+        self._cached = LRUCache[tuple[str, str], tuple[WinnerTally, SetPredictor | None]](_MOST_CACHED)
         self._lock = threading.Lock()
 
     def get(self, connection: sa.Connection, version: str, device: str) -> SetPredictor | None:
@@ -91,17 +100,19 @@ class Predictions:
         if (row := connection.execute(_STATE, where).first()) is None:
             return None
         with self._lock:
-            as_of, predictor = self._cached.get((version, device), (None, None))
-        if as_of != row.as_of:
+            cached, predictor = self._cached.get((version, device), (None, None))
+        if cached != (tally := WinnerTally(row.tuned_keys, row.as_of)):
             predictor = _read(connection, where)
             with self._lock:
-                self._cached[version, device] = row.as_of, predictor
+                self._cached[version, device] = tally, predictor
         return predictor and replace(predictor, audits=[Audit(**audit) for audit in row.audits])
 
 
 def _read(connection: sa.Connection, where: Mapping[str, str]) -> SetPredictor | None:
     row = connection.execute(_WHOLE, where).first()
-    return SetPredictor(storage.load(row.model), row.as_of, row.checked, []) if row and row.model else None
+    if not (row and row.model):
+        return None
+    return SetPredictor(storage.load(row.model), WinnerTally(row.tuned_keys, row.as_of), row.checked, [])
 
 
 def tally_if_due(connection: sa.Connection, version: str, device: str) -> WinnerTally | None:
@@ -111,7 +122,8 @@ def tally_if_due(connection: sa.Connection, version: str, device: str) -> Winner
     counts = sa.select(sa.func.count(), sa.func.count().filter(is_new), sa.func.max(WinnerRow.updated_at))
     total, new, latest = connection.execute(counts.where(toolchains.served_on(connection, version, device))).one()
     wanted = np.clip(_GROWTH * stored.tuned_keys, _FEWEST_NEW, _MOST_NEW) if stored else FEWEST_RACES
-    return WinnerTally(total, latest) if new >= wanted else None
+    imported = total - stored.tuned_keys if stored else 0  # these keep their old times
+    return WinnerTally(total, latest) if max(new, imported) >= wanted else None
 
 
 def write(

@@ -11,11 +11,12 @@ from collections.abc import Callable
 import sqlalchemy as sa
 
 from shapetune import locks
-from shapetune.server.store import devices, predictors, sets
+from shapetune.server.store import devices, measurements, predictors, sets
 from shapetune.server.store.database import open_database
-from shapetune.server.store.past_tunes import past_tunes
+from shapetune.server.store.past_tunes import PastTune, past_tunes
 from shapetune.spec.problem import Problem
 from shapetune.tuning.prediction.model import fit
+from shapetune.tuning.prediction.observations import Observation
 
 _PATIENCE_SECONDS = 5.0  # a sweep of Python kernels times without a break
 
@@ -28,12 +29,21 @@ def fit_and_store(engine: sa.Engine, version: str, device: str, give_way: Callab
             return
         tunes = past_tunes(connection, kernel_set, device)
     observations = [
-        predictors.observation_of(Problem(kernel_set, properties, tune.values, tune.cold), tune.times) for tune in tunes
+        _observation(engine, Problem(kernel_set, properties, tune.values, tune.cold), tune) for tune in tunes
     ]
     model = fit(observations, seed=0, give_way=give_way)
     checked = {name for tune in tunes for name in tune.checked}
     with engine.begin() as connection:
         predictors.write(connection, version, device, tally, model, checked)
+
+
+def _observation(engine: sa.Engine, problem: Problem, tune: PastTune) -> Observation:
+    if tune.is_cut_short:
+        return predictors.observation_of(problem, tune.times, is_full=False)
+    if all(name in tune.times for names in problem.plan.rounds[:1] for name in names):
+        return predictors.observation_of(problem, tune.times, is_full=True)
+    with engine.connect() as connection:
+        return predictors.race_of(problem, measurements.read(connection, tune.job))
 
 
 class _Courtesy:

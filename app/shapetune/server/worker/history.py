@@ -68,7 +68,7 @@ def _would_recur(fault: winners.RecordedFault, address: winners.Address, problem
         return True
     dims = problem.dims
     at_least_as_large = all(
-        value >= fault.problem[name] if name in dims else value == fault.problem.get(name)
-        for name, value in problem.values.items()
+        dims[name] >= fault.problem[name] if name in dims else problem.values.get(name) == fault.problem.get(name)
+        for name in {*problem.values, *fault.problem}  # a row-major layout is absent
     )
     return fault.status == Status.TIMEOUT and at_least_as_large

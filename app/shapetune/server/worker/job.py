@@ -16,7 +16,6 @@ from shapetune.server.store import history as store_history
 from shapetune.server.store.jobs import JobRecord
 from shapetune.server.store.neighbours import Neighbours
 from shapetune.server.store.outages import retry_transaction
-from shapetune.server.store.past_tunes import times_of
 from shapetune.server.store.records import (
     OutcomeSummary,
     ProgressRecord,
@@ -245,12 +244,12 @@ class TuneJob:
         if not history.predictor or self._budget or self.row.force or self._data:
             return None
         since = self._trainer.shortlists_in_a_row.get(self.row.version, 0)
-        return shortlisting.choose(history.predictor, self._problem, plan, coverage, since)
+        return shortlisting.choose(history.predictor, history.favourites, self._problem, plan, coverage, since)
 
     def _audit(self, predictor: predictors.SetPredictor, outcomes: list[Outcome]) -> None:
         """A full race counts at once, so that a model which has gone wrong soon loses its shortlist."""
         if predictor.record or predictor.audits:
-            race = predictors.observation_of(self._problem, times_of(outcomes))
+            race = predictors.race_of(self._problem, outcomes)
             if race.is_full and race.is_informative:
                 audit = predictor.model.audit(race)
                 retry_transaction(self._engine, partial(predictors.add_audit, address=self._address, audit=audit))

@@ -40,11 +40,18 @@ def is_predictable(problem: Problem, names: Sequence[str]) -> bool:
 
 
 def choose(
-    predictor: SetPredictor, problem: Problem, plan: RacePlan, coverage: Coverage, since_a_full_race: int
+    predictor: SetPredictor,
+    favourites: Sequence[str],
+    problem: Problem,
+    plan: RacePlan,
+    coverage: Coverage,
+    since_a_full_race: int,
 ) -> Shortlist | None:
-    """None for a full race. `plan` is the problem's, less known failures, and the shortlist keeps its order."""
+    """None for a full race. `favourites` are as the predictor ranks them. `plan` is the problem's, less known failures,
+    and the shortlist keeps its order."""
     record, entrants = predictor.record, plan.rounds[0] if plan.rounds else ()
-    if not (record and entrants and is_predictable(problem, entrants)):
+    ranked, candidates = [name for name in favourites if name in entrants], problem.kernel_set.candidates
+    if not (record and ranked and set(entrants) <= set(problem.plan.rounds[0]) and is_predictable(problem, entrants)):
         return None
     offered = [*plan.baselines, *entrants]
     shape, configs = points_of(problem, offered)
@@ -53,7 +60,6 @@ def choose(
     if (places := predictor.model.shortlist(shape, configs, record)) is None:
         return None
     # The likeliest is timed even beside a baseline, and so is one that can answer for the key's other shapes.
-    ranked, candidates = predictor.rank(problem, entrants), problem.kernel_set.candidates
     general = next((name for name in ranked if coverage.restriction(candidates[name]) is None), ranked[0])
     chosen = {ranked[0], general, *(offered[place] for place in places)}
     names = tuple(name for name in entrants if name in chosen)
