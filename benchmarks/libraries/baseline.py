@@ -28,7 +28,8 @@ def main():
         for autotuner in dict.fromkeys(called):
             if len(autotuner.configs) > 1:
                 name = f"{autotuner.base_fn.__module__}.{autotuner.base_fn.__qualname__}"
-                kernels.setdefault(name, {"configs": len(autotuner.configs), "cases": []})["cases"].append(case)
+                kernel = {"configs": len(autotuner.configs), "arguments": autotuner.arg_names, "cases": []}
+                kernels.setdefault(name, kernel)["cases"].append(case)
         return outputs
 
     Autotuner.run = noted_launch
