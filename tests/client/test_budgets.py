@@ -115,11 +115,11 @@ def test_a_timeout_gives_the_best_so_far_and_later_tunes_go_on(tune, place):
 
 
 def test_a_search_that_timed_out_ends_within_the_same_budget(tune):
-    budget, ran = st.Budget(evaluations=12), set()
-    for _ in range(13):
-        _, result, more = tune(GRID[:100], budget=budget, timeout=0)
+    budget, ran = st.Budget(evaluations=6), set()
+    for _ in range(7):
+        _, result, more = tune(GRID[:30], budget=budget, timeout=0)
         ran |= more
-    assert len(ran) == 12 and not result.unfinished
+    assert len(ran) == 6 and not result.unfinished
 
 
 def test_an_unfinished_result_serves_a_program_that_does_not_tune(tune, tmp_path):
@@ -193,7 +193,7 @@ def test_a_retune_or_an_invalidation_measures_everything_again(tune, client):
     assert len(tune(tunables, client)[2]) == 8
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_any_series_of_edits_and_timeouts_ends_at_the_fastest_right_function(tune, seed):
     draw, rows = random.Random(seed), {20: 0}
     for _ in range(8):

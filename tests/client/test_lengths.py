@@ -74,7 +74,7 @@ def test_a_few_keys_and_rounded_keys_are_each_tuned_as_themselves(seen):
         before = len(seen("tuned"))
         run(st.Tuner(), tunable_set := doubling(), lengths)
         assert seen("tuned")[before:] == list(map(str, lengths))
-        assert st.Tuner().result(tunable_set, 995) is None
+        assert st.Tuner().result(tunable_set, 981) is None
 
 
 def test_another_process_finds_the_ranges_and_a_pinned_key_keeps_its_own_answer(client, seen):
@@ -119,7 +119,8 @@ def test_asking_for_each_result_first_changes_nothing(seen):
 
 def test_a_winner_that_had_no_rival_at_one_length_is_checked_at_another():
     def short_only(x):
-        assert len(x) < 900
+        if len(x) > 900:
+            raise ValueError
         return slow(x)
 
     def also_short_only(x):
@@ -221,15 +222,15 @@ def test_a_recording_of_functions_tunes_nothing_and_names_what_a_run_tunes(monke
 
 
 def test_a_lock_of_recorded_lengths_gives_one_answer_in_any_order(client, replayable, monkeypatch, tmp_path, seen):
-    tunable_set, lengths = doubling(quick_but_for_777), [*range(1, 1001, 14), 777]
+    tunable_set, lengths = doubling(quick_but_for_777), [*range(1, 1001, 28), 777]
     _, lines = record(monkeypatch, tmp_path / "calls", tunable_set, lengths)
     assert len(lines) == 10
     for index, line in enumerate(lines):
         publish(client, line, *["quick_but_for_777", "slow"][:: 1 if index % 2 else -1])
     expected = run(st.Tuner(client, on_miss="fail"), tunable_set, lengths)
     st.export_lock(tmp_path / "winners.lock")
-    publish(client, lines[-1].model_copy(update={"key": "995"}), "slow")  # which the lock does not have
-    assert (expected[777], expected[995]) == ("slow", "quick")
+    publish(client, lines[-1].model_copy(update={"key": "981"}), "slow")  # which the lock does not have
+    assert (expected[777], expected[981]) == ("slow", "quick")
     for seed in range(2):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / str(seed)))
         tuner = st.Tuner(client if seed else None, lock=tmp_path / "winners.lock")

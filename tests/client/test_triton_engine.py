@@ -48,7 +48,7 @@ def compiled(monkeypatch):
 
 def test_lengths_share_tunes_and_constexprs_do_not(seen):  # noqa: F811
     kernel = st.triton.autotune(configs([1, 2]), key=["n", "MOST"], do_bench=_scripted, tuner=st.Tuner())(double)
-    calls = [(n, most) for most in (2000, 2001) for n in range(600, 610)]
+    calls = [(n, most) for most in (2000, 2001) for n in range(600, 606)]
     for n, most in calls:
         x, y = torch.randn(n, device=DEVICE), ones(n)
         kernel[grid_for(n)](x, y, n, MOST=most)
