@@ -6,6 +6,7 @@ import re
 import types
 import zlib
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -176,6 +177,17 @@ def test_what_cannot_be_replayed_has_a_reason(record, options, words):
     y = torch.zeros(4)
     call = record(copy, torch.ones(4), y, 4, **options)
     assert call.document is None and words in call.reason and (y == 1).all()
+
+
+def test_eight_bit_floats_and_a_constant_that_only_the_program_reads(record):
+    @triton.jit
+    def quantise(x, y, n, FORMAT: tl.constexpr, BLOCK: tl.constexpr):
+        copy(x, y, n, BLOCK)
+
+    call = record(quantise, torch.ones(4), torch.zeros(4, dtype=torch.float8_e4m3fn), 4, torch.float8_e4m3fn)
+    assert args_of(call)["y"]["dtype"] == "float8_e4m3fn"
+    for outputs in replayed(call, x=np.full(4, 1.5, "float32"), y=np.zeros(4, ml_dtypes.float8_e4m3fn)):
+        assert outputs["y"].tolist() == [1.5] * 4
 
 
 def test_two_dtypes_in_one_storage_cannot_be_replayed(record):

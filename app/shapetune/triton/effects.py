@@ -28,6 +28,7 @@ class Effects:
     stores: list[frozenset[str]] = field(default_factory=list)
     escapes: set[str] = field(default_factory=set)  # parameters that reach code which cannot be read
     controls: set[str] = field(default_factory=set)  # what reaches an address, a mask, a loop or a branch
+    unused: frozenset[str] = frozenset()  # parameters that it never names
     makes_pointers: bool = False  # from integers, as for a table of addresses
     draws_random: bool = False
     multiplies_matrices: bool = False
@@ -65,7 +66,7 @@ class _Analysis:
         except (OSError, SyntaxError):
             self.effects = Effects(escapes=set(parameters), multiplies_matrices=True)
             return
-        self.effects = Effects()
+        self.effects = Effects(unused=frozenset(parameters) - {n.id for n in nodes if isinstance(n, ast.Name)})
         while self._follow_assignments(nodes):
             pass
         for node in nodes:

@@ -63,10 +63,11 @@ def _document(kernel: Any, configs: Mapping[str, Any], call: Arguments, subject:
     tensors = RecordedTensors(
         {n: first[n] for n in passed if arrays.library_of(first[n])}, effects, zeroed, kernel.rules
     )
-    module = Module()
+    module, unused = Module(), {name for name in effects.unused if is_constexpr(parameters[name])}
 
     def constants(launch: _Launch, names: Any) -> dict[str, str]:
-        return {name: module.expression(launch.values[name], name) for name in names}
+        # A constant that the kernel never names is there for the key or a heuristic, and may be any object.
+        return {name: "None" if name in unused else module.expression(launch.values[name], name) for name in names}
 
     tunable = {
         "name": "config",

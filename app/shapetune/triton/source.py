@@ -54,7 +54,8 @@ class Module:
             return f"importlib.import_module({home!r}).{name}"
         if function is not value and _is_plain(type(value).__module__):
             return self._function(value)
-        raise NotReplayable(f"{what} is a {type(value).__name__}, which exists only in the program")
+        kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+        raise NotReplayable(f"{what} is a {kind}, which exists only in the program")
 
     def name_for(self, value: Any, wanted: str, avoiding: set[str]) -> str:
         """A global that holds the value, and that is none of a function's own variables."""

@@ -61,7 +61,8 @@ class RecordedTensors:
                 arg["compare"] = _IGNORED
             elif not dtype.exact:
                 rule = self._converter.rule(dtype.name, block.nbytes // dtype.size, None)
-                arg["tolerance"] = {"rtol": rule.rtol, "atol": rule.atol, "precision": rule.dtype, "terms": rule.terms}
+                arg["tolerance"] = {"rtol": rule.rtol, "atol": rule.atol, "terms": rule.terms}
+                arg["tolerance"] |= {} if rule.dtype == dtype.name else {"precision": rule.dtype}
         self.args.append(arg)
 
     def _init(self, block: Block, names: list[str], dtype: DType) -> Any:

@@ -93,9 +93,7 @@ class NameResolver:
     def problem(self, connection: sa.Connection, request: messages.TuneRequest) -> tuple[Problem, messages.Device]:
         kernel_set = self.kernel_set(connection, request.set, request.version)
         device = self.device(connection, request.device, kernel_set)
-        inputs = {
-            name: (array.shape, array.dtype, array.strides) for name, array in request.inputs.items()
-        }
+        inputs = {name: (array.shape, array.dtype, array.strides) for name, array in request.inputs.items()}
         problem = bind(kernel_set, Properties(**device.properties), inputs, request.scalars, request.cache)
         return problem.with_own_build() if request.own_build else problem, device
 

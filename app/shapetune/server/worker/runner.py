@@ -1,5 +1,6 @@
 """What a runner child does: hold the device, and run one set's code on it."""
 
+import atexit
 import dataclasses
 import gc
 import importlib
@@ -84,6 +85,7 @@ class Runner:
             with suppress(ImportError):
                 importlib.import_module("shapetune.devices.triton.interpreter")
         gc.freeze()  # a collection would otherwise copy every inherited page
+        atexit.register(gc.unfreeze)  # or Triton's bindings report what is frozen as leaked
 
     def survives(self, error: BaseException) -> bool:
         self._staged, self._was_out_of_memory = False, isinstance(error, MemoryError)
