@@ -7,6 +7,7 @@ import os
 import random
 import subprocess
 import sys
+from importlib.util import module_from_spec, spec_from_file_location
 
 import pytest
 
@@ -262,6 +263,40 @@ def test_our_class_takes_tritons_arguments_and_tells_its_listener(monkeypatch):
         True,
         None,
     )
+
+
+MODULE = """
+import triton, triton.language as tl
+
+@triton.jit
+def fill(y, BLOCK: tl.constexpr):
+    tl.store(y + tl.arange(0, BLOCK), tl.math.exp2(tl.zeros([BLOCK], tl.float32)))
+"""
+
+
+def test_a_version_depends_neither_on_the_folder_nor_on_what_has_run(tmp_path):
+    versions = set()
+    for has_run in (False, True):
+        (path := tmp_path / f"{has_run}.py").write_text("\n" * has_run + MODULE)
+        (spec := spec_from_file_location("library", path)).loader.exec_module(module := module_from_spec(spec))
+        if has_run:
+            module.fill[(1,)](ones(16), 16)
+        versions.add(st.triton.autotune(blocks(16, 32), key=[])(module.fill).version)
+    assert len(versions) == 1
+
+
+def test_calls_of_several_forms_all_stay_warm(monkeypatch):
+    kernel, x = st.triton.autotune(blocks(32, 16), key=[], tuner=st.Tuner())(double), ones(32)
+    calls = [((x, x, 32), {}), ((x,), {"n": 32, "y": x}), ((x, x[:16], 16), {}), ((x, x, 32), {"MOST": 64})]
+    for args, kwargs in calls:
+        kernel[grid_for(32)](*args, **kwargs)
+    monkeypatch.setattr("shapetune.client.calls.chooser.Chooser.choose", None)
+    for args, kwargs in calls:
+        kernel[grid_for(32)](*args, **kwargs)
+    assert x.tolist() == [2**8] * 16 + [2**6] * 16
+    for other in [(x, x, 31), (x, x.view(2, 16), 32), (x, x.half(), 32), (x, ones(64)[::2], 32)]:
+        with pytest.raises(TypeError, match="'NoneType' object is not callable"):
+            kernel[grid_for(32)](*other)
 
 
 CHILDREN = """

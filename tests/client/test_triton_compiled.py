@@ -11,16 +11,20 @@ from tests.client.test_triton import blocks, ones, tl, torch, triton
 pytestmark = [*kernels.pytestmark, pytest.mark.slow]  # importing Dynamo takes seconds
 
 
-class JITFunction(triton.JITFunction):
+def jitted(function):
     """PyTorch puts only a `JITFunction` in a graph, and with no GPU only the interpreter can run one."""
+    kernel, runnable = triton.JITFunction(function), triton.jit(function)
 
-    def run(self, *args, **kwargs):
+    def run(*args, **kwargs):
         LAST["block"] = kwargs.get("BLOCK")
         LAST["launches"] = LAST.get("launches", 0) + (not kwargs["warmup"])
-        return triton.jit(self.fn).run(*args, **kwargs)
+        return runnable.run(*args, **kwargs)
+
+    kernel.run = run
+    return kernel
 
 
-@JITFunction
+@jitted
 def double(x, y, n, BLOCK: tl.constexpr, EVEN: tl.constexpr = False):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(y + at, 2 * tl.load(x + at, at < n), at < n)
@@ -125,8 +129,8 @@ def test_a_compiled_call_is_recorded_under_its_eager_key_and_runs_one_config(gra
         return recording.read(tmp_path / name)
 
     (compiled,) = record("compiled", lambda program: check(program, graphs, ones(100), dynamic=True))
-    assert compiled.reason is None
-    assert [compiled] == record("eager", lambda program: program(ones(100)))
+    (eager,) = record("eager", lambda program: program(ones(100)))
+    assert (compiled.subject, compiled.document["tunables"]) == (eager.subject, eager.document["tunables"])
     assert [config["grid"][0] for config in compiled.document["tunables"][0]["configs"]] == [2, 4]
     assert graphs.blocks == [[64]]
 

@@ -13,6 +13,7 @@ from functools import cache, cached_property, partial
 from typing import Any, cast
 
 import triton
+from triton.runtime import KernelInterface
 
 from shapetune import local
 from shapetune.client import Client, Tuner, arrays, errors, forking
@@ -117,6 +118,8 @@ class Dispatcher:
         kernel, rules = self.kernel, self.rules
         if known := self._versions.get(identity := (*kernel.keys, *hooks)):
             return known
+        if triton.knobs.runtime.interpret:
+            _rewrite(kernel.fn, set())
         layers = [getattr(layer, "values", None) for layer in self._layers()]  # of `triton.heuristics`
         options = (kernel.keys, kernel.reset_to_zero, kernel.restore_value, triton.knobs.runtime.interpret)
         source = (kernel.base_fn, kernel.base_fn.__annotations__, layers)
@@ -205,7 +208,9 @@ class Dispatcher:
         return state.candidates
 
     def _written(self, state: _KeyState, call: Arguments) -> list[Any]:
-        return [call.arrays[label] for label in self._candidates(state).written(call)]
+        with suppress(Exception):  # a kernel whose code cannot be followed may write anything
+            return [call.arrays[label] for label in self._candidates(state).written(call)]
+        return list(call.arrays.values())
 
     def _without_a_race(self, state: _KeyState, call: Arguments) -> Any:
         """For a lone config, or on a device that shapetune has no timer for."""
@@ -279,7 +284,7 @@ class Dispatcher:
 
         chooser, started = self.chooser(), time.perf_counter()
         is_tuning = not chooser.wait(0)
-        result = chooser.known(state.candidates, call) if state.candidates else None
+        result = self.results.get(state.key) if state.has_given_up else chooser.known(self._candidates(state), call)
         configs = self._safest_first(state, result) if state.has_given_up else state.configs
         configs = sorted(configs, key=lambda config: config is not state.safe)
         returned = untuned.first_that_launches(configs, attempt, partial(self._written, state, call))
@@ -357,6 +362,18 @@ class Dispatcher:
         while layer is not self.kernel.base_fn:
             yield layer
             layer = layer.fn
+
+
+def _rewrite(function: Any, seen: set[int]) -> None:
+    """The interpreter adds its own globals, such as `math`, to a module when it first rewrites a kernel of that module.
+    They count in a version, so that is done now for the kernel and its helpers, and not whenever one happens to run."""
+    while isinstance(function, KernelInterface) and not hasattr(function, "rewrite"):
+        function = function.fn
+    if isinstance(function, KernelInterface) and id(function) not in seen:
+        seen.add(id(function))
+        function.rewrite()
+        for name in function.fn.__code__.co_names:
+            _rewrite(function.fn.__globals__.get(name), seen)
 
 
 def _ranking(candidates: ConfigCandidates, result: messages.Published | None) -> list[Any]:

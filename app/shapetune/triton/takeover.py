@@ -81,7 +81,7 @@ def launch_config(
 
 
 def _is_ours(kernel: Any) -> bool:
-    return getattr(type(kernel), "__getitem__", None) is with_grid and len(kernel.configs) > 1
+    return any(vars(base).get("__getitem__") is with_grid for base in type(kernel).__mro__) and len(kernel.configs) > 1
 
 
 def _replace_methods(module: ModuleType) -> None:
