@@ -84,8 +84,9 @@ def test_coming_from_kernel_tuner(reader):
 
 @pytest.mark.slow
 @needs_triton
-def test_coming_from_triton(reader):
-    assert "BLOCK: " in reader.follow("docs/other-tuners.md", "From Triton")
+def test_the_page_on_triton(reader):
+    output = reader.follow("docs/pytorch.md")
+    assert output.startswith("6000.0\n6000.0\n") and "BLOCK: " in output
     assert "negate" in (reader.folder / "winners.lock").read_text()
 
 

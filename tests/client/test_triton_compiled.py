@@ -130,8 +130,8 @@ def test_a_compiled_call_is_recorded_under_its_eager_key_and_runs_one_config(gra
 
     (compiled,) = record("compiled", lambda program: check(program, graphs, ones(100), dynamic=True))
     (eager,) = record("eager", lambda program: program(ones(100)))
-    assert (compiled.subject, compiled.document["tunables"]) == (eager.subject, eager.document["tunables"])
-    assert [config["grid"][0] for config in compiled.document["tunables"][0]["configs"]] == [2, 4]
+    assert (compiled.subject, compiled.signature) == (eager.subject, eager.signature)
+    assert [config["grid"][0] for config in compiled.document["tunables"][0]["configs"]] == ["2", "4"]
     assert graphs.blocks == [[64]]
 
 

@@ -284,7 +284,9 @@ class Dispatcher:
 
         chooser, started = self.chooser(), time.perf_counter()
         is_tuning = not chooser.wait(0)
-        result = self.results.get(state.key) if state.has_given_up else chooser.known(self._candidates(state), call)
+        result = None
+        with suppress(Exception):  # whatever stopped the tune
+            result = chooser.known(self._candidates(state), call)
         configs = self._safest_first(state, result) if state.has_given_up else state.configs
         configs = sorted(configs, key=lambda config: config is not state.safe)
         returned = untuned.first_that_launches(configs, attempt, partial(self._written, state, call))
@@ -306,10 +308,11 @@ class Dispatcher:
 
     def _safest_first(self, state: _KeyState, result: messages.Published | None) -> list[Any]:
         """Those that have passed a check on other calls, then in the author's order, and last any that has failed."""
-        if not (result and state.candidates):
+        if not (candidates := state.candidates) or not (latest := result or self.results.get(state.key)):
             return state.configs
-        ranked = _ranking(state.candidates, result)
-        failed = [state.candidates.tunables.get(each.name) for each in result.candidates if each.status.failed]
+        ranked = _ranking(candidates, result)
+        failed = [candidates.tunables.get(each.name) for each in latest.candidates if each.status.failed]
+        failed += _ranking(candidates, latest)  # those that are ranked no more have failed a first call
         return ranked + sorted((each for each in state.configs if each not in ranked), key=failed.__contains__)
 
     def chooser(self) -> Chooser:
