@@ -123,7 +123,8 @@ def test_pruning_heuristics_and_hooks_mean_what_they_do_in_triton(autotune):
 
     events.clear()
     kernel[grid_for(16)](ones(16), y, 16)
-    assert (events, kernel.best_config.kwargs) == ([], {"BLOCK": 16})
+    of_a_lone_config = ["reset"] if triton.__version__.startswith("3.6.") else []
+    assert (events, kernel.best_config.kwargs) == (of_a_lone_config, {"BLOCK": 16})
 
 
 def test_a_config_that_fails_is_passed_over_and_if_all_do_the_error_is_tritons(autotune):
