@@ -18,7 +18,7 @@ from shapetune.tuning.prediction.trees import NODES, BoostedTrees, boost
 
 MOST_ROWS = 12_000  # that are fitted
 _FOLDS = 3
-_MOST_ROWS_OF_A_SHAPE = 128
+MOST_ROWS_OF_A_SHAPE = 128
 _MOST_ROWS_AUDITED = 30_000
 _ROWS_AT_ONCE = 2048
 _CONTENDERS = 128
@@ -122,7 +122,7 @@ def fit(
     if not chosen:
         return None
     seeds = np.random.SeedSequence(seed).generate_state(_FOLDS).tolist()
-    thinned = [each.thinned(_MOST_ROWS_OF_A_SHAPE) for each in chosen]
+    thinned = [each.thinned(MOST_ROWS_OF_A_SHAPE) for each in chosen]
     full = [index for index, each in enumerate(chosen) if each.is_full]
     fold_of = {index: place % _FOLDS for place, index in enumerate(full)} if len(full) >= _FOLDS else {}
     seen = [[each for index, each in enumerate(thinned) if fold_of.get(index) != fold] for fold in range(_FOLDS)]
@@ -144,7 +144,7 @@ def fit(
 def _most_telling(observations: Sequence[Observation]) -> list[Observation]:
     """Those that fit in `MOST_ROWS`, in their order: the latest full races, and then the latest others."""
     wanted = sorted(range(len(observations)), key=lambda index: (not observations[index].is_full, -index))
-    rows = np.cumsum([min(len(observations[index].seconds), _MOST_ROWS_OF_A_SHAPE) for index in wanted])
+    rows = np.cumsum([min(len(observations[index].seconds), MOST_ROWS_OF_A_SHAPE) for index in wanted])
     return [observations[index] for index in sorted(wanted[: np.searchsorted(rows, MOST_ROWS, "right")])]
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from shapetune.tuning.prediction.model import RankingModel, fit, is_due_a_full_race
+from shapetune.tuning.prediction.model import MOST_ROWS_OF_A_SHAPE, RankingModel, fit, is_due_a_full_race
 from shapetune.tuning.prediction.observations import (
     Observation,
     Point,
@@ -30,11 +30,6 @@ _GROWTH, _MOST_UNFITTED = 0.12, 2000  # the results that call for a new fit
 _FULL = 0.6  # of the usual width of a full race; a shortlist has at most half of the configs
 
 
-def is_worth_refitting(fitted: int, since: int) -> bool:
-    """Both count results. Fits grow rarer as the history grows, so their total cost stays in proportion to it."""
-    return since >= min(_GROWTH * fitted, _MOST_UNFITTED)
-
-
 class Predictor:
     """Learns how one operation's configs rank across shapes, on one device.
 
@@ -45,7 +40,7 @@ class Predictor:
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise ValueError(f"the seed must be an integer that is not negative, not {reprlib.repr(seed)}")
         self._seed = int(seed)
-        self._told: dict[Point, Observation] = {}
+        self._told: dict[Point, _Times] = {}
         self._shared: dict[Point, Point] = {}  # one copy of each config
         self._results = 0
         self._lesson = _Lesson([], self._seed)
@@ -58,15 +53,14 @@ class Predictor:
             return
         if len(self._shared) > _MOST_SHARED:
             self._shared.clear()
-        before = self._forget(point) if point in self._told else {}
-        times = before | {self._shared.setdefault(config, config): seconds for config, seconds in fresh.items()}
-        self._told[point] = observation = Observation(point, list(times), np.array(list(times.values())))
-        self._results += len(times)
+        self._told[point] = times = self._forget(point) if point in self._told else _Times(point)
+        times.add({self._shared.setdefault(config, config): seconds for config, seconds in fresh.items()})
+        self._results += len(times.seconds)
         while len(self._told) > _MOST_SHAPES or (self._results > _MOST_RESULTS and len(self._told) > 1):
             self._forget(next(iter(self._told)))
-        self._lesson.add(observation, len(fresh))
+        self._lesson.add(times, len(fresh))
         if self._lesson.is_outdated:
-            self._lesson = _Lesson(list(self._told.values()), self._seed)
+            self._lesson = _Lesson([each.observation for each in self._told.values()], self._seed)
 
     def rank(self, shape: ShapeValues, configs: Iterable[C]) -> list[C]:
         """All of `configs`, the likeliest to be fastest first. With no history they keep their order."""
@@ -89,7 +83,7 @@ class Predictor:
         model, told = self._lesson.model if configs else None, self._told.get(shape)
         scores = model.scores(shape, configs) if model else np.zeros(len(configs))
         order: list[int] = np.argsort(scores, kind="stable").tolist()
-        times = dict(zip(told.configs, told.seconds.tolist(), strict=True)) if told else {}
+        times = told.seconds if told else {}
         order.sort(key=lambda place: times.get(configs[place]) == np.inf)
         measured = iter(sorted((p for p in order if configs[p] in times), key=lambda place: times[configs[place]]))
         return [next(measured) if configs[place] in times else place for place in order]
@@ -98,10 +92,28 @@ class Predictor:
         since = (count for count, each in enumerate(reversed(self._told.values())) if self._lesson.is_full(each))
         return is_due_a_full_race(shape, next(since, len(self._told)), self._seed)
 
-    def _forget(self, shape: Point) -> dict[Point, float]:
-        observation = self._told.pop(shape)
-        self._results -= len(observation.seconds)
-        return dict(zip(observation.configs, observation.seconds.tolist(), strict=True))
+    def _forget(self, shape: Point) -> "_Times":
+        times = self._told.pop(shape)
+        self._results -= len(times.seconds)
+        return times
+
+
+class _Times:
+    """What has been told of one shape, perhaps a config at a time."""
+
+    def __init__(self, shape: Point) -> None:
+        self.shape, self.seconds = shape, dict[Point, float]()
+        self._observation: Observation | None = None
+
+    def add(self, seconds: dict[Point, float]) -> None:
+        self.seconds |= seconds
+        self._observation = None
+
+    @property
+    def observation(self) -> Observation:
+        if self._observation is None:
+            self._observation = Observation(self.shape, list(self.seconds), np.array(list(self.seconds.values())))
+        return self._observation
 
 
 class _Lesson:
@@ -112,21 +124,22 @@ class _Lesson:
         widths = sorted((len(each.seconds) for each in observations), reverse=True)
         # Nobody says which races were full, so they are taken to be those about as wide as the widest few.
         self._full_width = _FULL * min(widths[:FEWEST_RACES], default=0)
-        self._results, self._results_since = sum(widths), 0
-        self._races_since: dict[Point, Observation] = {}
+        self._rows, self._rows_since = sum(min(width, MOST_ROWS_OF_A_SHAPE) for width in widths), 0
+        self._races_since: dict[Point, _Times] = {}
         self._audits: dict[Observation, Audit] = {}
 
     @property
     def is_outdated(self) -> bool:
-        return is_worth_refitting(self._results, self._results_since)
+        """Fits grow rarer as the history grows, so their total cost stays in proportion to it."""
+        return self._rows_since >= min(_GROWTH * self._rows, _MOST_UNFITTED)
 
-    def is_full(self, observation: Observation) -> bool:
-        return len(observation.seconds) >= self._full_width
+    def is_full(self, race: Observation | _Times) -> bool:
+        return len(race.seconds) >= self._full_width
 
-    def add(self, observation: Observation, results: int) -> None:
-        self._results_since += results
-        if self.is_full(observation) and observation.is_informative:
-            self._races_since[observation.shape] = observation
+    def add(self, times: _Times, results: int) -> None:
+        self._rows_since += min(results, MOST_ROWS_OF_A_SHAPE)
+        if self.is_full(times):
+            self._races_since[times.shape] = times
 
     @cached_property
     def model(self) -> RankingModel | None:
@@ -136,6 +149,6 @@ class _Lesson:
         """The races since the fit count at once, so that a model which has gone wrong soon loses its shortlist."""
         if self.model is None:
             return None
-        races = list(self._races_since.values())[-RACES_RECORDED:]
-        self._audits = {race: self._audits.get(race) or self.model.audit(race) for race in races}
+        races = [times.observation for times in self._races_since.values()][-RACES_RECORDED:]
+        self._audits = {race: self._audits.get(race) or self.model.audit(race) for race in races if race.is_informative}
         return earned([*self.model.audits, *self._audits.values()])
