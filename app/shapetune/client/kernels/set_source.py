@@ -101,7 +101,7 @@ class SetSource:
 
         service = self._service_with_a_worker()
         layout = problem.layout
-        arguments: dict[str, Any] = {array.name: operations.Shape(array.shape, array.dtype) for array in layout.arrays}
+        arguments: dict[str, Any] = {a.name: operations.Shape(a.shape, a.dtype, a.strides) for a in layout.arrays}
         arguments |= {a.name: a.value for a in layout.args if isinstance(a, Scalar) and a.name in problem.values}
         tuning = operations.tune(
             self.kernel_set.name,

@@ -8,7 +8,7 @@ void dots(const T *a, const T *b, T *c, long m, long n, long k) {
     for (long front = 0; front < k; front += DEPTH) {
         long depth = k - front < DEPTH ? k - front : DEPTH, whole = depth / LANES * LANES;
         for (long j = 0; j < n; j++) {
-            for (long p = 0; p < depth; p++) column[p] = b[(front + p) * n + j];
+            for (long p = 0; p < depth; p++) column[p] = b[TRANSPOSED ? j * k + front + p : (front + p) * n + j];
 
             for (long top = 0; top < m; top += ROWS) {
                 // Past the last row it is computed again, and not stored.

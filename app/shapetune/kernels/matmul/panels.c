@@ -5,19 +5,29 @@
 enum { WIDTH = VECTORS * LANES };
 
 // Whole rows are the common case, and copy as a few vectors.
-static inline void copy_row(void *to, const void *from, long columns) {
-    if (columns == WIDTH) memcpy(to, from, WIDTH * sizeof(T));
-    else memcpy(to, from, columns * sizeof(T));
+static inline void copy_row(void *to, const void *from, long columns, size_t bytes) {
+    if (columns == WIDTH) memcpy(to, from, WIDTH * bytes);
+    else memcpy(to, from, columns * bytes);
 }
 
-void panels(const T *a, const T *b, T *c, long m, long n, long k) {
+static inline void fill(vector panel[][VECTORS], const T *b, long n, long k, long front, long depth, long left,
+                        long columns) {
+    T row[WIDTH] = {0};
+    for (long p = 0; p < depth; p++) {
+        if (TRANSPOSED) for (long j = 0; j < columns; j++) row[j] = b[(left + j) * k + front + p];
+        else copy_row(row, b + (front + p) * n + left, columns, sizeof(T));
+        for (int j = 0; j < VECTORS; j++) panel[p][j] = load(row + j * LANES);
+    }
+}
+
+// `partial` holds c's sums from one depth to the next, and may be c itself.
+void wide_panels(const T *a, const T *b, T *c, long m, long n, long k, void *partial) {
     vector panel[DEPTH][VECTORS];
     for (long front = 0; front < k; front += DEPTH) {
         long depth = k - front < DEPTH ? k - front : DEPTH;
         for (long left = 0; left < n; left += WIDTH) {
             long columns = n - left < WIDTH ? n - left : WIDTH;
-            if (columns < WIDTH) memset(panel, 0, depth * sizeof panel[0]);
-            for (long p = 0; p < depth; p++) copy_row(panel[p], b + (front + p) * n + left, columns);
+            fill(panel, b, n, k, front, depth, left, columns);
 
             for (long top = 0; top < m; top += ROWS) {
                 // Past the last row it is computed again, and not stored.
@@ -28,17 +38,24 @@ void panels(const T *a, const T *b, T *c, long m, long n, long k) {
                     for (int j = 0; j < VECTORS; j++) sums[i][j] = (vector){0};
                 for (long p = 0; p < depth; p++)
                     for (int i = 0; i < ROWS; i++)
-                        for (int j = 0; j < VECTORS; j++) sums[i][j] += rows[i][p] * panel[p][j];
+                        for (int j = 0; j < VECTORS; j++) sums[i][j] += widen(rows[i][p]) * panel[p][j];
 
 #pragma GCC unroll 8
                 for (int i = 0; i < ROWS; i++) {
                     if (top + i >= m) break;
+                    const long at = (top + i) * n + left;
                     vector total[VECTORS] = {{0}};
-                    if (front) copy_row(total, c + (top + i) * n + left, columns);
+                    if (front) copy_row(total, (Wide *)partial + at, columns, sizeof(Wide));
                     for (int j = 0; j < VECTORS; j++) total[j] += sums[i][j];
-                    copy_row(c + (top + i) * n + left, total, columns);
+                    copy_row((Wide *)partial + at, total, columns, sizeof(Wide));
                 }
             }
         }
     }
+    if (sizeof(T) == sizeof(Wide)) return;
+    long at = 0;
+    for (; at + LANES <= m * n; at += LANES) store(c + at, load((Wide *)partial + at));
+    for (; at < m * n; at++) c[at] = narrow(((Wide *)partial)[at]);
 }
+
+void panels(const T *a, const T *b, T *c, long m, long n, long k) { wide_panels(a, b, c, m, n, k, c); }

@@ -28,7 +28,8 @@ template <int BM, int BN, int BK, int STAGES>
 __global__ void __launch_bounds__(BM < 64 ? BN : 2 * BN)
 tensor_cores(const T *__restrict__ a, const T *__restrict__ b, T *__restrict__ c, int m, int n, int k) {
     constexpr int DOWN = BM < 64 ? 1 : 2, ACROSS = BN / 32, THREADS = 32 * DOWN * ACROSS, STRIP = BM / DOWN;
-    constexpr int A_PITCH = BK + CHUNK, B_PITCH = BN + CHUNK, STAGE = BM * A_PITCH + BK * B_PITCH;
+    constexpr int A_PITCH = BK + CHUNK, B_PITCH = (TRANSPOSED ? BK : BN) + CHUNK;
+    constexpr int STAGE = BM * A_PITCH + (TRANSPOSED ? BN : BK) * B_PITCH;
     extern __shared__ __align__(16) unsigned char memory[];
 
     const int tiles_across = (n - 1) / BN + 1, slices = (k - 1) / BK + 1;
@@ -46,19 +47,26 @@ tensor_cores(const T *__restrict__ a, const T *__restrict__ b, T *__restrict__ c
         const int ahead = slice + STAGES - 1;
         if (ahead < slices) {
             fetch<BM, BK, THREADS>(a_slice(ahead), a, m, k, top, (Index)ahead * BK);
-            fetch<BK, BN, THREADS>(b_slice(ahead), b, k, n, (Index)ahead * BK, left);
+            if (TRANSPOSED) fetch<BN, BK, THREADS>(b_slice(ahead), b, n, k, left, (Index)ahead * BK);
+            else fetch<BK, BN, THREADS>(b_slice(ahead), b, k, n, (Index)ahead * BK, left);
         }
         end_copy_group();
         if (slice < 0) continue;
 
         // In a 16x16 piece, a lane points at row lane % 16, in the left or the right half.
         const T *a_own = a_slice(slice) + (strip_top + lane % 16) * A_PITCH + lane / 16 * 8;
-        const T *b_own = b_slice(slice) + lane % 16 * B_PITCH + strip_left + lane / 16 * 8;
+        // A transposed b already lies as the instruction wants it: each line is one column, running along k.
+        const int eight = strip_left + lane / 16 * 8;
+        const T *b_own = b_slice(slice) + (TRANSPOSED ? (eight + lane % 8) * B_PITCH + lane / 8 % 2 * 8
+                                                      : lane % 16 * B_PITCH + eight);
 #pragma unroll
         for (int p = 0; p < BK; p += 16) {
             unsigned a_part[4], b_parts[2][4];
-            load_matrices_transposed(b_parts[0], b_own + p * B_PITCH);
-            load_matrices_transposed(b_parts[1], b_own + p * B_PITCH + 16);
+#pragma unroll
+            for (int j = 0; j < 2; j++) {
+                if (TRANSPOSED) load_matrices(b_parts[j], b_own + 16 * j * B_PITCH + p);
+                else load_matrices_transposed(b_parts[j], b_own + p * B_PITCH + 16 * j);
+            }
 #pragma unroll
             for (int i = 0; i < STRIP / 16; i++) {
                 load_matrices(a_part, a_own + 16 * i * A_PITCH + p);

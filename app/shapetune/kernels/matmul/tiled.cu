@@ -7,8 +7,8 @@ __global__ void __launch_bounds__((BM / TM) * (BN / TN))
 tiled(const T *__restrict__ a, const T *__restrict__ b, T *__restrict__ c, int m, int n, int k) {
     constexpr int DOWN = BM / TM, ACROSS = BN / TN, THREADS = DOWN * ACROSS;
     constexpr int A_LOADS = BM * BK / THREADS, B_LOADS = BK * BN / THREADS;
-    // The slice of a is stored transposed; the padding spreads those stores over the banks.
-    __shared__ __align__(16) Wide a_slice[BK][BM + 4], b_slice[BK][BN];
+    // What lies along k in memory is turned over here; the padding spreads those stores over the banks.
+    __shared__ __align__(16) Wide a_slice[BK][BM + 4], b_slice[BK][BN + 4 * TRANSPOSED];
 
     const int tiles_across = (n - 1) / BN + 1;
     const int top = blockIdx.x / tiles_across * BM, left = blockIdx.x % tiles_across * BN;
@@ -16,6 +16,9 @@ tiled(const T *__restrict__ a, const T *__restrict__ b, T *__restrict__ c, int m
     // A thread's rows and columns come in runs of four, so that a warp reads shared memory in wide, even loads.
     auto row_of = [&](int i) { return i / 4 * 4 * DOWN + 4 * y + i % 4; };
     auto column_of = [&](int j) { return j / 4 * 4 * ACROSS + 4 * x + j % 4; };
+    // Neighbouring threads fetch neighbouring elements of b, whichever way it lies.
+    auto b_row = [](int at) { return TRANSPOSED ? at % BK : at / BN; };
+    auto b_column = [](int at) { return TRANSPOSED ? at / BK : at % BN; };
 
     Wide a_next[A_LOADS], b_next[B_LOADS], sums[TM][TN] = {};
     auto fetch = [&](int depth) {
@@ -26,8 +29,9 @@ tiled(const T *__restrict__ a, const T *__restrict__ b, T *__restrict__ c, int m
         }
 #pragma unroll
         for (int i = 0; i < B_LOADS; i++) {
-            int at = threadIdx.x + i * THREADS, p = depth + at / BN, column = left + at % BN;
-            b_next[i] = p < k && column < n ? (Wide)b[(size_t)p * n + column] : (Wide)0;
+            int at = threadIdx.x + i * THREADS, p = depth + b_row(at), column = left + b_column(at);
+            const size_t offset = TRANSPOSED ? (size_t)column * k + p : (size_t)p * n + column;
+            b_next[i] = p < k && column < n ? (Wide)b[offset] : (Wide)0;
         }
     };
 
@@ -41,7 +45,7 @@ tiled(const T *__restrict__ a, const T *__restrict__ b, T *__restrict__ c, int m
 #pragma unroll
         for (int i = 0; i < B_LOADS; i++) {
             int at = threadIdx.x + i * THREADS;
-            b_slice[at / BN][at % BN] = b_next[i];
+            b_slice[b_row(at)][b_column(at)] = b_next[i];
         }
         __syncthreads();
         if (k - depth > BK) fetch(depth + BK);

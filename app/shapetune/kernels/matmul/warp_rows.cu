@@ -13,7 +13,7 @@ __global__ void warp_rows(const T *__restrict__ a, const T *__restrict__ b, T *_
         Wide factor = (Wide)a[row * k + p];
 #pragma unroll
         for (int j = 0; j < COLUMNS; j++)
-            if (left + j < n) sums[j] += factor * (Wide)b[p * n + left + j];
+            if (left + j < n) sums[j] += factor * (Wide)b[TRANSPOSED ? (left + j) * k + p : p * n + left + j];
     }
 #pragma unroll
     for (int j = 0; j < COLUMNS; j++) {
