@@ -199,14 +199,14 @@ def test_no_small_or_odd_shape_is_left_with_only_the_library(name, device):
         assert any(coverage.restriction(candidate) is None for candidate in first), problem.values
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_c_kernels_widen_every_16_bit_value_and_round_as_numpy_does(dtype):
-    rig, x = rig_named("cpu"), np.zeros((2**16, 2), numpy_dtype(dtype))
+@pytest.mark.parametrize(("dtype", "vector_bytes"), [("float16", 16), ("float16", 32), ("bfloat16", 64)])
+def test_c_kernels_widen_every_16_bit_value_and_round_as_numpy_does(dtype, vector_bytes):
+    rig, x = rig_named("cpu"), np.zeros((2**16, 16), numpy_dtype(dtype))
     x[:, 0] = np.arange(2**16, dtype=np.uint16).view(x.dtype)
     with np.errstate(all="ignore"):
         x[1::2, 1] = x[1::2, 0].astype("float32") * np.random.default_rng(0).choice([2**-11, 2**-8, 0.3, 1], 2**15)
         truth = x.astype("float32").sum(axis=1).astype(x.dtype).astype(float)
-    problem = rig.problem(SETS["sum"], T=dtype, M=len(x), N=2)
+    problem = bind_named(SETS["sum"], replace(rig.properties, vector_bytes=vector_bytes), {"x": (x.shape, dtype)})
     for candidate, result in rig.results(problem, ["across_rows", "along_rows[UNROLL=1]"], x=x).items():
         np.testing.assert_array_equal(result, truth, candidate)
 

@@ -5,15 +5,15 @@
 
 // `at` is in the first of `rows` rows, which are n apart. Lanes past the last row repeat the first.
 static inline vector load_column(const T *at, long n, int rows) {
-    T column[LANES];
+    vector column;
     if (rows == LANES) {
 #pragma GCC unroll 16
-        for (int lane = 0; lane < LANES; lane++) column[lane] = at[lane * n];
+        for (int lane = 0; lane < LANES; lane++) column[lane] = widen(at[lane * n]);
     } else {
 #pragma GCC unroll 16
-        for (int lane = 0; lane < LANES; lane++) column[lane] = at[(lane < rows ? lane : 0) * n];
+        for (int lane = 0; lane < LANES; lane++) column[lane] = widen(at[(lane < rows ? lane : 0) * n]);
     }
-    return load(column);
+    return column;
 }
 
 static inline void store_column(T *at, long n, int rows, vector values) {
@@ -21,7 +21,7 @@ static inline void store_column(T *at, long n, int rows, vector values) {
     store(column, values);
     if (rows == LANES) {
 #pragma GCC unroll 16
-        for (int lane = 0; lane < LANES; lane++) at[lane * n] = column[lane];
+        for (int lane = 0; lane < LANES; lane++) at[lane * n] = sizeof(T) == 2 ? column[lane] : values[lane];
     } else {
         for (int lane = 0; lane < rows; lane++) at[lane * n] = column[lane];
     }
