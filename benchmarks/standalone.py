@@ -34,7 +34,8 @@ def only(document, tunable_name, **params):
 
 @dataclass(frozen=True)
 class Standalone:
-    """`document` has a single candidate. `constants` has the other names that its `defines` use. T is float32."""
+    """`document` has a single candidate. `constants` has the other names that its `defines` use. Every dtype
+    variable is float32, and every array row-major."""
 
     document: dict
     constants: dict
@@ -51,11 +52,17 @@ class Standalone:
     def outputs(self):
         return [arg["name"] for arg in self.args if arg.get("role") in ("out", "inout")]
 
+    @property
+    def _defaults(self):
+        sizes = {name: value for name, value in self.document.get("defaults", {}).items() if isinstance(value, int)}
+        layouts = {f"{arg['name']}_layout": "ijkl"[: len(arg["shape"])] for arg in self.args if "layouts" in arg}
+        return {"T": "float32", "W": "float32"} | sizes | layouts
+
     def evaluate(self, expression, dims):
         if not isinstance(expression, str):
             return expression
         params = {name: values[0] for name, values in self.tunable["params"].items()}
-        names = _FUNCTIONS | {"T": "float32"} | self.constants | params | dims
+        names = _FUNCTIONS | self._defaults | self.constants | params | dims
         for arg in self.args:
             if arg["name"] in expression and isinstance(arg.get("value"), str):
                 names[arg["name"]] = eval(arg["value"], names)
@@ -116,13 +123,13 @@ class Standalone:
             calls += f"{{ {deduced} volatile entry = &{entry}; entry({passed}); }}"
         return (
             "".join(f"#define {name} {value}\n" for name, value in macros.items())
-            + f"typedef float T;\n{self.tunable['source']}\n"
+            + f"typedef float T, W;\n{self.tunable['source']}\n"
             + f'{linkage}__attribute__((visibility("default"))) void run(void **args) {{ {calls} }}\n'
         )
 
 
 def _dtype(arg):
-    return "float32" if arg["dtype"] == "T" else arg["dtype"]
+    return "float32" if arg["dtype"] in ("T", "W") else arg["dtype"]
 
 
 def run(library, values):

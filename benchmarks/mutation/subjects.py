@@ -46,7 +46,7 @@ def _sum(x, **_):
 
 
 def _transpose(x, **_):
-    return x.T
+    return x.swapaxes(-1, -2)
 
 
 def _formula(x, y, a, **_):
