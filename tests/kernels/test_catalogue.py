@@ -124,6 +124,22 @@ def test_a_long_row_of_like_values_does_not_drift(name, rig):
         assert np.abs(result / truth - 1).max() < 5e-5, candidate
 
 
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("softmax", {"M": 20_011, "N": 7}),
+        ("softmax", {"M": 37, "N": 4099}),
+        ("rmsnorm", {"M": 131, "N": 2053}),
+        ("matmul", {"M": 5, "K": 1031, "N": 1637, "b_layout": "ji"}),
+    ],
+)
+def test_a_threaded_kernel_is_right_where_it_starts_threads(name, shape, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    rig = rig_named("cpu")
+    problem = rig.problem(SETS[name], **shape)
+    assert rig.check(problem, [each for each in serving(problem) if each.startswith("threaded")][:2]) == {}
+
+
 def untouched(array):
     """Zeros that take no memory until they are written."""
     no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000)

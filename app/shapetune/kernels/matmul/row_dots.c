@@ -32,8 +32,10 @@ static inline __attribute__((always_inline)) void tile(const T *a, const T *b, T
         for (int j = 0; j < COLUMNS && left + j < n; j++) c[(top + i) * n + left + j] = narrow(totals[i][j]);
 }
 
-void row_dots(const T *a, const T *b, T *c, long m, long n, long k) {
+static void dot_columns(const T *a, const T *b, T *c, long m, long n, long k, long first, long end) {
     for (long band = 0; band < m; band += BAND)
-        for (long left = 0; left < n; left += COLUMNS)
+        for (long left = first; left < end; left += COLUMNS)
             for (long top = band; top < m && top < band + BAND; top += ROWS) tile(a, b, c, m, n, k, top, left);
 }
+
+void row_dots(const T *a, const T *b, T *c, long m, long n, long k) { dot_columns(a, b, c, m, n, k, 0, n); }
