@@ -38,11 +38,14 @@ def bind_named(
             variables[name] = checked_dtype(name, value)
         elif name in kernel_set.layout_variables:
             variables[name] = checked_layout(kernel_set, name, value)
+        elif name == BUILD_FIELD and value:  # as a recorded call's values may have it
+            continue
         elif name not in scalars:
             raise SpecError("", unknown("name", name, settable_names(kernel_set)))
         elif not isinstance(value, int | float):
             raise SpecError(name, f"expected a number, not {value!r:.60}")
-    return bind(kernel_set, device, inputs, {n: v for n, v in named.items() if n in scalars}, cache, known=variables)
+    problem = bind(kernel_set, device, inputs, {n: v for n, v in named.items() if n in scalars}, cache, known=variables)
+    return problem.with_own_build() if BUILD_FIELD in named else problem
 
 
 def bind_sweep(
@@ -111,9 +114,8 @@ def shape_of_key(
 
 def shape_again(kernel_set: KernelSet, device: Properties, values: Mapping[str, Any], cold: bool) -> Problem:
     """A stored shape, which may be from another version of the set."""
-    named = {name: value for name, value in values.items() if name in _variables(kernel_set)}
-    problem = bind_named(kernel_set, device, named, "cold" if cold else "warm")
-    return problem.with_own_build() if BUILD_FIELD in values else problem
+    named = {name: value for name, value in values.items() if name in {*_variables(kernel_set), BUILD_FIELD}}
+    return bind_named(kernel_set, device, named, "cold" if cold else "warm")
 
 
 def plausible_shapes(
