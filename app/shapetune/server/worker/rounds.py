@@ -6,20 +6,17 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
-from shapetune.protocol import messages
-from shapetune.server.store import budgets
+from shapetune.protocol import budgets, messages
 from shapetune.server.store.records import SearchRecord
 from shapetune.server.worker.samplers import ListSampler, RoundCandidates, SearchSampler
 from shapetune.spec.errors import SpecError
 from shapetune.spec.problem import Problem
 from shapetune.tuning.evidence import Rules
-from shapetune.tuning.exploration import RACED_WHOLE, Exploration, SearchBudget
+from shapetune.tuning.exploration import Exploration, SearchBudget
 from shapetune.tuning.outcome import Outcome
 from shapetune.tuning.tune import SMALL_FIELD
 
 _REVISITED = 8
-# Small batches teach sooner, and two for each core keep the compilers busy.
-_BATCH_PER_CORE, _SMALLEST_BATCH, _LARGEST_BATCH = 2, 4, 32
 
 
 class Rounds:
@@ -64,7 +61,7 @@ class Rounds:
 
     def open(self, planned: Sequence[str]) -> Sequence[str] | Exploration:
         candidates = RoundCandidates(self._problem, planned, self._cancel)
-        names = candidates.names(self._most_raced_whole())
+        names = candidates.names(budgets.most_raced_whole(self._budget_choice))
         if names is not None:
             return [name for name in names if name not in self._known_failures]
         sampler = (
@@ -76,7 +73,7 @@ class Rounds:
         search = Exploration(
             sampler,
             self.budget,
-            batch=min(max(_BATCH_PER_CORE * cores, _SMALLEST_BATCH), _LARGEST_BATCH),
+            batch=budgets.batch_size(cores),
             overlap=self._problem.device.kind == "cuda",  # nothing compiles while the CPU is timed
             revisit=[name for _, name in timed[:_REVISITED]],
         )
@@ -85,15 +82,6 @@ class Rounds:
         self._searches.append((search, recalled, sampler.size))
         self.current = search
         return search
-
-    def _most_raced_whole(self) -> int:
-        if not isinstance(self._budget_choice, messages.Budget):
-            return RACED_WHOLE
-        return (
-            SMALL_FIELD
-            if self._budget_choice.seconds
-            else min(RACED_WHOLE, self._budget_choice.evaluations or RACED_WHOLE)
-        )
 
     def _list_sampler(self, candidates: RoundCandidates) -> ListSampler:
         names = candidates.names(messages.MAX_EVALUATIONS)
