@@ -97,16 +97,13 @@ def case():
 
     shapes = [random_shape(rng) for _ in range(2000)]
     rankings = {problem_at(shape).key: rng.sample(names, 3) for shape in shapes[:150] if shape["M"] != 5}
-    trees = []
-    for dtype in ("float16", "float32"):
-        examples = [
-            Example({n: v for n, v in shape.items() if n != "T"}, {n: rng.uniform(1, 3) for n in names}, names)
-            for shape in rng.sample(shapes, 24)
-        ]
-        chosen, tree = distil(examples, {name: {"": name} for name in names})
-        candidates = [{"name": name, "builds": []} for name in chosen]
-        trees.append({"dtypes": {"T": dtype}, "candidates": candidates, "tree": tree})
-    rule = LockedRule(shapes=80, trees=trees)
+    measured = [shape for shape in shapes if shape["T"] != "float64"][:60]
+    examples = [Example(shape, {name: rng.uniform(1, 3) for name in names}, names) for shape in measured]
+    trees = [
+        {"words": words, "candidates": [{"name": name, "builds": []} for name in chosen], "tree": tree}
+        for words, chosen, tree in distil(examples, {name: {"": name} for name in names})
+    ]
+    rule = LockedRule(shapes=len(examples), trees=trees)
     guesser = RuleGuesser(kernel_set, rule)
 
     def expected(shape):

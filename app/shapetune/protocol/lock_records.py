@@ -36,7 +36,7 @@ class RuleCandidate(BaseModel, defer_build=True):
 class RuleTree(BaseModel, defer_build=True):
     """The leaves of `tree` have places in `candidates`."""
 
-    dtypes: dict[str, str]
+    words: dict[str, str] = Field(description="The dtypes and layouts that it is for.")
     candidates: list[RuleCandidate]
     tree: DecisionTree
 
@@ -59,12 +59,7 @@ class LockedRule(BaseModel, defer_build=True):
         numbers = {*kernel_set.dimensions, *(arg.name for arg in kernel_set.spec.scalars)}
         for part in self.trees:
             splits = [node for node in part.tree.nodes if isinstance(node, Split)]
-            strangers = [
-                name
-                for split in splits
-                for name in (*split.names, *split.per)
-                if name not in (numbers if split.word is None else kernel_set.layout_variables)
-            ]
+            strangers = [name for split in splits for name in (*split.names, *split.per) if name not in numbers]
             for name in strangers + [each.name for each in part.candidates if each.name not in kernel_set.candidates]:
                 return name
         return None

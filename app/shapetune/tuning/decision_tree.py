@@ -13,19 +13,16 @@ from typing import Any
 class Split:
     """A test of a shape. The next node follows if it holds, and the node at `otherwise` if not.
 
-    With a `word`, the first of `names` must be that word, and with `multiple` a multiple of that. With neither, the
-    product of `names` over the product of `per` must be at most `limit`."""
+    With a `multiple`, the first of `names` must be a multiple of that. Otherwise the product of `names` over the
+    product of `per` must be at most `limit`."""
 
     names: list[str]
     per: list[str] = field(default_factory=list)
     limit: float = 0.0
     multiple: int = 0
-    word: str | None = None
     otherwise: int = 0
 
     def holds(self, shape: Mapping[str, Any]) -> bool:
-        if self.word is not None:
-            return bool(shape[self.names[0]] == self.word)
         if self.multiple:
             return not shape[self.names[0]] % self.multiple
         product, limit = 1.0, self.limit  # in floats and in this order, as a header's C has it

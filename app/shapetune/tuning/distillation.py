@@ -6,15 +6,16 @@ not a class, since its first config may not serve a shape. That is why no librar
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shapetune.tuning.decision_tree import DecisionTree, Split
-from shapetune.tuning.prediction.model import RankingModel, fit
+from shapetune.tuning.prediction.model import fit
 from shapetune.tuning.prediction.observations import Floats, Observation, config_point, shape_point
 
 Shape = dict[str, int | str]
@@ -26,7 +27,8 @@ _FEWEST_FOR_A_MODEL = 6  # shapes
 _MOST_INVENTED, _INVENTED_PER_SHAPE = 2500, 25
 _JITTER = 0.6  # in doublings
 _MULTIPLES = (2, 4, 8, 16, 32, 64)
-_MOST_PAIRED, _MOST_WORDS = 8, 32
+_MOST_PAIRED = 8
+_MEASURED_WEIGHT = 0.2
 _DEPTH = 9
 _WORTH_A_SPLIT = 4e-5  # of mean loss
 _SMALLEST_LEAF = 1.5e-3  # as a share of all the weight
@@ -42,10 +44,17 @@ class Example:
     offered: Collection[str]
 
 
-def distil(examples: Sequence[Example], configs: Mapping[str, Mapping[str, Any]]) -> tuple[list[str], DecisionTree]:
-    """The chosen configs' names, and the tree of places among them. Each example must have a time, and the same names
-    in its shape. The same arguments give the same tree."""
-    names = sorted({name for example in examples for name in example.offered})
+class Distilled(NamedTuple):
+    """For the shapes with these `words`, such as a dtype and a layout. The tree's leaves have places in `names`."""
+
+    words: dict[str, str]
+    names: list[str]
+    tree: DecisionTree
+
+
+def distil(examples: Sequence[Example], configs: Mapping[str, Mapping[str, Any]]) -> list[Distilled]:
+    """A tree for each choice of words that the shapes have, since a config may be wrong for another. Each example must
+    have a time, and the same names in its shape. The same arguments give the same trees."""
     points = {name: config_point(config) for name, config in configs.items()}
     observations = [
         Observation(
@@ -55,40 +64,58 @@ def distil(examples: Sequence[Example], configs: Mapping[str, Mapping[str, Any]]
         )
         for example in examples
     ]
-    model = fit(observations, seed=0) if len(examples) >= _FEWEST_FOR_A_MODEL and len(names) > 1 else None
+    has_a_choice = len(examples) >= _FEWEST_FOR_A_MODEL and any(len(example.offered) > 1 for example in examples)
+    model = fit(observations, seed=0) if has_a_choice else None
 
-    def predicted(model: RankingModel, shape: Shape, names: Sequence[str]) -> Floats:
+    def predict(shape: Shape, names: Sequence[str]) -> Floats:
+        assert model
         losses: Floats = model.scores(shape_point(shape), [points[name] for name in names]).clip(0) ** 2
         return losses
 
-    losses = np.full((len(examples), len(names)), np.nan)  # where a config is not offered
-    for row, example, observation in zip(losses, examples, observations, strict=True):
-        known = dict(zip(example.times, observation.losses.tolist(), strict=True))
+    groups = defaultdict(list)
+    for example, observation in zip(examples, observations, strict=True):
+        words = sorted((name, value) for name, value in example.shape.items() if isinstance(value, str))
+        groups[tuple(words)].append((example, observation.losses))
+    return [
+        Distilled(dict(words), *_distil_alike(alike, predict if model else None, len(alike) / len(examples)))
+        for words, alike in sorted(groups.items())
+        if any(example.offered for example, _ in alike)
+    ]
+
+
+def _distil_alike(
+    alike: Sequence[tuple[Example, Floats]], predict: Callable[[Shape, Sequence[str]], Floats] | None, share: float
+) -> tuple[list[str], DecisionTree]:
+    """Each example comes with the losses of what it timed. They have this `share` of the work that all may take."""
+    names = sorted({name for example, _ in alike for name in example.offered})
+    losses = np.full((len(alike), len(names)), np.nan)  # where a config is not offered
+    for row, (example, measured) in zip(losses, alike, strict=True):
+        known = dict(zip(example.times, measured.tolist(), strict=True))
         if untimed := [name for name in names if name in example.offered and name not in known]:
-            guesses = predicted(model, example.shape, untimed).tolist() if model else [_UNTIMED] * len(untimed)
+            guesses = predict(example.shape, untimed).tolist() if predict else [_UNTIMED] * len(untimed)
             known |= zip(untimed, guesses, strict=True)
         row[:] = [known[name] if name in example.offered else np.nan for name in names]
-    chosen = _covering(losses)
-    names, losses, shapes = [names[place] for place in chosen], losses[:, chosen], [each.shape for each in examples]
 
+    shapes = [example.shape for example, _ in alike]
     splits, weights = _splits(shapes), np.full(len(shapes), 1 / len(shapes))
-    if model and len(names) > 1:
-        parents, invented = _invented(shapes)
-        taught = np.array([predicted(model, shape, names) for shape in invented])
+    if predict and len(names) > 1:
+        count = min(math.ceil(share * _MOST_INVENTED), _INVENTED_PER_SHAPE * len(shapes))
+        parents, invented = _invented(shapes, count)
+        taught = np.array([predict(shape, names) for shape in invented])
         losses = np.concatenate([losses, np.where(np.isnan(losses[parents]), np.nan, taught)])
-        weights = np.concatenate([0.2 * weights, np.full(len(invented), 0.8 / len(invented))])
+        weights = np.concatenate([_MEASURED_WEIGHT * weights, np.full(count, (1 - _MEASURED_WEIGHT) / count)])
         shapes += invented
-    nodes: list[Split | list[int]] = []
-    _grow(nodes, splits, _features(splits, shapes), losses, weights, _DEPTH)
-    return names, DecisionTree(nodes)
+    chosen, nodes = _covering(losses, weights), list[Split | list[int]]()
+    _grow(nodes, splits, _features(splits, shapes), losses[:, chosen], weights, _DEPTH)
+    return [names[place] for place in chosen], DecisionTree(nodes)
 
 
-def _covering(losses: Floats) -> list[int]:
+def _covering(losses: Floats, weights: Floats) -> list[int]:
     """Greedily, the configs that do the most for the shapes that those before them serve badly."""
     filled, best, chosen = np.nan_to_num(losses, nan=2 * _WORST), np.full(len(losses), 2 * _WORST), list[int]()
     while len(chosen) < min(MOST_CONFIGS, losses.shape[1]):
-        means = np.minimum(filled, best[:, None]).mean(axis=0)
-        if best.mean() - means.min() < _WORTH_A_BINARY:
+        means = weights @ np.minimum(filled, best[:, None])
+        if weights @ best - means.min() < _WORTH_A_BINARY:
             break
         chosen.append(int(means.argmin()))
         best = np.minimum(best, filled[:, chosen[-1]])
@@ -100,9 +127,9 @@ def _sizes(shapes: Sequence[Shape]) -> list[str]:
     return [name for name, seen in values.items() if len(seen) > 1 and all(type(v) is int and v > 0 for v in seen)]
 
 
-def _invented(shapes: Sequence[Shape]) -> tuple[list[int], list[Shape]]:
+def _invented(shapes: Sequence[Shape], count: int) -> tuple[list[int], list[Shape]]:
     """Shapes near the given ones and aligned as they are, and which each came from."""
-    count, names = min(_MOST_INVENTED, _INVENTED_PER_SHAPE * len(shapes)), _sizes(shapes)
+    names = _sizes(shapes)
     parents = [place * len(shapes) // count for place in range(count)]
     sizes = np.array([[shapes[parent][name] for name in names] for parent in parents], np.int64)
     steps = np.minimum(sizes & -sizes, _MULTIPLES[-1])
@@ -129,15 +156,14 @@ def _splits(shapes: Sequence[Shape]) -> list[Split]:
             for step in _MULTIPLES
             if sum(v > 2 * step and v % step > 0 for v in values) > 1
         ]
-    words = sorted({(name, value) for shape in shapes for name, value in shape.items() if isinstance(value, str)})
-    return splits + [Split([name], word=word) for name, word in words[:_MOST_WORDS]]
+    return splits
 
 
 def _features(splits: Sequence[Split], shapes: Sequence[Shape]) -> Floats:
     """A row for each split, which holds for the shapes with the lower values."""
 
     def feature(split: Split, shape: Shape) -> float:
-        if split.multiple or split.word is not None:
+        if split.multiple:
             return not split.holds(shape)
         over, under = (math.prod(int(shape[name]) for name in names) for names in (split.names, split.per))
         return round(math.log2(over) - math.log2(under), 6)
@@ -169,7 +195,7 @@ def _grow(
         nodes.append(ranking)
         return
     (split, values, threshold), place = best, len(nodes)
-    if not split.multiple and split.word is None:
+    if not split.multiple:
         split = replace(split, limit=float(f"{2 ** min(threshold, 1000):.5g}"))
     nodes.append(split)
     for side in (values <= threshold, values > threshold):

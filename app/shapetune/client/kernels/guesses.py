@@ -29,13 +29,13 @@ class RuleGuesser:
             return Admission.of(kernel_set, each.name), guesses
 
         self.builds = [build for part in rule.trees for each in part.candidates for build in each.builds]
-        self._trees = [(part.dtypes.items(), part.tree, list(map(prepared, part.candidates))) for part in rule.trees]
+        self._trees = [(part.words.items(), part.tree, list(map(prepared, part.candidates))) for part in rule.trees]
 
     def guesses(self, problem: Problem) -> Iterator[Guess]:
         """The likeliest first, and only those that a tune of this shape could have raced. Each comes once for each of
         its builds, of which at most one fits the shape."""
-        for dtypes, tree, candidates in self._trees:
-            if dtypes <= problem.scope.items():
+        for words, tree, candidates in self._trees:
+            if words <= problem.scope.items():
                 for place in tree.ranking(problem.scope):
                     admission, guesses = candidates[place]
                     if admission.holds(problem):

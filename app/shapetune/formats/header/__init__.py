@@ -112,8 +112,6 @@ def _is_planned(translator: Translator, admission: Admission) -> str:
 def _tree(part: RuleTree, translator: Translator, lists: _Lists) -> list[str]:
     def test(split: Split) -> str:
         names, per = ([translator.variable(name) for name in names] for names in (split.names, split.per))
-        if split.word is not None:
-            return f"{names[0]} == {number(translator.encode(split.word))}"
         if split.multiple:
             return f"{translator.prefix}_mod({names[0]}, {number(split.multiple)}) == 0"
         return f"{' * '.join(names)} <= {' * '.join([number(split.limit), *per])}"
@@ -125,9 +123,7 @@ def _tree(part: RuleTree, translator: Translator, lists: _Lists) -> list[str]:
         first, second = subtree(place + 1, depth + 1), subtree(node.otherwise, depth + 1)
         return [f"{indent}if ({test(node)}) {{", *first, f"{indent}}} else {{", *second, f"{indent}}}"]
 
-    matches = [
-        f"{translator.variable(name)} == {number(translator.encode(word))}" for name, word in part.dtypes.items()
-    ]
+    matches = [f"{translator.variable(name)} == {number(translator.encode(word))}" for name, word in part.words.items()]
     return [f"if ({' && '.join(matches) or '1'}) {{", *subtree(0, 1), "}"]
 
 

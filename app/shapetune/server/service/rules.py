@@ -3,8 +3,7 @@
 import hashlib
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 from cachetools import LRUCache
@@ -17,11 +16,9 @@ from shapetune.server.store.records import BuildRecord, RankingEntry
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import Problem
 from shapetune.spec.problem.admission import Admission
-from shapetune.spec.properties import Properties
-from shapetune.tuning.decision_tree import DecisionTree
-from shapetune.tuning.distillation import Example, distil
+from shapetune.tuning.distillation import Distilled, Example, distil
 
-_MOST_SHAPES = 1000  # for each choice of dtypes
+_MOST_SHAPES = 1000  # for each choice of dtypes and layouts
 _MOST_CONSIDERED = 48
 _MOST_BUILDS = 4  # of a candidate whose `defines` depend on the shape
 
@@ -29,59 +26,64 @@ _MOST_BUILDS = 4  # of a candidate whose `defines` depend on the shape
 class RuleMaker:
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine
-        self._trees = LRUCache[bytes, tuple[list[str], DecisionTree]](256)  # each takes seconds to make
+        self._distilled = LRUCache[bytes, list[Distilled]](256)  # each takes seconds to make
         self._lock = threading.Lock()
 
     def rule(self, kernel_set: KernelSet, part: LockPart) -> LockedRule:
-        """It has a tree for each choice of dtypes that has been tuned."""
+        """It has a tree for each choice of dtypes and layouts that has been tuned."""
         with self._engine.connect() as connection:
             properties = devices.properties(connection, part.device)
             tunes = past_tunes(connection, kernel_set, part.device)
             rankings, distrusted = lock_parts.rankings(connection, part), lock_parts.distrusted(connection, part)
         assert properties
-        by_dtypes: dict[tuple[tuple[str, str], ...], list[PastTune]] = defaultdict(list)
+        groups: dict[tuple[str, ...], list[tuple[PastTune, Problem]]] = defaultdict(list)
+        words, is_a_gpu = [*kernel_set.spec.dtype_variables, *kernel_set.layout_variables], properties.kind == "cuda"
         for tune in sorted(tunes, key=lambda tune: tune.key):
             # Programs ask for a GPU's winners with a cold cache.
-            if tune.key in rankings and any(tune.times.values()) and tune.cold == (properties.kind == "cuda"):
-                by_dtypes[tuple((name, tune.values[name]) for name in kernel_set.spec.dtype_variables)].append(tune)
+            if tune.key in rankings and any(tune.times.values()) and tune.cold == is_a_gpu:
+                problem = Problem(kernel_set, properties, tune.values, tune.cold)
+                groups[tuple(problem.scope[name] for name in words)].append((tune, problem))
+        examples, entries = list[Example](), {}
+        for group, alike in groups.items():
+            failed = distrusted | {name for tune, _ in alike for name, seconds in tune.times.items() if seconds is None}
+            entries[group] = _usable([rankings[tune.key] for tune, _ in alike], failed, runners_up=is_a_gpu)
+            admissions = [Admission.of(kernel_set, name) for name in entries[group]]
+            examples += [_example(*each, words, admissions) for each in alike[:: -(-len(alike) // _MOST_SHAPES)]]
         trees = []
-        for dtypes, alike in sorted(by_dtypes.items()):
-            failed = distrusted | {name for tune in alike for name, seconds in tune.times.items() if seconds is None}
-            if answers := _answers([rankings[tune.key] for tune in alike], failed):
-                spread = alike[:: -(-len(alike) // _MOST_SHAPES)]
-                names, tree = self._tree(kernel_set, [_example(kernel_set, properties, t, answers) for t in spread])
-                candidates = [RuleCandidate(name=name, builds=_builds(answers[name])) for name in names]
-                trees.append(RuleTree(dtypes=dict(dtypes), candidates=candidates, tree=tree))
-        return LockedRule(shapes=sum(map(len, by_dtypes.values())), trees=trees)
+        for each in self._distil(kernel_set, examples):
+            ranked = entries[tuple(each.words[name] for name in words)]
+            candidates = [RuleCandidate(name=name, builds=_builds(ranked[name])) for name in each.names]
+            trees.append(RuleTree(words=each.words, candidates=candidates, tree=each.tree))
+        return LockedRule(shapes=sum(map(len, groups.values())), trees=trees)
 
-    def _tree(self, kernel_set: KernelSet, examples: list[Example]) -> tuple[list[str], DecisionTree]:
+    def _distil(self, kernel_set: KernelSet, examples: list[Example]) -> list[Distilled]:
         digest = hashlib.sha256(repr((kernel_set.version, examples)).encode()).digest()
         with self._lock:
-            if digest not in self._trees:
+            if digest not in self._distilled:
                 names = {name for example in examples for name in (*example.times, *example.offered)}
-                self._trees[digest] = distil(examples, {name: config_of(kernel_set.candidates[name]) for name in names})
-            return self._trees[digest]
+                configs = {name: config_of(kernel_set.candidates[name]) for name in names}
+                self._distilled[digest] = distil(examples, configs)
+            return self._distilled[digest]
 
 
-def _answers(rankings: Sequence[Sequence[RankingEntry]], failed: set[str]) -> dict[str, list[RankingEntry]]:
-    """The entries of the candidates that answer the most keys. A runner-up will not do, since it is not checked on
-    loosely aligned arrays, and so would have them copied at each call."""
+def _usable(
+    rankings: Sequence[Sequence[RankingEntry]], failed: set[str], runners_up: bool
+) -> dict[str, list[RankingEntry]]:
+    """The entries of the candidates that are ranked most often. On the CPU a runner-up will not do, since it is not
+    checked on loosely aligned arrays, and so would have them copied at each call."""
     found = defaultdict(list)
     for ranking in rankings:
         for entry in (entry for entry in ranking if entry.name not in failed):
             found[entry.name].append(entry)
-            if entry.serves_key:
+            if entry.serves_key and not runners_up:
                 break
     return {name: found[name] for name in sorted(found, key=lambda name: (-len(found[name]), name))[:_MOST_CONSIDERED]}
 
 
-def _example(kernel_set: KernelSet, properties: Properties, tune: PastTune, answers: Mapping[str, Any]) -> Example:
-    problem = Problem(kernel_set, properties, tune.values, tune.cold)
-    offered = [name for name in answers if name in tune.times or Admission.of(kernel_set, name).holds(problem)]
-    spec, scope = kernel_set.spec, problem.scope
-    integers = [arg.name for arg in spec.scalars if arg.is_free and type(scope[arg.name]) is int]
-    shape = {name: scope[name] for name in (*kernel_set.dimensions, *integers, *kernel_set.layout_variables)}
-    return Example(shape, tune.times, offered)
+def _example(tune: PastTune, problem: Problem, words: Sequence[str], admissions: Sequence[Admission]) -> Example:
+    offered = [each.candidate.name for each in admissions if each.candidate.name in tune.times or each.holds(problem)]
+    integers = [a.name for a in problem.kernel_set.spec.scalars if a.is_free and type(problem.scope[a.name]) is int]
+    return Example({name: problem.scope[name] for name in (*problem.dims, *integers, *words)}, tune.times, offered)
 
 
 def _builds(entries: Sequence[RankingEntry]) -> list[messages.Build]:
