@@ -1,6 +1,6 @@
 """Shapes told by their dimensions rather than their arrays: those of a sweep, one for a key, and guesses."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
 from typing import Any
@@ -121,7 +121,8 @@ def shape_again(kernel_set: KernelSet, device: Properties, values: Mapping[str, 
 def plausible_shapes(
     kernel_set: KernelSet, device: Properties, given: Mapping[str, Any], dims: set[str], dtypes: set[str]
 ) -> list[Problem]:
-    """With guesses for the open `dims` and `dtypes`: one shape for each float type that the set takes."""
+    """With guesses for the open `dims` and `dtypes`: one shape for each float type that the set takes. Then the same
+    in the other layouts of each array that is not `given`."""
     dims, dtypes = dims - kernel_set.spec.defaults.keys(), dtypes - kernel_set.spec.defaults.keys()
     limited = dims & {name for condition in kernel_set.spec.requires for name in condition.names}
     problems, errors = [], []
@@ -137,7 +138,16 @@ def plausible_shapes(
                 errors.append(error)
     if not problems:
         raise errors[0]
-    return problems
+    return [*problems, *(other for problem in problems for other in _in_other_layouts(problem, given))]
+
+
+def _in_other_layouts(problem: Problem, given: Collection[str]) -> Iterator[Problem]:
+    for variable, array in problem.kernel_set.layout_variables.items():
+        usual = strides.row_major(len(array.shape or ()))
+        words = array.layouts or [usual[::-1], f"{usual[0]}+{usual[1:]}"]
+        for word in () if variable in given or array.name in given else words:
+            with suppress(SpecError):
+                yield bind_named(problem.kernel_set, problem.device, {**problem.values, variable: word})
 
 
 def settable_names(kernel_set: KernelSet) -> set[str]:
