@@ -16,8 +16,9 @@ from shapetune.spec.errors import SpecError
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.model import Arg
 from shapetune.spec.problem.shape_text import read_named
-from shapetune.spec.problem.shapes import bind_named
+from shapetune.spec.problem.shapes import bind_named, checked_layout
 from shapetune.spec.properties import Properties
+from shapetune.spec.strides import row_major
 from shapetune.tuning.key import read_value
 
 SHAPE = "shape"  # where a mistake goes that is in no one value
@@ -27,11 +28,12 @@ _FIELDS |= {"budget.seconds": "seconds", "budget.evaluations": "evaluations"}
 _LIMITS = {"seconds": "give a number of seconds, such as 60", "evaluations": "give a whole number, such as 200"}
 _TRIED_SIZES = (1024, 64, 8, 3, 1)
 _FLAGS = ("false", "true")
+_BY_DEFAULT = "the set's default"
 
 
 @dataclass(frozen=True)
 class Variable:
-    """One field of the form: a dimension, a dtype variable or a free scalar."""
+    """One field of the form: a dimension, a dtype variable, a layout or a free scalar."""
 
     name: str
     kind: str
@@ -46,6 +48,8 @@ class Variable:
         """Raises `ValueError`, in words for whoever typed it."""
         if self.options and text not in self.options:
             raise ValueError(f"choose one of {', '.join(self.options)}")
+        if self.kind == "layout":
+            return checked_layout(kernel_set, self.name, text)
         is_size = self.kind == "dimension"
         if is_size and not (text.removeprefix("+").isdecimal() and text.strip("+0")):
             raise ValueError("give a size of 1 or more in digits, such as 1000" if text else "give a size")
@@ -64,11 +68,16 @@ class Mistakes(Exception):
 
 
 def variables_of(kernel_set: KernelSet, devices: Iterable[messages.Device]) -> list[Variable]:
-    spec, variables = kernel_set.spec, [Variable(name, "dimension") for name in kernel_set.dimensions]
+    spec, defaults = kernel_set.spec, {name: value.text for name, value in kernel_set.spec.defaults.items()}
+    variables = [Variable(name, "dimension", defaults.get(name, "")) for name in kernel_set.dimensions]
     properties = tuple(Properties(**device.properties) for device in {d.hardware: d for d in devices}.values())
     for name in spec.dtype_variables:
         options = _dtypes_taken(kernel_set, name, properties)
-        variables.append(Variable(name, "dtype", "float32" if "float32" in options else options[0], options))
+        if name in defaults:
+            variables.append(Variable(name, "dtype", _BY_DEFAULT, (_BY_DEFAULT, *options)))
+        else:
+            variables.append(Variable(name, "dtype", "float32" if "float32" in options else options[0], options))
+    variables += [Variable(n, "layout", row_major(len(a.shape or ()))) for n, a in kernel_set.layout_variables.items()]
     return variables + [_scalar(arg) for arg in spec.scalars if arg.is_free]
 
 
@@ -84,7 +93,8 @@ def read_typed(
     values, mistakes = {}, {}
     for variable in variables:
         try:
-            values[variable.name] = variable.read(kernel_set, form.get(variable.field) or variable.default)
+            if (text := form.get(variable.field) or variable.default) != _BY_DEFAULT or not variable.options:
+                values[variable.name] = variable.read(kernel_set, text)
         except ValueError as error:
             mistakes[variable.field] = str(error)
     limits = {name: _limit(form[name]) for name in _LIMITS if form.get(name)}

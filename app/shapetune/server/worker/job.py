@@ -261,8 +261,11 @@ class TuneJob:
         known = {**history.known_failures, **result.outcomes, **skipped}
         outcomes = {name: known[name] for name, member in planned.items() if name in skipped or not member.is_family}
         outcomes |= {name: outcome for name, outcome in history.known_failures.items() if problem.would_race(name)}
+        least = result.outcomes[result.ranking[0]].seconds or 0 if result.ranking else 0
         for outcome in checkpoint.resumed:
-            outcomes[outcome.name] = replace(outcome, status=Status.ELIMINATED) if outcome.seconds else outcome
+            if outcome.seconds:  # from before an interruption, so it must not show as faster than the winner
+                outcome = replace(outcome, status=Status.ELIMINATED, seconds=max(outcome.seconds, least))
+            outcomes[outcome.name] = outcome
         outcomes |= {name: result.outcomes[name] for name in self._states}
         if self._search and self._search[0].current:  # in the order of evaluation, which shows its progress
             tried = [*(outcome.name for outcome in checkpoint.resumed), *self._states]
