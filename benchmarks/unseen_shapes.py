@@ -47,6 +47,7 @@ def unseen(bind, grid, count, rng):
 
 def best_times(kernels, inputs, passes=40):
     def batch(kernel, calls):
+        kernel(*inputs)  # or it pays for what the one before it did to the caches and the heap
         return harness.timed(lambda: [kernel(*inputs) is None for _ in range(calls)])[0] / calls
 
     calls = [max(1, int(5e-4 / min(batch(kernel, 1) for _ in range(3)))) for kernel in kernels]

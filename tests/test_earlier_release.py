@@ -58,6 +58,8 @@ def test_what_it_stored_is_served_with_no_new_tune(release, tmp_path):
 
     locked = {"SHAPETUNE_LOCK": tmp_path / "wait.lock", "SHAPETUNE_URL": "http://127.0.0.1:1"}
     assert run("-c", PROGRAM, "fail", home="locked", **locked) == before
+    run("-m", "shapetune", "lock", "merged.lock", "--merge", "wait.lock", "fail.lock")
+    assert run("-c", PROGRAM, "fail", home="merged", **locked | {"SHAPETUNE_LOCK": tmp_path / "merged.lock"}) == before
     with st.Store(data=tmp_path / "imported/data", create=True) as store:
         store.import_file(tmp_path / "export.db")
     for folder in (tmp_path, tmp_path / "imported"):

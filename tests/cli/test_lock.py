@@ -92,6 +92,11 @@ def test_a_recording_tunes_nothing_and_its_keys_are_locked(client, connected, tm
     records = read_lock(tmp_path / "w.lock").records
     assert [record.split()[-1] for record in records if record.startswith("winners")] == ["N=8"]
 
+    hardware = recording.read(tmp_path / "calls")[0].device
+    (tmp_path / "elsewhere").write_text((tmp_path / "calls").read_text().replace(hardware, "cuda-other"))
+    succeeds(connected("lock", "moved.lock", "--recorded", "elsewhere", "--device", hardware))
+    assert (tmp_path / "moved.lock").read_bytes() == (tmp_path / "w.lock").read_bytes()
+
 
 def test_locks_merge_with_no_service_and_an_error_loses_no_file(client, connected, shapetune, tmp_path):
     names = [run(client, make_set(kernel("k"))).set for _ in range(2)]

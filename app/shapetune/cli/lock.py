@@ -66,10 +66,12 @@ def lock(
         except OSError as error:
             raise Failure(f"cannot write {file}: {error.strerror}", BAD_INPUT) from None
         others = [lock_file.read_lock(Path(path)) for path in merge]
-        calls = None if recorded is None else _calls(Path(recorded), sets, device)
+        calls = None if recorded is None else _calls(Path(recorded), sets)
         stored = None
         if not merge or any(given is not None for given in (sets or None, calls, device, data, database)):
             with client_on(data, database) as client, session.progress() as show:
+                if calls and device:
+                    calls = _moved(calls, {part.hardware for part in client.perform(locks.parts(None, device, None))})
                 gathering = locks.gather(
                     sets, calls, device=device, version=version, on_progress=lambda n: show("reading keys", n, None)
                 )
@@ -99,14 +101,22 @@ def lock(
         print(printable(f"Wrote {file}. Keys: {keys:,}. Binaries: {len(merged.binaries):,}.{left}"))
 
 
-def _calls(path: Path, sets: Sequence[str], device: str | None) -> list[RecordedCall]:
+def _calls(path: Path, sets: Sequence[str]) -> list[RecordedCall]:
     calls = recording.read(path)
     names = {call.set for call in calls}
     if stranger := next((name for name in sets if name not in names), None):
         raise Failure(f"{path}: {unknown('set', stranger, names)}", BAD_INPUT)
-    calls = [call for call in calls if not sets or call.set in sets]
-    hardware = device and device.partition(".")[0]
-    return [call for call in calls if not device or hardware in (call.device, call.device.partition("-")[0])]
+    return [call for call in calls if not sets or call.set in sets]
+
+
+def _moved(calls: list[RecordedCall], models: set[str]) -> list[RecordedCall]:
+    """Onto the hardware that `--device` names, where `sweep --recorded --device` has tuned them."""
+    if len(models) > 1 and any(call.device not in models for call in calls):
+        raise Failure(f"the recording is of other hardware, so name one of {', '.join(sorted(models))}", BAD_INPUT)
+    if len(models) != 1:
+        return calls
+    moved = (call.model_copy(update={"device": min(models)}) for call in calls)
+    return list({locks.result_name(call): call for call in moved}.values())
 
 
 def _has(lock: lock_file.Lock, name: str) -> bool:

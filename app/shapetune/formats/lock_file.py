@@ -107,7 +107,7 @@ def merge(locks: Sequence[Lock], newer: Lock | None = None) -> tuple[Lock, list[
         found, kind = holders[name], kind_of(name)
         if kind == "checks":
             merged.records[name] = _all_checks([lock.records[name] for lock in found])
-        elif found[-1] is newer or len(found) == 1:
+        elif found[-1] is newer or len(found) == 1 or len({_text(lock.records[name]) for lock in found}) == 1:
             merged.records[name] = found[-1].records[name]
         elif kind in ("winners", "functions"):
             checks = merged.records.get(f"checks{name.removeprefix(kind)}", {})
