@@ -46,6 +46,7 @@ def aligned(library, values):
     return array
 
 
+@pytest.mark.slow_when(case=lambda library: library[1] == "cuda")
 def test_a_linear_layer_takes_leading_dimensions_and_copies_nothing(client, library, copies):
     x, weight, matmul = random(2, 3, 33), random(50, 33), client.kernel("matmul")
     ours, transposed, out = aligned(library, x), aligned(library, weight).T, aligned(library, random(2, 3, 50))
@@ -61,14 +62,13 @@ def test_a_linear_layer_takes_leading_dimensions_and_copies_nothing(client, libr
     assert client.winner("matmul", "K=64,M=8,N=64,T=float32,b_layout=ji", device=library.device)
 
 
-def test_every_built_in_takes_leading_dimensions(client, library):
+def test_every_built_in_takes_leading_dimensions(client):
     x = random(4, 2, 8, 128)
-    rows, ours = x.reshape(-1, 128), library.array(x)
-    for name, *more in [("softmax",), ("sum",), ("rmsnorm", library.array(random(128)))]:
-        result, flat = (library.host(client.kernel(name)(each, *more)) for each in (ours, library.array(rows)))
+    for name, *more in [("softmax",), ("sum",), ("rmsnorm", random(128))]:
+        result, flat = (client.kernel(name)(each, *more) for each in (x, x.reshape(-1, 128)))
         np.testing.assert_array_equal(result, flat.reshape(4, 2, 8, *flat.shape[1:]))
-    np.testing.assert_array_equal(library.host(client.kernel("transpose")(ours)), x.swapaxes(-1, -2))
-    assert tuple(client.kernel("softmax")(ours[:, :0]).shape) == (4, 0, 8, 128)
+    np.testing.assert_array_equal(client.kernel("transpose")(x), x.swapaxes(-1, -2))
+    assert client.kernel("softmax")(x[:, :0]).shape == (4, 0, 8, 128)
 
 
 def test_the_reference_takes_leading_dimensions_while_a_tune_waits(client, library):

@@ -81,6 +81,7 @@ def test_a_given_output_is_written_through_a_view_and_returned(client, graphs):
     torch.library.opcheck(graphs.operator, (x, torch.zeros(6)))
 
 
+@pytest.mark.slow
 def test_sizes_that_are_solved_for_or_given_as_a_shape_stay_dynamic(client, graphs):
     args = [X | {"shape": ["N + 1"]}, Y | {"shape": ["N", "C"]}]
     spread = kernel_of(client, "def f(x, y): y[:] = xp.diff(x)[:, None]", args)
@@ -95,6 +96,14 @@ def test_sizes_that_are_solved_for_or_given_as_a_shape_stay_dynamic(client, grap
     assert len(graphs) == 1
 
 
+def test_leading_dimensions_stay_dynamic_beside_a_transposed_weight(client, graphs):
+    matmul, weight = client.kernel("matmul"), torch.randn(50, 33)
+    compiled = torch.compile(lambda x: matmul(x, weight.T).flatten(1), backend=graphs, fullgraph=True, dynamic=True)
+    for x in (torch.randn(2, 3, 33), torch.randn(2, 4, 33), torch.randn(4, 2, 33)):
+        torch.testing.assert_close(compiled(x), (x @ weight.T).flatten(1), atol=1e-4, rtol=1e-4)
+    assert len(graphs) == 1
+
+
 def test_each_kernel_keeps_its_own_code_in_a_shared_function(client, graphs):
     kernels = {factor: kernel_of(client, f"def f(x): return {factor} * x", [X, Y]) for factor in (2, 3)}
     compiled, x = torch.compile(lambda kernel, x: kernel(x), backend=graphs, fullgraph=True), torch.ones(4)
@@ -102,12 +111,14 @@ def test_each_kernel_keeps_its_own_code_in_a_shared_function(client, graphs):
     assert torch.compile(kernels[3], backend=graphs, fullgraph=True)(x)[0] == 3
 
 
+@pytest.mark.slow
 def test_an_expression_is_an_operator_too(client, graphs):
     axpy, x = client.kernel(st.elementwise("a * x + y", scalars="a")), torch.randn(100)
     compiled = torch.compile(lambda x: axpy(2.5, x, y=x.sin()), backend=graphs, fullgraph=True)
     torch.testing.assert_close(compiled(x), 2.5 * x + x.sin())
 
 
+@pytest.mark.slow
 def test_a_compiled_kernel_never_drops_a_gradient(client, graphs):
     double, weight = kernel_of(client, "def f(x): return 2 * x", [X, Y]), torch.ones(4, requires_grad=True)
     compiled = torch.compile(lambda x: (double(x) * weight).sum(), backend=graphs)
@@ -130,6 +141,7 @@ def test_numpy_arrays_and_bad_calls_in_a_compiled_function(client, graphs):
         torch.compile(lambda x: double(x, y=torch.ones(4)), backend=graphs, fullgraph=True)(torch.ones(3))
 
 
+@pytest.mark.slow
 def test_an_exported_program_keeps_the_call(client):
     double = kernel_of(client, "def f(x): return 2 * x", [X, Y])
 

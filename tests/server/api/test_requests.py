@@ -42,7 +42,7 @@ def test_every_v1_route_needs_the_token_even_for_a_cached_answer(service, header
         (matmul(device="tpu"), 404, "device: unknown device 'tpu'"),
         (matmul(version="abc"), 404, "version: matmul has no version 'abc'"),
         (matmul(b=(5, 8)), 422, "inputs.b.shape: K is 5 here but 4 in inputs.a.shape"),
-        (matmul(a=(8,)), 422, "inputs.a.shape: a has the dimensions [M, K]"),
+        (matmul(b=(8,)), 422, "inputs.b.shape: b has the dimensions [K, N]"),
         (matmul(a=(0, 4)), 422, "inputs.a.shape: each dimension must be from 1"),
         (matmul(a=(-8, 4)), 422, "not -8"),
         (matmul(a=(10**40, 4)), 422, "inputs.a.shape"),

@@ -22,7 +22,7 @@ _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 class NumPyArrays:
     xp: Any = np
-    signature: Any = attrgetter("__class__", "shape", "dtype", "strides")
+    signature: Any = attrgetter("shape", "dtype", "strides")
 
     def ordinal(self, array: Any) -> int | None:
         """The number of the GPU that holds it."""
