@@ -100,6 +100,14 @@ def test_a_miss_is_tuned_and_checked_on_stand_ins_and_leaves_no_trace(graphs):
     program_of(tuned(64, 16, 32, tuner=st.Tuner(on_miss="fail")), programs=2)(ones(64))
 
 
+def test_a_tune_on_stand_ins_does_not_spare_a_plain_call_its_check(graphs):
+    program = program_of(tuned(64, 128, 256))
+    check(program, graphs, ones(300))
+    LAST["launches"] = 0
+    program(ones(300))
+    assert LAST["launches"] > 1
+
+
 def test_a_symbolic_size_adds_no_guards_but_those_of_pruning_and_heuristics(graphs):
     prune = {
         "early_config_prune": lambda configs, named, **_: [c for c in configs if 4 * c.kwargs["BLOCK"] >= named["n"]]

@@ -235,7 +235,7 @@ class Dispatcher:
         try:
             candidates = self._candidates(state)
             was_known = state.entry is None and not state.has_launched and bool(chooser.known(candidates, call))
-            choice = self.choice(candidates, call)
+            choice = self._choice(candidates, call)
         except MemoryError as error:
             return None, f"there is no memory to keep its tensors in: {error}"
         except errors.NotTuned:  # the user has asked for this, with `on_miss`
@@ -265,12 +265,15 @@ class Dispatcher:
             self.forget()
         return config, ""
 
-    def choice(self, candidates: ConfigCandidates, call: Arguments) -> Choice | None:
-        """One that names a config, or None if the call is to run untuned."""
-        chooser = self.chooser()
-        choice = chooser.choose(candidates, call)
+    def wait_for_the_interpreter(self) -> None:
+        """It cannot run in two threads at once, so a tune in the background has to end first."""
         if triton.knobs.runtime.interpret:
-            chooser.wait(here_only=True)  # the interpreter cannot run in two threads at once
+            self.chooser().wait(here_only=True)
+
+    def _choice(self, candidates: ConfigCandidates, call: Arguments) -> Choice | None:
+        """One that names a config, or None if the call is to run untuned."""
+        choice = self.chooser().choose(candidates, call)
+        self.wait_for_the_interpreter()
         if choice and choice.name is None:
             raise choice.error or errors.TuneFailed(f"{candidates.name}: every config is wrong for this call")
         return choice

@@ -4,7 +4,7 @@ A stored winner needs no more. For a miss, tensors of random values stand in for
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -70,13 +70,22 @@ def _config(dispatcher: Dispatcher, chooser: Chooser, args: tuple[Any, ...], kwa
             return own
         if len(configs := dispatcher.pruned(call)) == 1:
             return configs[0]
-        candidates = (ConfigCandidates if is_filled else _HollowCandidates)(dispatcher, key, configs)
+        candidates = (_FilledCandidates if is_filled else _HollowCandidates)(dispatcher, key, configs)
         if result := chooser.stored(candidates, call):
             return candidates.tunables[result.winner.name]
-    if choice := dispatcher.choice(candidates, call):
-        return candidates.tunables[str(choice.name)]
+    result = chooser.resolved(candidates, call)
+    dispatcher.wait_for_the_interpreter()
+    if result:
+        return candidates.tunables[result.winner.name]
     dispatcher.note("untuned", key=key)
     return untuned.first_that_launches(configs, partial(_loaded, dispatcher.fn, call), list)
+
+
+class _FilledCandidates(ConfigCandidates):
+    """For a call on random values, which says nothing of how the winner does on the program's own."""
+
+    def tune(self, *args: Any, **kwargs: Any) -> Tuned:
+        return replace(super().tune(*args, **kwargs), is_on_the_call=False)
 
 
 class _HollowCandidates(ConfigCandidates):

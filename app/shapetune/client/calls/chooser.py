@@ -91,6 +91,10 @@ class Chooser:
         answer = self._look_up(candidates, self._key(candidates, call), call)
         return answer[1] if answer else None
 
+    def resolved(self, candidates: KeyCandidates, call: Arguments) -> messages.Published | None:
+        """The same, after a tune if `on_miss` allows one. It is for made-up arguments, which need no check."""
+        return self._resolve(candidates, self._key(candidates, call), call, signature_text(call.by_name))
+
     def known(self, candidates: KeyCandidates, call: Arguments) -> messages.Published | None:
         answer = self._key(candidates, call).answer(candidates)
         return answer[1] if answer else None
