@@ -10,9 +10,10 @@ import pytest
 import shapetune as st
 from shapetune.cli.report import show_job
 from shapetune.server.store import database, predictors
-from shapetune.server.store.past_tunes import past_tunes, times_of
+from shapetune.server.store.past_tunes import past_tunes
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.tuning.outcome import Outcome, Status
+from shapetune.tuning.shortlist import times_of
 from tests.server.dashboard.visits import store_of, text_of
 from tests.service_process import eventually
 from tests.sets import by_name, make_set, problem_of, run, scripted, statuses

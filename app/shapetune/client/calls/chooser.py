@@ -14,6 +14,7 @@ from shapetune.client.calls.earlier import LatestResults
 from shapetune.client.calls.events import Event, emit
 from shapetune.client.calls.first_calls import Choice
 from shapetune.client.calls.fleet import Fleet
+from shapetune.client.calls.forecast import Forecast, SetHistory
 from shapetune.client.calls.known import CacheEntry, Key, KeyCandidates, KnownKeys, usable
 from shapetune.client.calls.local_tune import TuneTerms
 from shapetune.client.calls.signature import signature_text
@@ -51,6 +52,7 @@ class Chooser:
         self._known = KnownKeys(self._fleet, self.caches.clear)
         self._recorded, self._budget = RecordedLengths(), budget
         self._history: dict[str, deque[messages.Published]] = defaultdict(partial(deque, maxlen=_HISTORY))
+        self._set_histories: dict[tuple[str, str, int | None], SetHistory] = defaultdict(SetHistory)
 
     def choose(
         self, candidates: KeyCandidates, call: Arguments, declined: Collection[str] = (), force: bool = False
@@ -249,7 +251,10 @@ class Chooser:
             if not before and (result := self._take_members(candidates, entry)):
                 return Tuned(result, doubt=None)
             started, history = time.monotonic(), self._history[candidates.common_version]
-            tuned = candidates.tune(call, TuneTerms(deadline, key.reasons, self._budget, earlier, list(history)))
+            taught = self._set_histories[candidates.name, candidates.common_version, entry.ordinal]
+            forecast = Forecast(taught, candidates.key, may_shortlist=not (self._budget or before))
+            terms = TuneTerms(deadline, key.reasons, self._budget, earlier, list(history), forecast=forecast)
+            tuned = candidates.tune(call, terms)
             if len(tuned.result.candidates) > SMALL_FIELD:
                 history.appendleft(tuned.result)
             entry.tune_seconds = time.monotonic() - started

@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from typing import Any
 from shapetune.client import errors
 from shapetune.client.calls.bench import CompileQueue, LocalBench, OutOfTime, Tuned
 from shapetune.client.calls.earlier import Earlier
+from shapetune.client.calls.forecast import Forecast
 from shapetune.client.calls.sampler import sampler_for, times_of
 from shapetune.client.calls.trials import LocalCandidates
 from shapetune.devices.identity import usable_cores
@@ -41,6 +43,7 @@ class TuneTerms:
     earlier: Sequence[messages.Published] = ()
     history: Sequence[messages.Published] = ()
     on_the_call: bool = False
+    forecast: Forecast | None = None
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,12 @@ class LocalTune:
     def _attempt(self, candidates: LocalCandidates, earlier: Earlier) -> Tuned:
         voting = [] if candidates.reference else voters(candidates.origins)
         whole = len(self.plan.names) <= budgets.most_raced_whole(self.terms.budget) and not earlier.known
-        self.compiler.add([*voting, *(self.plan.names if whole else ())])
+        plan, shortlist, forecast = self.plan, None, None if earlier.known else self.terms.forecast
+        if forecast and whole:
+            plan, shortlist = forecast.arrange(plan, self.params, reorder=self.limit is None)
+        started = time.monotonic()
+        self.compiler.add([*voting, *(plan.baselines + shortlist.names if shortlist else plan.names if whole else ())])
+        plan = shortlist.applied_to(plan) if shortlist else plan
         for name in voting:
             self.compiler.ensure(name)
         states: dict[str, CandidateState] = {}
@@ -95,13 +103,18 @@ class LocalTune:
             bench.set_deadline(self.terms.deadline, known=earlier.known)
             is_unfinished = False
             try:
-                result = tune(self.plan, bench, limit=self.limit, open_round=open_round, states=states)
+                result = tune(plan, bench, limit=self.limit, open_round=open_round, states=states)
             except OutOfTime:
                 is_unfinished, result = True, self._best_so_far(bench, states)
             if not result.ranking:
                 failure = f"{self.subject}: {why_all_failed(list(result.outcomes.values()))}"
                 raise errors.TuneFailed(failure) from bench.first_error
-            return Tuned(self._published(result, earlier, bench.checked, is_unfinished), bench.doubt())
+            doubt = bench.doubt()
+            if forecast and not (doubt or is_unfinished):
+                forecast.learn(self.plan, self.params, result.outcomes.values(), time.monotonic() - started)
+            if shortlist and not is_unfinished:
+                result = replace(result, outcomes=result.outcomes | shortlist.spared(result.outcomes))
+            return Tuned(self._published(result, earlier, bench.checked, is_unfinished), doubt)
 
     def _open(self, earlier: Earlier, budget: SearchBudget, planned: Sequence[str]) -> Sequence[str] | Exploration:
         choice = self.terms.budget

@@ -17,8 +17,8 @@ from shapetune.spec.candidates import Candidate
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.space import TUNABLE
 from shapetune.spec.strides import without_gap_sizes
-from shapetune.tuning.evidence import Rules
 from shapetune.tuning.outcome import Outcome, Status
+from shapetune.tuning.shortlist import times_of
 
 _MOST_TUNES, _MOST_RESULTS = 4000, 200_000
 _JOBS_AT_ONCE = 50
@@ -80,18 +80,6 @@ def shape_of(kernel_set: KernelSet, values: Mapping[str, Any], cold: bool) -> di
 
 def config_of(candidate: Candidate) -> dict[str, Any]:
     return {TUNABLE: candidate.kernel.name, **candidate.params}
-
-
-def times_of(outcomes: Sequence[Outcome]) -> dict[str, float | None]:
-    """Of those that ran or failed. One that was stopped at a cutoff has no time on record, and is taken to be as slow
-    as the slowest, and at least hopeless."""
-    timed = [outcome.seconds for outcome in outcomes if outcome.seconds]
-    stopped = max(*timed, Rules().hopeless_if_brief * min(timed)) if timed else None
-    return {
-        outcome.name: None if outcome.status.failed else outcome.seconds or stopped
-        for outcome in outcomes
-        if outcome.status not in (Status.UNMEASURED, Status.SKIPPED)
-    }
 
 
 def _outcomes(connection: sa.Connection, jobs: Sequence[str], most: int) -> dict[str, list[Outcome]]:

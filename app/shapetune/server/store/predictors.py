@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from shapetune.server.store import toolchains
 from shapetune.server.store.database import insert
 from shapetune.server.store.models import PredictorRow, WinnerRow
-from shapetune.server.store.past_tunes import config_of, shape_of, times_of
+from shapetune.server.store.past_tunes import config_of, shape_of
 from shapetune.server.store.winners import Address
 from shapetune.spec.problem import Problem
 from shapetune.tuning.outcome import Outcome, Status
@@ -20,6 +20,7 @@ from shapetune.tuning.prediction import storage
 from shapetune.tuning.prediction.model import RankingModel
 from shapetune.tuning.prediction.observations import Observation, Point, config_point, shape_point
 from shapetune.tuning.prediction.shortlists import FEWEST_RACES, RACES_RECORDED, Audit, TrackRecord, earned
+from shapetune.tuning.shortlist import times_of
 
 _MOST_CACHED = 64
 _MOST_RANKED = 256

@@ -40,6 +40,7 @@ from shapetune.spec.problem.coverage import Coverage
 from shapetune.tuning.outcome import Outcome, Rejection, Status, why_all_failed
 from shapetune.tuning.plan import RacePlan
 from shapetune.tuning.race import CandidateState
+from shapetune.tuning.shortlist import Shortlist
 from shapetune.tuning.tune import TuneResult, tune
 
 _MOST_PROVISIONALS = 3
@@ -69,7 +70,7 @@ class TuneJob:
         self._started = time.perf_counter()
         self._data: dict[str, np.ndarray] | None = None
         self._incumbent: RankingEntry | None = None
-        self._shortlist: shortlisting.Shortlist | None = None
+        self._shortlist: Shortlist | None = None
 
     @property
     def can_pause(self) -> bool:
@@ -234,12 +235,12 @@ class TuneJob:
             ),
             search=rounds.summary,
             checked=checked,
-            shortlist=shortlist.record if shortlist and spared else None,
+            shortlist=shortlisting.summary(shortlist, history.predictor)
+            if history.predictor and shortlist and spared
+            else None,
         )
 
-    def _choose_shortlist(
-        self, history: KeyHistory, plan: RacePlan, coverage: Coverage
-    ) -> shortlisting.Shortlist | None:
+    def _choose_shortlist(self, history: KeyHistory, plan: RacePlan, coverage: Coverage) -> Shortlist | None:
         """Only for a request that leaves the effort to us. The shape says little of the times on a caller's arrays."""
         if not history.predictor or self._budget or self.row.force or self._data:
             return None
