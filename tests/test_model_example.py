@@ -4,6 +4,7 @@ import runpy
 
 import pytest
 
+from shapetune import locks
 from tests.service_process import eventually
 from tests.sets import EXAMPLES
 
@@ -25,18 +26,12 @@ def test_a_model_answers_the_same_before_any_tune_has_run_and_after_all_have(sta
     service = start_service()
     kernels = use_kernels(model, service.client)
 
-    def jobs():
-        return {(job.set, job.status) for job in service.client.jobs()}
-
-    # No tune can end while the worker is stopped, so a call that waited for one would never return.
-    (worker,) = service.descendants("shapetune.server.worker")
-    worker.suspend()
-    try:
+    # The worker can neither compile nor time while the cores are taken, so a call that waited would never return.
+    with locks.timing_on_the_cpu():
         torch.testing.assert_close(logits(), expected)
-        eventually(lambda: jobs() == {("matmul", "queued"), ("rmsnorm", "queued")})
-    finally:
-        worker.resume()
+        eventually(lambda: {job.set for job in service.client.jobs()} == {"matmul", "rmsnorm"})
+        assert service.client.jobs(status="done") == []
 
-    assert all(kernel.wait(150) for kernel in kernels)
-    assert jobs() == {("matmul", "done"), ("rmsnorm", "done")}
+    assert all(kernel.wait(120) for kernel in kernels)
+    eventually(lambda: {job.status for job in service.client.jobs()} == {"done"}, 120)
     torch.testing.assert_close(logits(), expected)
