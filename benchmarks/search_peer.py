@@ -10,7 +10,8 @@ import numpy as np
 
 from benchmarks.search_spaces import CAP, evaluations
 
-STRATEGIES = "dual_annealing", "hybrid_vndx", "genetic_algorithm"
+QUICK = "dual_annealing", "genetic_algorithm"
+STRATEGIES = *QUICK, "hybrid_vndx"
 _MOST_STARTS = 200
 
 

@@ -19,10 +19,10 @@ from shapetune.tuning.search.settings import SearchSettings
 
 CANDIDATES = [
     SearchSettings(),
-    SearchSettings(optimism=1),
-    SearchSettings(optimism=3),
+    SearchSettings(optimism=0.5),
+    SearchSettings(optimism=1.5),
     SearchSettings(roundness=0),
-    SearchSettings(additive=0.1),
+    SearchSettings(additive=0.2),
 ]
 CHOOSING_SEEDS = range(5)
 PEERS = ("TPE", "genetic", "hybrid_vndx", "dual annealing")

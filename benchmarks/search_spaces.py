@@ -128,8 +128,8 @@ def tabulate(title, recordings, columns):
     return summaries
 
 
-def add_seed_options(parser):
-    parser.add_argument("--seeds", type=int, default=15)
+def add_seed_options(parser, count=15):
+    parser.add_argument("--seeds", type=int, default=count)
     parser.add_argument("--first-seed", type=int, default=5000, help="the search was developed on seeds below 2,000")
 
 

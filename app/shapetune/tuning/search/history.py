@@ -36,7 +36,9 @@ class _Advisor:
 
 
 class History:
-    """`trust` has a weight for each usable tune, before anything is measured. They add up to 1 at most."""
+    """`trust` has a weight for each usable tune, before anything is measured. They add up to 1 at most.
+
+    `relevance` has the factors by which the tunes would change the aspects' joint and additive weights."""
 
     def __init__(self, tunes: Iterable[Tune], domain: Domain, features: Features, additive: float) -> None:
         translated = (_translate(tune, domain) for tune in tunes)
@@ -45,6 +47,9 @@ class History:
         trust = np.array([advisor.credibility * _DECAY**index for index, advisor in enumerate(self._advisors)])
         self.trust: Floats = trust / max(1, trust.sum())
         self.favourites = [advisor.favourites for advisor in self._advisors]
+        # Which params matter carries over between shapes and devices, even where their best values do not.
+        lessons = (trust * advisor.process.learned for trust, advisor in zip(self.trust, self._advisors, strict=True))
+        self.relevance: Floats = np.exp(sum(lessons, np.zeros((2, len(features.weights)))))
         self._features = features
         self._opinions: dict[bytes, bytes] = {}
 

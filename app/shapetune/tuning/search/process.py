@@ -10,6 +10,7 @@ from shapetune.tuning.search.values import Floats, Indices
 
 _NOISE, _LEAST_NOISE = 0.02, 1e-3
 _FIRST_STEP = 0.25
+_PRIOR_SPREAD = 1.7  # of the weights' logs: the prior is only a guess, and kernels differ by orders of magnitude
 
 
 class GaussianProcess:
@@ -25,7 +26,7 @@ class GaussianProcess:
         precise = points.astype(float)
         step, previous = np.full(len(self._logs), _FIRST_STEP), np.zeros(len(self._logs))
         for _ in range(steps):
-            gradient = self._gradient(precise, targets) + self._prior - self._logs
+            gradient = self._gradient(precise, targets) + (self._prior - self._logs) / _PRIOR_SPREAD**2
             step *= np.where(gradient * previous < 0, 0.5, 1.15)
             self._logs += step * np.tanh(2 * gradient)
             previous = gradient
@@ -36,6 +37,12 @@ class GaussianProcess:
         self.left_out_errors: Floats = loads / (whitener**2).sum(0)
         self._whitener, self._loads = whitener.astype(np.float32), loads.astype(np.float32)
         self._points, self._slopes = points, (self._additive * (loads @ precise)).astype(np.float32)
+
+    @property
+    def learned(self) -> Floats:
+        """The logs of the weights over their priors: a row for the joint part, and one for the additive."""
+        moves: Floats = (self._logs - self._prior)[:-2].reshape(2, -1)
+        return moves
 
     def mean(self, points: Floats) -> Floats:
         joint = _matern(_distances(points, self._points, self._joint)) @ self._loads

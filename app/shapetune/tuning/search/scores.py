@@ -11,6 +11,8 @@ from shapetune.tuning.search.values import Floats
 # The log of the expected gain of a standard normal variable that leads by so much. Beyond the ends it goes on straight.
 _LEADS = np.linspace(-12, 12, 481)
 _LOG_GAINS = np.log([z * math.erfc(-z / 2**0.5) / 2 + math.exp(-z * z / 2) / math.tau**0.5 for z in _LEADS])
+_REPULSION = 12.0
+_OPPOSED = -0.3  # the cosine between four points that are as far apart as can be
 
 
 class Scores(Protocol):
@@ -21,16 +23,18 @@ class Scores(Protocol):
 
 
 class Lottery:
-    """Before anything is known."""
+    """Before anything is known. Those that resemble one already drawn lose their chances, so the first few differ."""
 
-    def __init__(self, log_chances: Floats, rng: np.random.Generator) -> None:
+    def __init__(self, log_chances: Floats, points: Floats, rng: np.random.Generator) -> None:
         self._scores = log_chances + rng.gumbel(size=len(log_chances))
+        self._directions = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-9)
 
     def __call__(self) -> Floats:
         return self._scores
 
     def take(self, index: int) -> None:
-        pass
+        cosines = self._directions @ self._directions[index]
+        self._scores = self._scores - _REPULSION * np.maximum(cosines - _OPPOSED, 0) ** 2
 
 
 class SpaceFilling:
@@ -50,21 +54,19 @@ class SpaceFilling:
 
 class Improvement:
     """The log of the expected improvement. What is taken is believed to turn out as predicted, which makes its
-    surroundings less interesting."""
+    surroundings less interesting. Picks widen the doubt by each of `optimisms` in turn."""
 
-    def __init__(
-        self, process: GaussianProcess, points: Floats, head_starts: Floats, bonuses: Floats, optimism: float
-    ) -> None:
-        self._process, self._points, self._bonuses, self._optimism = process, points, bonuses, optimism
+    def __init__(self, process: GaussianProcess, points: Floats, head_starts: Floats, optimisms: Floats) -> None:
+        self._process, self._points, self._optimisms = process, points, optimisms
         means, self._variances, self._known = process.predict(points)
         self._leads = means + head_starts
         self._learned: list[Floats] = []
 
     def __call__(self) -> Floats:
-        doubts = self._optimism * np.sqrt(self._variances)
+        doubts = self._optimisms[len(self._learned) % len(self._optimisms)] * np.sqrt(self._variances)
         leads = self._leads / doubts
         beyond = leads - leads.clip(_LEADS[0], _LEADS[-1])
-        scores: Floats = np.interp(leads, _LEADS, _LOG_GAINS) + beyond + np.log(doubts) + self._bonuses
+        scores: Floats = np.interp(leads, _LEADS, _LOG_GAINS) + beyond + np.log(doubts)
         return scores
 
     def take(self, index: int) -> None:

@@ -16,13 +16,13 @@ from shapetune.tuning.search.pool import Pool
 from shapetune.tuning.search.scores import Lottery, Scores, SpaceFilling
 from shapetune.tuning.search.settings import SearchSettings
 from shapetune.tuning.search.space import Space
-from shapetune.tuning.search.values import Config, Floats, Rows, checked
+from shapetune.tuning.search.values import Config, Floats, Rows, checked, last_gain
 
 _FEWEST_TO_FIT = 4
 _RANDOM_CANDIDATES = 2048
 _LEADERS = 2  # the fastest configs, whose neighbours are always candidates
 _MOST_WEIGHED = 32  # members of a batch, and pending configs, that the rest of it is chosen around
-_GAIN = 1.03  # less is within the noise of single samples
+_FIRST_GUESSES = 4  # how many times the guesses count in the first picks, when there is nothing else to go by
 # Evaluations without a gain, for six params: with no history, and with one that the measurements bear out.
 _PATIENCE, _ADVISED_PATIENCE = 84, 24
 _BORNE_OUT = 0.9
@@ -145,7 +145,7 @@ class Search:
             return self._model.scores(rows)
         if is_advised:
             return SpaceFilling(self._history.opinions(rows), self._history.trust)
-        return Lottery(-4 * self._settings.roundness * self._features.unround(rows), self._rng)
+        return Lottery(_FIRST_GUESSES * self._model.guesses(rows), self._features.weighted(rows), self._rng)
 
     def _results(self) -> tuple[Rows, Floats]:
         return self._rows(list(self._seconds)), np.array(list(self._seconds.values()))
@@ -172,10 +172,9 @@ def _thread_pools() -> Any:
 def has_settled(seconds: Floats, params: int, confirmed: float) -> bool:
     """Whether gains have dried up. `seconds` are in the order of telling, and `confirmed` is from 0 to 1.
     `benchmarks/search_replay.py stop` measures what stopping here loses."""
-    best = seconds.min()
-    last_gain = int(np.argmax(seconds <= _GAIN * best))
+    best, gained_at = seconds.min(), last_gain(seconds)
     patience = _PATIENCE
     if confirmed >= _BORNE_OUT:
         # A late gain is one that the history missed, and it may have missed more.
-        patience = min(patience, _ADVISED_PATIENCE + 2 * max(0, last_gain - _EARLY))
-    return bool(best < math.inf) and len(seconds) - last_gain >= patience * math.sqrt(max(params, 3) / 6)
+        patience = min(patience, _ADVISED_PATIENCE + 2 * max(0, gained_at - _EARLY))
+    return bool(best < math.inf) and len(seconds) - gained_at >= patience * math.sqrt(max(params, 3) / 6)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class SearchSettings:
-    # The model's doubt is widened this many times: fitted to few points, it is too sure of itself.
-    optimism: float = 2.0
-    # Taken off a config's log of expected improvement for each size that is not a power of two.
-    roundness: float = 0.5
+    # The model's doubt is widened this many times at first, and more for each evaluation that brings no gain.
+    optimism: float = 0.8
+    # How much worse a config is expected to be if its sizes are not powers of two, in the spread of the targets.
+    roundness: float = 0.4
     # How much is put down to params that act alone, against params that act together.
-    additive: float = 0.4
+    additive: float = 0.6

@@ -14,6 +14,8 @@ Indices = NDArray[np.intp]
 Floats = NDArray[np.floating[Any]]
 
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+_GAIN = 1.03  # less is within the noise of single samples
+_NEARLY_TIED = 0.1  # as the log of a ratio
 
 
 def hashable(value: Any) -> Hashable:
@@ -56,6 +58,11 @@ def checked(seconds: float | None) -> float:
     return float(seconds)
 
 
+def last_gain(seconds: Floats) -> int:
+    """The index of the first time that none has clearly beaten."""
+    return int(np.argmax(seconds <= _GAIN * seconds.min()))
+
+
 def most_telling(seconds: Floats, count: int) -> Indices:
     """A fit's cost grows with the cube of its points. These are the fastest, the latest, and an even spread."""
     if len(seconds) <= count:
@@ -69,8 +76,10 @@ def most_telling(seconds: Floats, count: int) -> Indices:
 
 
 def standings(seconds: Floats) -> Floats:
-    """Ranks with a mean of 0 and a spread of 1, the fastest highest. Outliers and cut-off runs cannot distort them."""
-    ordered = np.sort(seconds)
-    ranks = np.searchsorted(ordered, seconds, "left") + np.searchsorted(ordered, seconds, "right")
-    standardised: Floats = (ranks.mean() - ranks) / (ranks.std() or 1)
+    """Ranks with a mean of 0 and a spread of 1, the fastest highest. Outliers and cut-off runs cannot distort them.
+
+    Close times count as nearly tied, or the search would chase the noise among its leaders."""
+    logs = np.log(seconds.clip(1e-300, 1e300))
+    ranks = np.tanh((logs - logs[:, None]) / _NEARLY_TIED).mean(1)
+    standardised: Floats = (ranks - ranks.mean()) / (ranks.std() or 1)
     return standardised
