@@ -10,6 +10,7 @@ from shapetune.client import recording
 from shapetune.client.operations import locks
 from shapetune.formats.lock_file import read_lock, write_lock
 from tests.client.test_following import NOWHERE, marked
+from tests.client.test_kernel import library  # noqa: F401
 from tests.service_process import TOKEN
 from tests.sets import DOUBLE, kernel, make_set, run, scripted
 
@@ -30,6 +31,7 @@ def lock_of(client, name, path):
     return path
 
 
+@pytest.mark.slow
 def test_an_unseen_shape_runs_what_wins_at_similar_ones(client, tmp_path):
     document = make_set(
         timed("small", 2, "1e-6 * n"),
@@ -45,6 +47,22 @@ def test_an_unseen_shape_runs_what_wins_at_similar_ones(client, tmp_path):
         assert [mark_at(double, size) for size in (17, 50, 3001, 3000, 50_001)] == [2, 2, 4, 6, 4]
     with pytest.raises(st.NotTuned):
         mark_at(st.Client(NOWHERE, lock=lock).kernel(name, on_miss="fail"), 17)
+
+
+@pytest.mark.parametrize("fields", [{}, {"key": ROUNDED}], ids=["exact", "rounded"])
+def test_a_tune_at_a_round_size_also_answers_sizes_that_its_winner_declines(client, tmp_path, fields):
+    steps = {16: 2, 4: 4, 1: 6}
+    tunables = [timed(f"by{n}", mark, 1e-3 / n, requires=[f"N % {n} == 0"]) for n, mark in steps.items()]
+    name = run(client, make_set(*tunables, **fields), size=64).set
+    double = st.Client(NOWHERE, lock=lock_of(client, name, tmp_path / "w.lock")).kernel(name)
+    assert [mark_at(double, size) for size in (1600, 1604, 1601)] == [2, 4, 6]
+
+
+def test_each_library_and_device_gets_a_guess(client, library, tmp_path):  # noqa: F811
+    document = make_set(kernel("k", DOUBLE.replace("2 *", "2.000002f *"), library.device))
+    name = run(client, document, library.device, size=16).set
+    double = st.Client(NOWHERE, lock=lock_of(client, name, tmp_path / "w.lock")).kernel(name)
+    assert (library.host(double(library.array(np.ones(17, "float32")))) == np.float32(2.000002)).all()
 
 
 @pytest.mark.parametrize("reference", ["def f(x): return 2 * x", kernel("plain")], ids=["python", "compiled"])

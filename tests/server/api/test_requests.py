@@ -160,7 +160,9 @@ def test_the_examples_on_the_openapi_page_work(service):
             url = path.format(**{p["name"]: next(iter(p["examples"].values()))["value"] for p in in_path})
             examples = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("examples")
             body = next(iter(examples.values()))["value"] if examples else None
-            sent.append(service.http.request(method, url, json=body).status_code)
+            required = [p for p in operation.get("parameters", ()) if p["in"] == "query" and p["required"]]
+            query = {p["name"]: next(iter(p["examples"].values()))["value"] for p in required}
+            sent.append(service.http.request(method, url, json=body, params=query).status_code)
     assert set(sent) == {200, 202}
     assert len(sent) >= 7
     assert service.client.tune("saxpy", x=st.Shape([1000])).winner

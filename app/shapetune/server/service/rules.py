@@ -1,6 +1,7 @@
 """A set's rule for shapes that were never tuned, made from its tunes on one device."""
 
 import hashlib
+import math
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ from shapetune.spec.problem.admission import Admission
 from shapetune.tuning.distillation import Distilled, Example, distil
 
 _MOST_SHAPES = 1000  # for each choice of dtypes and layouts
+_MOST_VARIED = 200
+_STEPS = (32, 16, 8, 4, 2, 1)
 _MOST_CONSIDERED = 48
 _MOST_BUILDS = 4  # of a candidate whose `defines` depend on the shape
 
@@ -46,9 +49,11 @@ class RuleMaker:
         examples, entries = list[Example](), {}
         for group, alike in groups.items():
             failed = distrusted | {name for tune, _ in alike for name, seconds in tune.times.items() if seconds is None}
-            entries[group] = _usable([rankings[tune.key] for tune, _ in alike], failed, runners_up=is_a_gpu)
+            entries[group] = _usable([(rankings[tune.key], problem) for tune, problem in alike], failed, is_a_gpu)
             admissions = [Admission.of(kernel_set, name) for name in entries[group]]
-            examples += [_example(*each, words, admissions) for each in alike[:: -(-len(alike) // _MOST_SHAPES)]]
+            for place, (tune, problem) in enumerate(spread := alike[:: math.ceil(len(alike) / _MOST_SHAPES)]):
+                is_varied = place % math.ceil(len(spread) / _MOST_VARIED) == 0
+                examples += _examples(tune, problem, words, admissions, _STEPS if is_varied else ())
         trees = []
         for each in self._distil(kernel_set, examples):
             ranked = entries[tuple(each.words[name] for name in words)]
@@ -67,23 +72,41 @@ class RuleMaker:
 
 
 def _usable(
-    rankings: Sequence[Sequence[RankingEntry]], failed: set[str], runners_up: bool
+    rankings: Sequence[tuple[Sequence[RankingEntry], Problem]], failed: set[str], runners_up: bool
 ) -> dict[str, list[RankingEntry]]:
-    """The entries of the candidates that are ranked most often. On the CPU a runner-up will not do, since it is not
-    checked on loosely aligned arrays, and so would have them copied at each call."""
+    """The entries of the candidates that are ranked most often. On the CPU a runner-up is not checked on loosely
+    aligned arrays, and so has them copied at each call. There it counts only if the winners need round sizes."""
     found = defaultdict(list)
-    for ranking in rankings:
+    for ranking, problem in rankings:
+        odd = _less_round(problem, 1)
         for entry in (entry for entry in ranking if entry.name not in failed):
             found[entry.name].append(entry)
-            if entry.serves_key and not runners_up:
+            if entry.serves_key and not runners_up and Admission.of(problem.kernel_set, entry.name).holds(odd):
                 break
     return {name: found[name] for name in sorted(found, key=lambda name: (-len(found[name]), name))[:_MOST_CONSIDERED]}
 
 
-def _example(tune: PastTune, problem: Problem, words: Sequence[str], admissions: Sequence[Admission]) -> Example:
-    offered = [each.candidate.name for each in admissions if each.candidate.name in tune.times or each.holds(problem)]
+def _less_round(problem: Problem, step: int) -> Problem:
+    """Each size that is a multiple of twice the `step` becomes the multiple of `step` just below it."""
+    return problem.at({name: size - step for name, size in problem.dims.items() if size % (2 * step) == 0})
+
+
+def _examples(
+    tune: PastTune, problem: Problem, words: Sequence[str], admissions: Sequence[Admission], steps: Sequence[int]
+) -> list[Example]:
+    """The tune, and the same at less round sizes where its best declines those. Sweeps are mostly of powers of two,
+    and a rule must know what to run between them."""
     integers = [a.name for a in problem.kernel_set.spec.scalars if a.is_free and type(problem.scope[a.name]) is int]
-    return Example({name: problem.scope[name] for name in (*problem.dims, *integers, *words)}, tune.times, offered)
+    shape = {name: problem.scope[name] for name in (*problem.dims, *integers, *words)}
+    offered = [each for each in admissions if each.candidate.name in tune.times or each.holds(problem)]
+    examples, bests = list[Example](), set[str]()
+    for other in [problem, *(_less_round(problem, step) for step in steps)]:
+        names = [each.candidate.name for each in offered if other is problem or each.holds(other)]
+        times = {name: seconds for name in names if (seconds := tune.times.get(name))}
+        if (best := min(times, key=times.__getitem__, default="")) not in bests and (best or other is problem):
+            bests.add(best)
+            examples.append(Example(shape | other.dims, tune.times if other is problem else times, names))
+    return examples
 
 
 def _builds(entries: Sequence[RankingEntry]) -> list[messages.Build]:
