@@ -167,13 +167,21 @@ class Selector:
                         source.ensure_a_worker()
                     self.single_flight.launch(task, partial(self._tune_meanwhile, source, wanted, task))
                 meanwhile = guessed(partial(self.single_flight.is_handled, task))
-                return meanwhile or self._provisional(source, problem, call, task) or Selected(safe)
+                waiting = Selected(safe, holds=partial(self._has_no_answer_yet, task))
+                return meanwhile or self._provisional(source, problem, call, task) or waiting
             return self.single_flight.join(task, partial(source.tune, wanted, self._timeout), self._timeout)
         except errors.Unavailable:
             until = time.monotonic() + _ASK_AGAIN_SECONDS
-            if found := guessed(lambda: time.monotonic() < until) or (Selected(safe) if safe else None):
+
+            def is_recent() -> bool:
+                return time.monotonic() < until
+
+            if found := guessed(is_recent) or (Selected(safe, holds=is_recent) if safe else None):
                 return found
             raise
+
+    def _has_no_answer_yet(self, task: Hashable) -> bool:
+        return self.single_flight.is_handled(task) and task not in self._provisionals
 
     def _first_to_pass(
         self, source: SetSource, problem: Problem, call: KernelCall, guesses: Callable[[], Iterable[Guess]]
