@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from benchmarks import harness
 
-ROWS = [(256, 1024), (1024, 1024), (4096, 2048), (32, 50257), (2049, 255), (20_000, 17)]
+ROWS = [(256, 1024), (1024, 1024), (2048, 2048), (32, 50257), (2049, 255), (20_000, 17)]
 PRODUCTS = [(rows, 576, 1536) for rows in (1, 4, 16)]
 
 
