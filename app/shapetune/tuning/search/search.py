@@ -27,6 +27,8 @@ _FIRST_GUESSES = 4  # how many times the guesses count in the first picks, when 
 _PATIENCE, _ADVISED_PATIENCE = 84, 24
 _BORNE_OUT = 0.9
 _EARLY = 8
+# If the history's first picks are typically this far behind, it knew only roughly where to look.
+_FIRST_PICKS, _NEAR, _FAR = 4, 1.05, 1.2
 
 
 class Search:
@@ -176,5 +178,8 @@ def has_settled(seconds: Floats, params: int, confirmed: float) -> bool:
     patience = _PATIENCE
     if confirmed >= _BORNE_OUT:
         # A late gain is one that the history missed, and it may have missed more.
-        patience = min(patience, _ADVISED_PATIENCE + 2 * max(0, gained_at - _EARLY))
+        late = 2 * max(0, gained_at - _EARLY)
+        behind = np.median(seconds[:_FIRST_PICKS]) / best if 0 < best < math.inf else 1
+        rough = float(np.interp(behind, [_NEAR, _FAR], [0, _PATIENCE - _ADVISED_PATIENCE]))
+        patience = min(patience, _ADVISED_PATIENCE + max(late, round(rough)))
     return bool(best < math.inf) and len(seconds) - gained_at >= patience * math.sqrt(max(params, 3) / 6)
