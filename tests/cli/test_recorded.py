@@ -47,6 +47,7 @@ def test_the_four_commands(shapetune, fleet, tmp_path):
     result = fleet.http.get("/v1/results", params=call.subject.model_dump()).json()
     failed = {re.search("short|crash", c["name"])[0]: c["status"] for c in result["candidates"] if "FAULT" in c["name"]}
     assert failed == {"short": "wrong_result", "crash": "runtime_error"} and result["checked"] == "agreement"
+    assert result["digests"] == call.document["recorded"]["digests"] != []
     succeeded(shapetune("lock", "winners.lock", "--recorded", "calls", **at_the_fleet))
 
     elsewhere = {"XDG_CACHE_HOME": tmp_path / "elsewhere", "SHAPETUNE_ON_MISS": "fail", **INTERPRETED}

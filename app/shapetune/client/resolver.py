@@ -10,8 +10,7 @@ from shapetune.client.circuit_breaker import CircuitBreaker
 from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import Operation
 from shapetune.protocol import messages
-from shapetune.protocol.lock_records import Record as Record
-from shapetune.protocol.lock_records import kind_of
+from shapetune.protocol.lock_records import Record, kind_of
 
 T = TypeVar("T")
 UNSHARED = "unshared"  # marks a record that this host made, and that no service has taken

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+from itertools import accumulate
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictFloat, StrictInt, computed_field, model_validator
@@ -34,6 +35,7 @@ SetKind = Literal["registered", "functions"]  # Triton kernels count as function
 Scope = Literal["read", "tune", "publish"]
 _Scalar = Annotated[bool | StrictInt | StrictFloat, expecting("a finite number")]
 _ShapeValue = Annotated[bool | StrictInt | StrictFloat | Word, expecting("a finite number or a dtype")]
+_DIGEST_BYTES = 28  # in JSON, with the commas
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -452,7 +454,7 @@ def _digest(value: object) -> str:
 
 
 class Published(_Reply):
-    """The result of a tune in some client's process: names and numbers, never code."""
+    """The result for a client's own functions or Triton kernel: names and numbers, never code."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -469,6 +471,13 @@ class Published(_Reply):
     @property
     def winner(self) -> Winner:
         return self.ranking[0]
+
+    def abridged(self) -> "Published":
+        """Without the last of the candidates' outcomes, if a service would not take them all."""
+        texts = (each.model_dump_json(exclude_defaults=True) for each in self.candidates)
+        sizes = accumulate(len(text.encode()) + _DIGEST_BYTES for text in texts)
+        count = sum(size < 0.9 * MAX_RESULT_BYTES for size in sizes)
+        return self.model_copy(update={"candidates": self.candidates[:count], "digests": self.digests[:count]})
 
 
 class LeaseRequest(Subject):

@@ -327,12 +327,13 @@ class Recorded(SpecModel):
     """What makes a set the replay of one call of a Triton kernel, whose configs are its one tunable's.
 
     The result that most configs give is right, and the ranking is published for the `kernel` at this `version` and
-    `key`, with each config under its entry in `names`. `triton` is the release that the program had."""
+    `key`, with each config under its entry in `names` and `digests`. `triton` is the release that the program had."""
 
     kernel: Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
     version: Annotated[str, _matching(r"[\w.+-]{1,200}", "a version")]
     key: Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
     names: list[Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]] = Field(max_length=10_000)
+    digests: list[Name] = Field([], max_length=10_000)
     triton: Annotated[str, _matching(r"[\w.+-]{1,200}", "a version")]
     interpreted: bool = False
     draws_random: bool = False

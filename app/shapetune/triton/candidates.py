@@ -83,7 +83,7 @@ class ConfigCandidates:
         return ranged_key(tuple(parts), extents, self.common_version)
 
     def recorded(self, call: Arguments, subject: messages.Subject) -> RecordedCall:
-        line = recording.describe(self._kernel, self.tunables, call, subject)
+        line = recording.describe(self._kernel, self.tunables, self._digests(), call, subject)
         reason = "its key or its configs hold an object that means nothing to another process"
         return line if self.is_shared else line.model_copy(update={"document": None, "reason": reason})
 
@@ -115,12 +115,15 @@ class ConfigCandidates:
                 with closing(LocalBench(candidates, trials, timer, terms.rejected, compiler, self._hooked)) as bench:
                     yield bench
 
-        common, plan = self.common_version, RacePlan((), (tuple(self.tunables),))
-        digests = {name: fingerprint((common, name, config.pre_hook)) for name, config in self.tunables.items()}
-        tuned = LocalTune(self.name, terms, plan, digests, self._params, open_bench, compiler).run(candidates)
+        plan = RacePlan((), (tuple(self.tunables),))
+        tuned = LocalTune(self.name, terms, plan, self._digests(), self._params, open_bench, compiler).run(candidates)
         if tuned.result.checked == "agreement" and self._writes_unseen(call):
             return replace(tuned, result=tuned.result.model_copy(update={"checked": "partial"}))
         return tuned
+
+    def _digests(self) -> dict[str, str]:
+        """By which a later version of the kernel knows each config that it has kept."""
+        return {name: fingerprint((self.common_version, name, each.pre_hook)) for name, each in self.tunables.items()}
 
     def _candidates(self, call: Arguments, in_place: bool = False) -> LocalCandidates:
         effects = self._effects

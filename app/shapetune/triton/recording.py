@@ -35,12 +35,16 @@ class _Launch:
     grid: list[int]
 
 
-def describe(kernel: Any, configs: Mapping[str, Any], call: Arguments, subject: messages.Subject) -> RecordedCall:
-    """`configs` are by the names that a result gives them. It launches nothing, and keeps no tensor."""
+def describe(
+    kernel: Any, configs: Mapping[str, Any], digests: Mapping[str, str], call: Arguments, subject: messages.Subject
+) -> RecordedCall:
+    """`configs` and `digests` are by the names that a result has. It launches nothing, and keeps no tensor."""
     signature = signature_text({name: value for name, value in call.by_name.items() if name in kernel.arg_names})
     line = RecordedCall(kind="triton", **dict(subject), signature=signature)
     try:
-        document = KernelSet.parse(_document(kernel, configs, call, subject)).document
+        document = _document(kernel, configs, call, subject)
+        document["recorded"]["digests"] = [digests[name] for name in document["recorded"]["names"]]
+        document = KernelSet.parse(document).document
     except (NotReplayable, SpecError) as error:
         return line.model_copy(update={"reason": str(error)[:1000]})
     return line.model_copy(update={"document": document})

@@ -6,7 +6,6 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import accumulate
 
 from pydantic import ValidationError
 
@@ -17,13 +16,12 @@ from shapetune.client.calls.first_calls import KeyChecks
 from shapetune.client.circuit_breaker import CircuitBreaker
 from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import Operation, sharing
-from shapetune.client.resolver import UNSHARED, Query, Record, Resolver
+from shapetune.client.resolver import UNSHARED, Query, Resolver
 from shapetune.protocol import messages
-from shapetune.protocol.lock_records import record_name
+from shapetune.protocol.lock_records import Record, record_name
 
 Usable = Callable[[messages.Published], messages.Published | None]  # gives what of a result may be used here
 _LONGEST_PAUSE = 0.2
-_DIGEST_BYTES = 28  # in JSON, with the commas
 _NEIGHBOUR_PATIENCE = 60.0  # after which a process that holds the device is taken to be stuck
 log = logging.getLogger("shapetune")
 
@@ -106,7 +104,7 @@ class Fleet:
         self, subject: messages.Subject, result: messages.Published, usable: Usable, holder: str | None = None
     ) -> messages.Published:
         """If another was published first, that one is everybody's answer."""
-        if standing := self._adopt(subject, self._ask(sharing.publish(subject, _abridged(result), holder)), usable):
+        if standing := self._adopt(subject, self._ask(sharing.publish(subject, result.abridged(), holder)), usable):
             return standing
         self._resolver.local_cache.keep(_query(subject).name, _record(result) | {UNSHARED: True})
         return usable(result) or result
@@ -156,11 +154,3 @@ def _read(record: Record | None, usable: Usable = lambda result: result) -> mess
     with suppress(ValidationError):
         return usable(messages.Published.model_validate(record))
     return None
-
-
-def _abridged(result: messages.Published) -> messages.Published:
-    """Without the last of the candidates' outcomes, if a service would not take them all."""
-    texts = (each.model_dump_json(exclude_defaults=True) for each in result.candidates)
-    sizes = accumulate(len(text.encode()) + _DIGEST_BYTES for text in texts)
-    count = sum(size < 0.9 * messages.MAX_RESULT_BYTES for size in sizes)
-    return result.model_copy(update={"candidates": result.candidates[:count], "digests": result.digests[:count]})

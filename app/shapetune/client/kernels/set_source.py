@@ -11,12 +11,12 @@ from shapetune.client.circuit_breaker import CircuitBreaker
 from shapetune.client.kernels.guesses import RuleGuesser
 from shapetune.client.local_cache import LocalCache
 from shapetune.client.operations import Operation, sharing
-from shapetune.client.resolver import Query, Record, Resolver
+from shapetune.client.resolver import Query, Resolver
 from shapetune.client.updates import CallCaches
 from shapetune.devices.identity import Hardware
 from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
-from shapetune.protocol.lock_records import LockedRule, LockPart, record_name
+from shapetune.protocol.lock_records import LockedRule, LockPart, Record, record_name
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import BUILD_FIELD, Problem
 from shapetune.spec.properties import Properties

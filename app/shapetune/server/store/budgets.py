@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from shapetune.protocol import messages
-from shapetune.protocol.budgets import limits_of as limits_of
+from shapetune.protocol.budgets import limits_of
 from shapetune.server.store.records import SearchRecord
 
 _ROUNDING = 0.001  # of a stored search's seconds

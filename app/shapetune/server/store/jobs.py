@@ -11,6 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from shapetune.protocol import messages
+from shapetune.protocol.budgets import limits_of
 from shapetune.server.settings import MAX_SEARCH_SECONDS
 from shapetune.server.store import budgets, checks, measurements, owners, records, uploads
 from shapetune.server.store.database import insert_if_new
@@ -130,8 +131,8 @@ def slot_of(address: Address, problem: Problem, budget: messages.BudgetChoice = 
     """Shapes share a job when they share the key and the same candidates serve them: then one answer is
     right for all. Another budget has a job of its own, so that nobody gets less, or waits for more, than they asked.
     Its slot begins with that of the default budget."""
-    slot, limits = _digest((tuple(address), problem.standing, budget == "exhaustive")), budgets.limits_of(budget)
-    return slot if budget == "exhaustive" or limits == budgets.limits_of(None) else slot + _digest(tuple(limits))
+    slot, limits = _digest((tuple(address), problem.standing, budget == "exhaustive")), limits_of(budget)
+    return slot if budget == "exhaustive" or limits == limits_of(None) else slot + _digest(tuple(limits))
 
 
 def slot_of_shape(address: Address, problem: Problem) -> str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from shapetune.protocol import messages
+from shapetune.protocol.budgets import limits_of
 from shapetune.server.store import budgets, records, toolchains
 from shapetune.server.store.database import insert_if_new
 from shapetune.server.store.models import DeviceRow, FaultRow, PredictorRow, Row, WinnerRow
@@ -42,7 +43,7 @@ class Stored:
     shortlist: ShortlistRecord | None = None
 
     def satisfies(self, budget: messages.BudgetChoice) -> bool:
-        if self.shortlist and not budgets.limits_of(budget).stop_early:
+        if self.shortlist and not limits_of(budget).stop_early:
             return False
         return budgets.is_enough(self.search, budget)
 

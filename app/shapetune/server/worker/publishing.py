@@ -26,6 +26,7 @@ def publish_recorded(
     recorded = kernel_set.spec.recorded
     assert recorded
     names = dict(zip(kernel_set.candidates.planned, recorded.names, strict=True))
+    digests = dict(zip(names, recorded.digests, strict=False))
     result = messages.Published(
         origin=f"job {job.id}",
         checked=checked,
@@ -37,9 +38,10 @@ def publish_recorded(
             messages.CandidateResult.of(outcome).model_copy(update={"name": names[outcome.name]})
             for outcome in outcomes
         ],
+        digests=[digests[outcome.name] for outcome in outcomes if outcome.name in digests],
     )
     hardware = job.device.rpartition(".")[0]
     publication = messages.Publication(
-        set=recorded.kernel, version=recorded.version, device=hardware, key=recorded.key, result=result
+        set=recorded.kernel, version=recorded.version, device=hardware, key=recorded.key, result=result.abridged()
     )
     published.publish(connection, publication, Actor(job.token or "", "a worker"), allowance=sys.maxsize)

@@ -11,7 +11,8 @@ from typing import Any
 
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.kernel_set import KernelSet
-from shapetune.spec.problem.shapes import ArrayForm, checked_dtype, checked_layout, checked_size, settable_names
+from shapetune.spec.problem.binding import ArrayForm
+from shapetune.spec.problem.shapes import checked_dtype, checked_layout, checked_size, settable_names
 from shapetune.tuning.key import read_value
 
 

@@ -10,8 +10,7 @@ from shapetune.spec.dtypes import dtype_named
 from shapetune.spec.errors import SpecError, unknown
 from shapetune.spec.kernel_set import KernelSet
 from shapetune.spec.problem import BUILD_FIELD, MAX_DIMENSION, Problem, RuledOut
-from shapetune.spec.problem.binding import ArrayForm as ArrayForm
-from shapetune.spec.problem.binding import bind
+from shapetune.spec.problem.binding import ArrayForm, bind
 from shapetune.spec.properties import Properties
 from shapetune.spec.validation import CACHE_FIELD
 from shapetune.tuning.key import format_key, read_value
