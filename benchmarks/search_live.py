@@ -118,7 +118,9 @@ def sweep(table, runs, shapes):
                 tunes["Cold" if shape == first else "After other shapes"].append(
                     (seconds, job.search.evaluated, *behind)
                 )
-                print(shape, job.winner.name, *(f"{value:.1%}" for value in behind), file=sys.stderr)
+                print(
+                    shape, job.search.evaluated, job.winner.name, *(f"{value:.1%}" for value in behind), file=sys.stderr
+                )
     judges = [f"{judge}: within 5%, mean loss, worst" for judge in ("By the table", "In a rematch")]
     harness.heading(f"Default tunes, {runs} of each shape", "", "Seconds to the answer", "Evaluations", *judges)
     for label, rows in tunes.items():

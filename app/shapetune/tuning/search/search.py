@@ -24,7 +24,7 @@ _LEADERS = 2  # the fastest configs, whose neighbours are always candidates
 _MOST_WEIGHED = 32  # members of a batch, and pending configs, that the rest of it is chosen around
 _FIRST_GUESSES = 4  # how many times the guesses count in the first picks, when there is nothing else to go by
 # Evaluations without a gain, for six params: with no history, and with one that the measurements bear out.
-_PATIENCE, _ADVISED_PATIENCE = 84, 24
+_PATIENCE, _ADVISED_PATIENCE = 84, 40
 _BORNE_OUT = 0.9
 _EARLY = 8
 # If the history's first picks are typically this far behind, it knew only roughly where to look.
