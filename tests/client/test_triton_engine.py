@@ -1,5 +1,7 @@
 """Many lengths, budgets and added configs, through the Triton decorator."""
 
+import importlib
+
 import pytest
 
 import shapetune as st
@@ -36,7 +38,7 @@ def launch(configs, **options):
 def compiled(monkeypatch):
     """The names in each wave that is handed to Triton's compilers."""
     waves = []
-    compile_all = st.triton.candidates.ConfigCandidates._compile
+    compile_all = importlib.import_module("shapetune.triton.candidates").ConfigCandidates._compile
 
     def noting(self, candidates, call, names):
         waves.append(names)
