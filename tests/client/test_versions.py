@@ -1,10 +1,15 @@
 """A function set's version follows its code, and not where that is installed."""
 
+import functools
 import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+
+from shapetune.client import arrays
+from shapetune.client.functions.fingerprint import fingerprints
 
 PACKAGE = {
     "mine/__init__.py": """import os
@@ -59,3 +64,13 @@ print(st.TunableSet("s", lambda x: st.anchor(x), [f, functools.partial(f, k=2)],
         subprocess.check_output([sys.executable, "-c", program], env=os.environ, text=True).strip()
         == "5ddaef5d2e5a0a74a3642399"
     )
+
+
+def test_the_digests_of_many_variants_read_what_they_share_once(monkeypatch):
+    table, reads = np.arange(1000.0), []
+    to_host = arrays.NUMPY.to_host
+    monkeypatch.setattr(arrays.NUMPY, "to_host", lambda array: reads.append(array) or to_host(array))
+    variants = [functools.partial(np.take, table, axis=axis) for axis in range(50)]
+    together = fingerprints(variants)
+    assert len(reads) == 1 and len(set(together)) == 50
+    assert fingerprints(variants[7:8]) == together[7:8]

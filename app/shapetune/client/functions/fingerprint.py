@@ -13,7 +13,7 @@ import hashlib
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from enum import Enum
 from importlib.machinery import PathFinder, SourceFileLoader
@@ -39,11 +39,22 @@ _WRAPPED = ("__wrapped__", "py_func", "fn")
 
 
 def fingerprint(value: Any) -> str:
-    digest = hashlib.sha256(sys.implementation.cache_tag.encode())
-    for part in _Walk().parts(value, 0):
-        digest.update(part if isinstance(part, bytes) else part.encode(errors="replace"))
-        digest.update(b"\0")
-    return digest.hexdigest()[:24]
+    return _Walk(_members).text(value)
+
+
+def fingerprints(values: Iterable[Any]) -> list[str]:
+    """Each depends on its own value alone, but the code and the arrays that they share are read only once."""
+    read: dict[int, tuple[list[Any], Any]] = {}  # with each object, so that its id is not reused
+
+    def members_of(value: Any) -> list[Any]:
+        if id(value) not in read:
+            read[id(value)] = (
+                [hashlib.sha256(m).digest() if isinstance(m, bytes) else m for m in _members(value)],
+                value,
+            )
+        return read[id(value)][0]
+
+    return [_Walk(members_of).text(value) for value in values]
 
 
 def origin_of(function: Any) -> Origin:
@@ -59,22 +70,32 @@ def origin_of(function: Any) -> Origin:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, members_of: Callable[[Any], list[Any]]) -> None:
+        self._members_of = members_of
+        self._digest = hashlib.sha256(sys.implementation.cache_tag.encode())
         self._seen: dict[int, tuple[int, Any]] = {}  # holds each object, so that its id is not reused
 
-    def parts(self, value: Any, depth: int) -> Iterator[str | bytes]:
+    def text(self, value: Any) -> str:
+        self._visit(value, 0)
+        return self._digest.hexdigest()[:24]
+
+    def _visit(self, value: Any, depth: int) -> None:
         if value is None or isinstance(value, int | float | complex | str | bytes):
-            yield repr(value)
+            self._add(repr(value))
         elif depth > _MAX_DEPTH:
-            yield "..."
+            self._add("...")
         elif not isinstance(value, tuple | frozenset) and id(value) in self._seen:
-            yield f"@{self._seen[id(value)][0]}"
+            self._add(f"@{self._seen[id(value)][0]}")
         else:
             if not isinstance(value, tuple | frozenset):
                 self._seen[id(value)] = (len(self._seen), value)
-            yield type(value).__name__
-            for member in _members(value):
-                yield from [member] if isinstance(member, bytes) else self.parts(member, depth + 1)
+            self._add(type(value).__name__)
+            for member in self._members_of(value):
+                self._add(member) if isinstance(member, bytes) else self._visit(member, depth + 1)
+
+    def _add(self, part: str | bytes) -> None:
+        self._digest.update(part if isinstance(part, bytes) else part.encode(errors="replace"))
+        self._digest.update(b"\0")
 
 
 def _members(value: Any) -> list[Any]:

@@ -12,7 +12,7 @@ from typing import Any
 from shapetune.client import errors
 from shapetune.client.calls.buffers import Run, Writes
 from shapetune.client.calls.values import RESULT, Compare, valid_compare
-from shapetune.client.functions.fingerprint import fingerprint
+from shapetune.client.functions.fingerprint import fingerprint, fingerprints
 from shapetune.tuning.bounds import AutotuneBound
 from shapetune.tuning.plan import RacePlan, Tunable, make_plan
 
@@ -90,7 +90,8 @@ class TunableSet:
     @cached_property
     def digests(self) -> dict[str, str]:
         """By which a later version of the set knows each tunable that it has kept."""
-        return {name: fingerprint((self.common_version, name, t.function)) for name, t in self.tunables.items()}
+        parts = ((self.common_version, name, tunable.function) for name, tunable in self.tunables.items())
+        return dict(zip(self.tunables, fingerprints(parts), strict=True))
 
     def plan(self, key: Any) -> RacePlan:
         plan = make_plan(list(self.tunables.values()), key)
