@@ -242,6 +242,16 @@ def test_a_crash_costs_only_its_candidate(client, device):
     assert run(client, make_set(kernel("next", DOUBLE, device)), device).status == "done"
 
 
+def test_a_step_past_a_local_array_is_rejected_but_a_warning_about_a_dead_loop_is_not(client):
+    overrun = "float two[8]; for (int i = 0; i < 8 + PAST; i++) two[i] = 2 + n - n;"
+    overrun += "for (int i = 0; i < n; i++) y[i] = two[i % 8] * x[i];"
+    dead_loop = "if (n < 0) { float two[8]; for (int i = 0; i <= 8; i++) two[i] = x[i] + 1; *y = two[-n]; }" + DOUBLE
+    found = statuses(run(client, make_set(kernel("k", overrun, params={"PAST": [0, 1]}), kernel("dead", dead_loop))))
+    assert found["k[PAST=1]"] == "runtime_error"
+    assert found["k[PAST=0]"] in RIGHT
+    assert found["dead"] in RIGHT
+
+
 def test_a_hang_times_out_and_the_rest_finish(client, device):
     document = make_set(kernel("spin", HANG, device), kernel("good", DOUBLE, device), timeout=0.5)
     assert statuses(run(client, document, device)) == {"spin": "timeout", "good": "measured"}

@@ -27,6 +27,10 @@ FLAGS = (
     "-falign-loops=64",
     "-Wl,-z,defs",
 )
+# A loop that steps past a local array often gives the right result, by luck. GCC warns of it, but also of dead loops.
+# So the warning only adds bounds checks, under which a real overrun crashes in its trials.
+_OVERRUN_WARNING = "[-Waggressive-loop-optimizations]"
+_BOUNDS_CHECKS = ("-fsanitize=bounds", "-fsanitize-undefined-trap-on-error")
 _ANY_POINTER = "struct shapetune_pointer { void *p; template <class U> operator U *() const { return (U *)p; } };\n"
 
 
@@ -71,19 +75,28 @@ def compile_units(units: Sequence[Unit]) -> list[Binary]:
         # Errors quote lines from the file that `#line` names.
         (folder / "source").write_text(first.source, encoding="utf-8")
         strict = ["-Werror=int-conversion"] if is_c else []  # an array where the entry takes a number
-        arguments = [*FLAGS, *strict, *first.flags, "-I.", "-x", first.language, "-", "-o", ".library", "-lm", "-ldl"]
-        try:
-            done = subprocess.run(
-                command(first.language) + arguments, input=text.encode(), cwd=folder, capture_output=True
-            )
-        except FileNotFoundError as error:
-            raise CompileError(f"this worker has no {first.language} compiler: {error}") from None
-        if done.returncode:
-            log = done.stderr.decode(errors="replace")
-            died = done.returncode < 0 or not log
-            raise CompileError(f"the compiler died ({done.returncode})\n{log}" if died else log, was_killed=died)
+        flags = [*FLAGS, *strict, *first.flags]
+        log = _run_compiler(first.language, flags, text, folder)
+        if _OVERRUN_WARNING in log:
+            if len(units) > 1:  # a failed batch is split, so that only the suspects get the checks
+                raise CompileError(log)
+            _run_compiler(first.language, [*flags, *_BOUNDS_CHECKS], text, folder)
         code = (folder / ".library").read_bytes()
     return [Binary.of(first.language, code, names) for names in symbols]
+
+
+def _run_compiler(language: str, flags: list[str], text: str, folder: Path) -> str:
+    """Writes `.library` in the folder, and returns the warnings."""
+    arguments = [*command(language), *flags, "-I.", "-x", language, "-", "-o", ".library", "-lm", "-ldl"]
+    try:
+        done = subprocess.run(arguments, input=text.encode(), cwd=folder, capture_output=True)
+    except FileNotFoundError as error:
+        raise CompileError(f"this worker has no {language} compiler: {error}") from None
+    log = done.stderr.decode(errors="replace")
+    if done.returncode:
+        died = done.returncode < 0 or not log
+        raise CompileError(f"the compiler died ({done.returncode})\n{log}" if died else log, was_killed=died)
+    return log
 
 
 def _export(symbol: str, entry: Entry, is_c: bool) -> str:
