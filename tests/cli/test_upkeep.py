@@ -76,7 +76,7 @@ def test_a_store_moves_to_another_database_and_back_without_loss(shapetune, star
     service.client.cancel(waiting)
     service.stop()
     tested_elsewhere = {"changes", "imported_tunes", "passed_checks", "rejections", "uploads", "upload_chunks"}
-    tested_elsewhere |= {"invalidated_results", "leases", "updates"}
+    tested_elsewhere |= {"invalidated_results", "leases", "updates", "predictors"}
     assert {table for table, rows in contents(origin).items() if not rows} <= tested_elsewhere
 
     for arguments in (
