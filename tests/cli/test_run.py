@@ -31,7 +31,7 @@ def test_input_output_and_the_exit_code_pass_through_and_nothing_heavy_is_import
 
 
 def test_the_users_own_sitecustomize_still_runs(tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text("print('mine'); NAME = 'mine too'")
+    (tmp_path / "sitecustomize.py").write_text("print('mine', flush=True); NAME = 'mine too'")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     code = "import sitecustomize, sys; print(sitecustomize.NAME, 'shapetune.triton' in sys.modules)"
     assert run("--", sys.executable, "-c", code).stdout.splitlines()[-2:] == ["mine", "mine too True"]
