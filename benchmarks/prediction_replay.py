@@ -1,6 +1,6 @@
 """`st.Predictor` on real Triton timings at thousands of shapes, beside the rule of the nearest tuned shape.
 
-python benchmarks/prediction_replay.py [first] [stream] [--recordings NAME...] [--seeds N...] [--folder PATH]
+python -m benchmarks.prediction_replay [first] [stream] [--recordings NAME...] [--seeds N...] [--folder PATH]
 
 first   Tell 200 random shapes in full. At 300 others, take the first of the ranking, with no timing.
 stream  500 random shapes from no history. At each, time only the shortlist, and tell only those times.

@@ -1,6 +1,6 @@
 """The rule that a lock carries, on real Triton timings, beside the predictor that it is distilled from.
 
-python benchmarks/rule_replay.py [--recordings NAME...] [--seeds N...] [--folder PATH]
+python -m benchmarks.rule_replay [--recordings NAME...] [--seeds N...] [--folder PATH]
 
 This is the "first pick" replay of prediction_replay.py. The rule is made from 200 random shapes. At 300 others, the
 first of its configs that the shape offers is taken, or the library's call if there is none. As in a lock, each choice
@@ -14,9 +14,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
-from prediction_replay import FOLDER, Nearest, first_pick, name_of, read, time_of
-
 import shapetune as st
+from benchmarks.prediction_replay import FOLDER, Nearest, first_pick, name_of, read, time_of
 from shapetune.tuning.distillation import Example, distil
 
 
