@@ -1,10 +1,15 @@
 import time
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
 
 from shapetune.devices.cpu import timer
 from tests.client import scripted_time
+
+# These import from test_triton, which skips itself partway through its own import.
+_BUILT_ON_TEST_TRITON = ["test_takeover.py", "test_triton_compiled.py", "test_triton_engine.py"]
+collect_ignore = [] if find_spec("torch") and find_spec("triton") else _BUILT_ON_TEST_TRITON
 
 
 @pytest.fixture(autouse=True)
