@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapetune.client import errors
+from shapetune.devices.protocol import needs_ml_dtypes
 from shapetune.error_codes import Code, RequestError
 from shapetune.protocol import messages
 from shapetune.spec.dtypes import dtype_named
@@ -61,7 +62,7 @@ def _dtype_of(name: str, array: Any) -> str:
 
 def _on_the_host(array: Any) -> np.ndarray:
     """With bfloat16 and the 8-bit floats as their bits, which need no `ml_dtypes`."""
-    bits = f"int{8 * array.itemsize}" if name_of_dtype(array.dtype).startswith(("bfloat", "float8")) else None
+    bits = f"int{8 * array.itemsize}" if needs_ml_dtypes(name_of_dtype(array.dtype)) else None
     if _is_of("torch", "Tensor", array):
         tensor = array.detach().resolve_neg()
         array = (tensor.view(getattr(sys.modules["torch"], bits)) if bits else tensor).numpy(force=True)

@@ -75,7 +75,12 @@ class KernelDevice(Memory, Protocol):
 
 
 @cache
+def needs_ml_dtypes(name: str) -> bool:
+    """Is it one of the floats that NumPy itself lacks?"""
+    return name.startswith(("bfloat", "float8"))
+
+
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name.startswith(("bfloat", "float8")):
+    if needs_ml_dtypes(name):
         import ml_dtypes  # noqa: F401  (it teaches NumPy the name)
     return np.dtype(name)

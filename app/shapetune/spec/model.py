@@ -22,6 +22,7 @@ from pydantic import (
 from shapetune.spec.dtypes import DTYPES, dtype_named, is_dtype_variable
 from shapetune.spec.expression import Expression
 from shapetune.spec.strict import StrictModel
+from shapetune.spec.strides import row_major
 
 MAX_SOURCE = 1_000_000
 MAX_EXPRESSIONS = 50_000
@@ -188,6 +189,11 @@ class Arg(SpecModel):
     def layout_variable(self) -> str | None:
         """The name that says how it lies in memory, if it takes more than the row-major layout."""
         return f"{self.name}_layout" if self.strides or self.layouts else None
+
+    @property
+    def row_major(self) -> str:
+        """The word for its usual layout."""
+        return row_major(len(self.shape or ()))
 
     @property
     def stride_names(self) -> dict[int, str]:

@@ -24,6 +24,7 @@ from shapetune.client.calls.values import CompareOptions
 from shapetune.client.functions.fingerprint import fingerprint
 from shapetune.devices.cuda import driver
 from shapetune.devices.identity import cuda_hardware
+from shapetune.devices.triton.binding import is_constexpr
 from shapetune.protocol import messages
 from shapetune.triton import run_log, untuned
 from shapetune.triton.candidates import ConfigCandidates
@@ -141,7 +142,7 @@ class Dispatcher:
     @cached_property
     def constants(self) -> set[str]:
         parameters = inspect.signature(self.kernel.base_fn).parameters
-        return {name for name, each in parameters.items() if "constexpr" in str(each.annotation)}
+        return {name for name, each in parameters.items() if is_constexpr(each)}
 
     def forget(self) -> None:
         """Choose anew for each signature, from the results as they now are."""

@@ -11,6 +11,8 @@ from typing import Any
 import triton
 import triton.language as tl
 
+from shapetune.devices.triton.binding import is_constexpr
+
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "noinline", "debug")
 _HEADER = "import importlib\n\nimport triton\nimport triton.language as tl\n"
 _PLAIN_MODULES = ("triton", "math")  # which a worker has as well
@@ -146,7 +148,7 @@ class _Globals(ast.NodeTransformer):
         kind = parameter.annotation
         if kind is parameter.empty or kind is None:
             return None
-        if "constexpr" in str(kind):
+        if is_constexpr(parameter):
             return ast.parse("tl.constexpr", mode="eval").body
         if isinstance(kind, type) and kind.__module__ == "builtins":
             return ast.Name(kind.__name__)

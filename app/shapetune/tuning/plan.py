@@ -58,6 +58,10 @@ class RacePlan:
     baselines: tuple[str, ...]
     rounds: tuple[tuple[str, ...], ...]
 
+    @property
+    def first_round(self) -> tuple[str, ...]:
+        return self.rounds[0] if self.rounds else ()
+
     @cached_property
     def names(self) -> tuple[str, ...]:
         return self.baselines + tuple(name for names in self.rounds for name in names)

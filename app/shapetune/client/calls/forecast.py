@@ -92,7 +92,7 @@ def shape_of_key(key: str) -> dict[str, int | str]:
 
 
 def _is_predictable(plan: RacePlan) -> bool:
-    return bool(plan.rounds) and SMALL_FIELD < len(plan.rounds[0]) <= RACED_WHOLE
+    return SMALL_FIELD < len(plan.first_round) <= RACED_WHOLE
 
 
 def _configs(plan: RacePlan, params: Params) -> dict[str, dict[str, Any]]:

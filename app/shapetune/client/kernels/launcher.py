@@ -14,6 +14,7 @@ from shapetune.client.kernels import direct
 from shapetune.devices.cpu import launcher
 from shapetune.devices.cuda import driver
 from shapetune.devices.cuda.launcher import CudaCall
+from shapetune.devices.protocol import needs_ml_dtypes
 from shapetune.devices.python_kernel import PythonCall, load_function
 from shapetune.devices.triton import compiled
 from shapetune.spec.problem import Problem
@@ -216,4 +217,4 @@ def _without_repeats(array: Array) -> Any:
 
 def _has_a_buffer(array: Array) -> bool:
     """One that `ctypes` takes, which is the quickest way to a NumPy array's address."""
-    return not array.strides and not array.dtype.startswith(("bfloat", "float8"))
+    return not array.strides and not needs_ml_dtypes(array.dtype)

@@ -9,7 +9,6 @@ from typing import Any
 from shapetune.formats.header.expressions import Translator, number
 from shapetune.formats.lock_file import Lock
 from shapetune.protocol.lock_records import LockedRule, LockedSet, RuleTree, record_name
-from shapetune.spec import strides
 from shapetune.spec.candidates import Candidate
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError
@@ -91,9 +90,7 @@ def _key_fields(kernel_set: KernelSet, key: str) -> list[Any] | None:
     fields: dict[str, Any] = {name: read_value(text) for name, text in parse_key(key).items()}
     for name in kernel_set.optional_fields - fields.keys():
         array = kernel_set.layout_variables.get(name)
-        fields[name] = (
-            strides.row_major(len(array.shape or ())) if array else kernel_set.spec.defaults[name].value(fields)
-        )
+        fields[name] = array.row_major if array else kernel_set.spec.defaults[name].value(fields)
     return [fields[name] for name in sorted(fields)] if fields.keys() == kernel_set.key_fields.keys() else None
 
 

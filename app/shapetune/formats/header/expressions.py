@@ -11,7 +11,6 @@ from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-from shapetune.spec import strides
 from shapetune.spec.dtypes import DTYPES
 from shapetune.spec.errors import SpecError
 from shapetune.spec.expression import Expression
@@ -103,7 +102,7 @@ class Translator:
         if name in self._derived:
             return self.value(self._derived[name])
         if array := self._kernel_set.layout_variables.get(name):
-            usual = number(self.encode(strides.row_major(len(array.shape or ()))))
+            usual = number(self.encode(array.row_major))
             return self._step(f"arg_{name} ? {self.prefix}_word(arg_{name}) : {usual}")
         is_word = "*" in self.parameters[name]
         return self._step(f"{self.prefix}_word(arg_{name})" if is_word else f"(double)arg_{name}")

@@ -18,7 +18,6 @@ from shapetune.spec.model import Arg
 from shapetune.spec.problem.shape_text import read_named
 from shapetune.spec.problem.shapes import bind_named, checked_layout
 from shapetune.spec.properties import Properties
-from shapetune.spec.strides import row_major
 from shapetune.tuning.key import read_value
 
 SHAPE = "shape"  # where a mistake goes that is in no one value
@@ -77,7 +76,7 @@ def variables_of(kernel_set: KernelSet, devices: Iterable[messages.Device]) -> l
             variables.append(Variable(name, "dtype", _BY_DEFAULT, (_BY_DEFAULT, *options)))
         else:
             variables.append(Variable(name, "dtype", "float32" if "float32" in options else options[0], options))
-    variables += [Variable(n, "layout", row_major(len(a.shape or ()))) for n, a in kernel_set.layout_variables.items()]
+    variables += [Variable(n, "layout", a.row_major) for n, a in kernel_set.layout_variables.items()]
     return variables + [_scalar(arg) for arg in spec.scalars if arg.is_free]
 
 

@@ -62,7 +62,7 @@ class SetPredictor:
         """The answers that could be given with no race: candidates that have been right somewhere, and `also`. Those
         of the plan's first round go first, as they would in a tune."""
         plan, planned = problem.plan, problem.kernel_set.candidates.planned
-        leading = {*plan.baselines, *(plan.rounds[0] if plan.rounds else ())}
+        leading = {*plan.baselines, *plan.first_round}
         known = [name for name in self.checked if name in leading][:_MOST_RANKED]
         ranked = self.rank(problem, list(dict.fromkeys([*also, *known])))
         return sorted(ranked, key=lambda name: name in planned and name not in leading)
@@ -83,7 +83,7 @@ def observation_of(problem: Problem, times: Mapping[str, float | None], is_full:
 
 def race_of(problem: Problem, outcomes: Sequence[Outcome]) -> Observation:
     """It is full if it reached all of the first round. One of those that could not be launched counts as a failure."""
-    entrants = set(problem.plan.rounds[0] if problem.plan.rounds else ())
+    entrants = set(problem.plan.first_round)
     unlaunchable = [each.name for each in outcomes if each.status is Status.SKIPPED and each.name in entrants]
     times = times_of(outcomes) | dict.fromkeys(unlaunchable)
     return observation_of(problem, times, is_full=entrants <= times.keys())

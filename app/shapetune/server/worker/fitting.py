@@ -40,7 +40,7 @@ def fit_and_store(engine: sa.Engine, version: str, device: str, give_way: Callab
 def _observation(engine: sa.Engine, problem: Problem, tune: PastTune) -> Observation:
     if tune.is_cut_short:
         return predictors.observation_of(problem, tune.times, is_full=False)
-    if all(name in tune.times for names in problem.plan.rounds[:1] for name in names):
+    if all(name in tune.times for name in problem.plan.first_round):
         return predictors.observation_of(problem, tune.times, is_full=True)
     with engine.connect() as connection:
         return predictors.race_of(problem, measurements.read(connection, tune.job))

@@ -40,7 +40,7 @@ def recall(
     connection: sa.Connection, neighbours: Neighbours, address: winners.Address, problem: Problem, force: bool
 ) -> KeyHistory:
     predictor = neighbours.predictions.get(connection, address.version, address.device)
-    first_round = problem.plan.rounds[0] if problem.plan.rounds else ()
+    first_round = problem.plan.first_round
     favourites = predictor.rank(problem, first_round) if predictor and is_predictable(problem, first_round) else []
     nearest = neighbours.nearest(connection, address.version, address.device, problem, _NEIGHBOURS)
     favourites += [entry.name for _, stored in nearest for entry in stored.ranking]

@@ -28,7 +28,7 @@ def choose(
 ) -> Shortlist | None:
     """None for a full race. `favourites` are as the predictor ranks them. `plan` is the problem's, less known failures,
     and the shortlist keeps its order."""
-    record, entrants = predictor.record, plan.rounds[0] if plan.rounds else ()
+    record, entrants = predictor.record, plan.first_round
     ranked, candidates = [name for name in favourites if name in entrants], problem.kernel_set.candidates
     if not (record and ranked and set(entrants) <= set(problem.plan.rounds[0]) and is_predictable(problem, entrants)):
         return None

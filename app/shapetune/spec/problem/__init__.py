@@ -47,7 +47,7 @@ class Problem:
         return name if name in DTYPES else str(self.values[name])
 
     def layout_word(self, array: Arg) -> str:
-        return str(self.values.get(array.layout_variable or "") or strides.row_major(len(array.shape or ())))
+        return str(self.values.get(array.layout_variable or "") or array.row_major)
 
     @property
     def dims(self) -> dict[str, int]:
@@ -91,7 +91,7 @@ class Problem:
 
     def _default(self, variable: str) -> Any:
         if array := self.kernel_set.layout_variables.get(variable):
-            return strides.row_major(len(array.shape or ()))
+            return array.row_major
         return self.kernel_set.spec.defaults[variable].value(self.values)
 
     @cached_property

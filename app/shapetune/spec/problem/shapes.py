@@ -142,7 +142,7 @@ def plausible_shapes(
 
 def _in_other_layouts(problem: Problem, given: Collection[str]) -> Iterator[Problem]:
     for variable, array in problem.kernel_set.layout_variables.items():
-        usual = strides.row_major(len(array.shape or ()))
+        usual = array.row_major
         words = array.layouts or [usual[::-1], f"{usual[0]}+{usual[1:]}"]
         for word in () if variable in given or array.name in given else words:
             with suppress(SpecError):
